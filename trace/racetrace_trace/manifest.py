@@ -1,0 +1,110 @@
+"""manifest.json: the version of a trace, the files that belong to it and how the run ended."""
+
+import json
+import re
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+from racetrace_trace.cache import write_atomically
+from racetrace_trace.errors import TraceError
+from racetrace_trace.schema import FORMAT_VERSION, TABLES
+
+MANIFEST = "manifest.json"
+_FORMAT = "racetrace"
+PART_NAME = re.compile(r"\d{6,}\.parquet")
+
+
+@dataclass(frozen=True)
+class TableFile:
+    table: str
+    name: str
+    rows: int
+    bytes: int
+    crc32: int
+
+    def path(self, trace: Path) -> Path:
+        return trace / self.table / self.name
+
+
+@dataclass
+class Manifest:
+    backend: str
+    command: list[str]
+    finished: bool = False
+    exit_status: int | None = None
+    gaps: list[str] = field(default_factory=list)
+    """Why the trace does not cover the whole run."""
+    unchecked: list[str] = field(default_factory=list)
+    """What the program used that racetrace does not check, by design."""
+    parts: list[list[TableFile]] = field(default_factory=list)
+    """Each part refers only to itself and earlier parts, so every prefix is a valid trace."""
+
+    def save(self, trace: Path) -> None:
+        content = {"format": _FORMAT, "version": FORMAT_VERSION, **asdict(self)}
+        write_atomically(trace / MANIFEST, json.dumps(content, indent=1).encode())
+
+
+def is_trace(folder: Path) -> bool:
+    try:
+        _content(folder)
+    except TraceError:
+        return False
+    return True
+
+
+def load_manifest(trace: Path) -> Manifest:
+    content = _content(trace)
+    version = content.get("version")
+    if isinstance(version, int) and version > FORMAT_VERSION:
+        raise TraceError(
+            f"{trace} has trace format version {version}, newer than the version {FORMAT_VERSION} "
+            "that this racetrace reads. Upgrade racetrace."
+        )
+    match content:
+        case {
+            "version": 1,
+            "backend": str(backend),
+            "command": list(command),
+            "finished": bool(finished),
+            "exit_status": int() | None as status,
+            "gaps": list(gaps),
+            "unchecked": list(unchecked),
+            "parts": list(parts),
+        } if all(isinstance(text, str) for text in command + gaps + unchecked):
+            return Manifest(backend, command, finished, status, gaps, unchecked, [_part(trace, p) for p in parts])
+    raise _damaged(trace)
+
+
+def _content(trace: Path) -> dict[str, object]:
+    if not trace.exists():
+        raise TraceError(f"{trace}: no such trace folder")
+    try:
+        content = json.loads((trace / MANIFEST).read_bytes())
+    except (FileNotFoundError, NotADirectoryError):
+        raise TraceError(f"{trace} is not a trace: it has no {MANIFEST}. `racetrace collect` writes one.") from None
+    except OSError as error:
+        raise TraceError(f"cannot read {trace / MANIFEST}: {error.strerror}") from error
+    except (ValueError, RecursionError):
+        raise _damaged(trace) from None
+    if not isinstance(content, dict) or content.get("format") != _FORMAT:
+        raise TraceError(f"{trace} is not a trace: its {MANIFEST} was not written by racetrace")
+    return content
+
+
+def _part(trace: Path, part: object) -> list[TableFile]:
+    if not isinstance(part, list):
+        raise _damaged(trace)
+    files = []
+    for entry in part:
+        match entry:
+            case {"table": str(table), "name": str(name), "rows": int(rows), "bytes": int(size), "crc32": int(crc)} if (
+                table in TABLES and PART_NAME.fullmatch(name)
+            ):
+                files.append(TableFile(table, name, rows, size, crc))
+            case _:
+                raise _damaged(trace)
+    return files
+
+
+def _damaged(trace: Path) -> TraceError:
+    return TraceError(f"{trace} is not a readable trace: its {MANIFEST} is damaged")

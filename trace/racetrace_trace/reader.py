@@ -1,0 +1,87 @@
+"""Opens a trace and presents it to DuckDB."""
+
+import glob
+import os
+import tempfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import duckdb
+
+from racetrace_trace.cache import digest
+from racetrace_trace.manifest import Manifest, TableFile, load_manifest
+from racetrace_trace.schema import TABLES
+from racetrace_trace.vocabulary import FaultKind, Scope, Space, SyncKind
+
+_MEMORY_LIMIT = "1GB"
+
+
+@dataclass(frozen=True)
+class Trace:
+    folder: Path
+    manifest: Manifest
+    files: tuple[TableFile, ...]
+    """The parts up to the first damaged one."""
+    gaps: tuple[str, ...]
+
+    @property
+    def fingerprint(self) -> str:
+        return digest(repr((self.manifest, self.files, self.gaps)))
+
+    def rows(self, table: str) -> int:
+        return sum(file.rows for file in self.files if file.table == table)
+
+    @contextmanager
+    def connect(self) -> Iterator[duckdb.DuckDBPyConnection]:
+        """The stored tables are in the schema `stored`, and the documented views in the default schema."""
+        with tempfile.TemporaryDirectory(prefix="racetrace-spill-") as spill:
+            settings = {"temp_directory": spill, "memory_limit": _MEMORY_LIMIT, "autoinstall_known_extensions": "false"}
+            with duckdb.connect(config={**settings}) as db:
+                db.execute("SET enable_progress_bar = false; SET parquet_metadata_cache = true; CREATE SCHEMA stored")
+                for table in TABLES:
+                    self._attach(db, table)
+                for name, members in (("space", Space), ("scope", Scope), ("sync", SyncKind), ("fault", FaultKind)):
+                    names = [member.name.lower() for member in members]
+                    db.execute(f"CREATE MACRO {name}_name(code) AS {names}[code + 1]")
+                    db.execute(f"CREATE MACRO {name}_code(name) AS (list_position({names}, name) - 1)::TINYINT")
+                db.execute(Path(__file__).with_name("views.sql").read_text())
+                yield db
+
+    def _attach(self, db: duckdb.DuckDBPyConnection, table: str) -> None:
+        folder = self.folder.absolute()
+        paths = [glob.escape(os.fspath(file.path(folder))) for file in self.files if file.table == table]
+        if paths:
+            # A view cannot take bound parameters, so DuckDB's own literal writer quotes the paths.
+            literals = ", ".join(str(duckdb.ConstantExpression(path)) for path in paths)
+            db.execute(
+                f"CREATE VIEW stored.{table} AS FROM read_parquet([{literals}], hive_partitioning = false)",
+            )
+        else:
+            db.from_arrow(TABLES[table].empty_table()).create(f"stored.{table}")
+
+
+def open_trace(folder: Path) -> Trace:
+    manifest = load_manifest(folder)
+    gaps = list(manifest.gaps)
+    if not manifest.finished:
+        gaps.append("the trace was cut short: the collector did not finish")
+    files: list[TableFile] = []
+    for part in manifest.parts:
+        if damaged := next((file for file in part if not _intact(folder, file)), None):
+            gaps.append(
+                f"{damaged.table}/{damaged.name} is missing or damaged, so the trace was read only up to that part"
+            )
+            break
+        files += part
+    return Trace(folder, manifest, tuple(files), tuple(gaps))
+
+
+def _intact(folder: Path, file: TableFile) -> bool:
+    path = file.path(folder)
+    try:
+        return path.stat().st_size == file.bytes and zlib.crc32(path.read_bytes()) == file.crc32
+    except OSError:
+        return False

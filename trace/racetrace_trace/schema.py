@@ -1,0 +1,53 @@
+"""The Parquet tables of a trace. docs/trace.md explains every column."""
+
+import pyarrow as pa
+
+FORMAT_VERSION = 1
+
+_I8, _I32, _I64, _U32, _TEXT, _BOOL = pa.int8(), pa.int32(), pa.int64(), pa.uint32(), pa.string(), pa.bool_()
+
+
+def _required(**columns: pa.DataType) -> list[pa.Field]:
+    return [pa.field(name, kind, nullable=False) for name, kind in columns.items()]
+
+
+def _optional(**columns: pa.DataType) -> list[pa.Field]:
+    return [pa.field(name, kind) for name, kind in columns.items()]
+
+
+_WARP = _required(launch=_I32, block=_I32, warp=_I8)
+_EVENT = _required(seq=_I64) + _WARP + _required(epoch=_I32, site=_I32, mask=_U32)
+_FRAME = pa.struct(_optional(file=_TEXT, line=_I32, column=_I32, function=_TEXT, toolkit=_BOOL))
+_SHAPE = {f"{level}_{axis}": _I32 for level in ("grid", "block", "cluster") for axis in "xyz"}
+
+TABLES: dict[str, pa.Schema] = {
+    "accesses": pa.schema(_EVENT + _required(space=_I8, allocation=_I32, base=_I64, pattern=_I64, unchanged=_U32)),
+    "patterns": pa.schema(_required(pattern=_I64, offsets=pa.list_(_I64)) + _optional(lengths=pa.list_(_I32))),
+    "syncs": pa.schema(_EVENT + _required(kind=_I8, object=_I64, phase=_I64, count=_I32, operand=_I64)),
+    "unused_loads": pa.schema(_WARP + _required(instruction=_I32, mask=_U32)),
+    "faults": pa.schema(
+        _EVENT
+        + _required(kind=_I8, space=_I8, address=pa.uint64(), expected=_I64, actual=_I64, threads=_I64)
+        + _optional(message=_TEXT)
+    ),
+    "sites": pa.schema(
+        _required(site=_I32, instruction=_I32, opcode=_TEXT, op=_TEXT, semantics=_TEXT, scope=_I8)
+        + _required(bytes=_I32, element_bytes=_I32, engine=_TEXT, proxy=_TEXT)
+        + _required(file=_TEXT, line=_I32, stack=pa.list_(_FRAME))
+        + _optional(module=_I32, ptx_line=_I32, aligned=_BOOL, polls=_BOOL, inputs=pa.list_(_I32), pooled=_BOOL)
+    ),
+    "launches": pa.schema(
+        _required(launch=_I32, kernel=_TEXT, symbol=_TEXT, **_SHAPE, shared_bytes=_I32)
+        + _optional(module=_I32, arguments=pa.list_(pa.uint64()))
+    ),
+    "allocations": pa.schema(
+        _required(allocation=_I32, space=_I8, kind=_TEXT, address=_I64, bytes=_I64) + _optional(name=_TEXT, launch=_I32)
+    ),
+    "host_calls": pa.schema(
+        _required(call=_I64, process=_I32, thread=_I32, name=_TEXT, kind=_TEXT)
+        + _optional(stream=_I64, blocking=_BOOL, event=_I64, launch=_I32, allocation=_I32)
+        + _optional(target=_I64, source=_I64, bytes=_I64, rows=_I64, target_pitch=_I64, source_pitch=_I64)
+    ),
+    "modules": pa.schema(_required(module=_I32, name=_TEXT, target=_TEXT, ptx=_TEXT)),
+    "sources": pa.schema(_required(file=_TEXT, text=_TEXT)),
+}

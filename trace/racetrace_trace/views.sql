@@ -1,0 +1,40 @@
+-- The views that users rely on. Columns may be added, never removed or changed.
+
+CREATE MACRO has_lane(mask, lane) AS ((mask::BIGINT >> lane) & 1) = 1;
+
+-- A pattern lists one value for each active lane, lowest lane first.
+CREATE MACRO lane_value(list, mask, lane) AS list[bit_count(mask::BIGINT & ((1::BIGINT << lane) - 1)) + 1];
+
+CREATE VIEW launches AS
+SELECT l.*, c.process, c.stream
+FROM stored.launches l LEFT JOIN stored.host_calls c USING (launch);
+
+CREATE VIEW sites AS SELECT * REPLACE (scope_name(scope) AS scope) FROM stored.sites;
+
+CREATE VIEW allocations AS SELECT * REPLACE (space_name(space) AS space) FROM stored.allocations;
+
+CREATE VIEW accesses AS
+SELECT a.* REPLACE (space_name(a.space) AS space), bit_count(a.mask::BIGINT)::INTEGER AS lanes,
+       s.op, s.bytes, s.file, s.line
+FROM stored.accesses a JOIN stored.sites s USING (site);
+
+CREATE VIEW syncs AS
+SELECT y.* REPLACE (sync_name(y.kind) AS kind), s.opcode, s.file, s.line
+FROM stored.syncs y JOIN stored.sites s USING (site);
+
+CREATE VIEW lane_accesses AS
+SELECT a.seq, a.launch, a.block, a.warp, lane::INTEGER AS lane, (a.warp::INTEGER * 32 + lane)::INTEGER AS thread,
+       a.epoch, a.site, a.space, a.allocation, a.base + lane_value(p.offsets, a.mask, lane) AS address,
+       a.bytes, a.op, a.file, a.line
+FROM accesses a JOIN stored.patterns p USING (pattern), range(32) lanes(lane)
+WHERE has_lane(a.mask, lane);
+
+CREATE VIEW faults AS
+SELECT f.* REPLACE (fault_name(f.kind) AS kind, space_name(f.space) AS space), s.opcode, s.file, s.line
+FROM stored.faults f JOIN stored.sites s USING (site);
+
+CREATE VIEW patterns AS FROM stored.patterns;
+CREATE VIEW unused_loads AS FROM stored.unused_loads;
+CREATE VIEW host_calls AS FROM stored.host_calls;
+CREATE VIEW modules AS FROM stored.modules;
+CREATE VIEW sources AS FROM stored.sources;

@@ -1,0 +1,112 @@
+"""The enumerations of the format. Numbers and names are stored in traces: add members, never change one."""
+
+from enum import IntEnum, StrEnum
+
+WARP_SIZE = 32
+ALL_LANES = (1 << WARP_SIZE) - 1
+
+
+class Space(IntEnum):
+    GLOBAL = 0
+    SHARED = 1
+    TENSOR = 2
+    LOCAL = 3
+    CONSTANT = 4
+
+
+class Scope(IntEnum):
+    """Ordered, so that a wider scope compares greater. A weak access has none."""
+
+    NONE = 0
+    CTA = 1
+    CLUSTER = 2
+    GPU = 3
+    SYS = 4
+
+
+class Op(StrEnum):
+    """What the instruction at a site does."""
+
+    READ = "read"
+    WRITE = "write"
+    ATOMIC = "atomic"
+    REDUCTION = "reduction"
+    BARRIER = "barrier"
+    FENCE = "fence"
+    COLLECTIVE = "collective"
+    CONTROL = "control"
+
+
+class Semantics(StrEnum):
+    WEAK = "weak"
+    VOLATILE = "volatile"
+    RELAXED = "relaxed"
+    ACQUIRE = "acquire"
+    RELEASE = "release"
+    ACQ_REL = "acq_rel"
+    SC = "sc"
+
+    @property
+    def acquires(self) -> bool:
+        return self in (Semantics.ACQUIRE, Semantics.ACQ_REL, Semantics.SC)
+
+    @property
+    def releases(self) -> bool:
+        return self in (Semantics.RELEASE, Semantics.ACQ_REL, Semantics.SC)
+
+
+class SyncKind(IntEnum):
+    BLOCK_SYNC = 0
+    """A barrier at which every thread of the block waited. It ends an epoch."""
+    BARRIER_SYNC = 1
+    BARRIER_ARRIVE = 2
+    WARP_SYNC = 3
+    FENCE = 4
+    SHUFFLE = 5
+    COLLECTIVE = 6
+
+
+class FaultKind(IntEnum):
+    OUT_OF_BOUNDS = 0
+    MISALIGNED = 1
+    READ_ONLY = 2
+    STACK_OVERFLOW = 3
+    BAD_JUMP = 4
+    TRAP = 5
+    ASSERT = 6
+    STUCK = 7
+    """Waiting at a barrier when no thread of the block could go on."""
+    ABSENT_LANES = 8
+    """A warp instruction whose mask names lanes that never came."""
+    NOT_IN_MASK = 9
+    BAD_BARRIER = 10
+
+
+class Misuse(IntEnum):
+    """The `expected` column of a BAD_BARRIER fault."""
+
+    NUMBER = 0
+    COUNT = 1
+    COUNTS_DIFFER = 2
+    MIXED_REDUCTION = 3
+    ARRIVED_TWICE = 4
+
+
+class CallKind(StrEnum):
+    """What a host call means for ordering."""
+
+    LAUNCH = "launch"
+    COPY = "copy"
+    SET = "set"
+    ALLOCATE = "allocate"
+    FREE = "free"
+    RECORD_EVENT = "record_event"
+    WAIT_EVENT = "wait_event"
+    SYNC_STREAM = "sync_stream"
+    SYNC_EVENT = "sync_event"
+    SYNC_DEVICE = "sync_device"
+
+
+LEGACY_STREAM = 0
+THREAD_ENGINE = "thread"
+"""The `engine` of a site whose accesses are part of its thread's program order."""

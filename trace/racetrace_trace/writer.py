@@ -1,0 +1,106 @@
+"""Writes a trace in rolling parts, so that a killed run leaves a readable prefix."""
+
+import zlib
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from racetrace_trace.errors import TraceError
+from racetrace_trace.manifest import PART_NAME, Manifest, TableFile, is_trace
+from racetrace_trace.schema import TABLES
+
+_ROW_GROUP = 1 << 17
+# Plain pages under zstd are both smaller and faster than dictionaries on repetitive event columns.
+_ENCODINGS = {
+    "accesses": {"seq": "DELTA_BINARY_PACKED"},
+    "syncs": {"seq": "DELTA_BINARY_PACKED"},
+    "patterns": {"pattern": "DELTA_BINARY_PACKED", "offsets.list.element": "BYTE_STREAM_SPLIT"},
+}
+_PRUNED_BY = ["seq", "launch", "block", "epoch", "base", "pattern"]
+
+
+def check_destination(folder: Path, force: bool) -> None:
+    """Refuses a folder that holds anything but an older trace, and that too unless forced."""
+    if not folder.exists() or (folder.is_dir() and not any(folder.iterdir())):
+        return
+    if not is_trace(folder):
+        raise TraceError(f"{folder} exists and is not a trace, so it is left alone. Choose another folder.")
+    if not force:
+        raise TraceError(f"{folder} already holds a trace. Pass --force to replace it.")
+
+
+class TraceWriter:
+    def __init__(self, folder: Path, backend: str, command: Sequence[str], force: bool = False) -> None:
+        check_destination(folder, force)
+        self.folder = folder
+        self._manifest = Manifest(backend, list(command))
+        self._rows: dict[str, list[Mapping[str, object]]] = defaultdict(list)
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            self._manifest.save(folder)
+            self._remove_parts()
+        except OSError as error:
+            raise self._unwritable(error) from error
+
+    def add(self, table: str, /, **row: object) -> None:
+        """Queues one row for the next part."""
+        self._rows[table].append(row)
+
+    def add_gap(self, reason: str) -> None:
+        if reason not in self._manifest.gaps:
+            self._manifest.gaps.append(reason)
+
+    def add_unchecked(self, what: str) -> None:
+        if what not in self._manifest.unchecked:
+            self._manifest.unchecked.append(what)
+
+    def write_part(self, columns: Mapping[str, pa.Table] | None = None) -> None:
+        """Writes the queued rows and the given whole tables as one part."""
+        tables = {name: pa.Table.from_pylist(rows, TABLES[name]) for name, rows in self._rows.items()}
+        tables.update(columns or {})
+        self._rows.clear()
+        try:
+            if files := [self._write_file(name, table) for name, table in tables.items() if table.num_rows]:
+                self._manifest.parts.append(files)
+            self._manifest.save(self.folder)
+        except OSError as error:
+            raise self._unwritable(error) from error
+
+    def finish(self, exit_status: int) -> None:
+        self._manifest.finished = True
+        self._manifest.exit_status = exit_status
+        self.write_part()
+
+    def _write_file(self, name: str, table: pa.Table) -> TableFile:
+        sink = pa.BufferOutputStream()
+        pq.write_table(
+            table,
+            sink,
+            row_group_size=_ROW_GROUP,
+            compression="zstd",
+            compression_level=1,
+            use_dictionary=False,
+            column_encoding=_ENCODINGS.get(name),
+            write_statistics=_PRUNED_BY,
+            write_batch_size=1 << 14,
+            max_rows_per_page=_ROW_GROUP,
+        )
+        data = sink.getvalue()
+        file = TableFile(name, f"{len(self._manifest.parts):06}.parquet", table.num_rows, data.size, zlib.crc32(data))
+        path = file.path(self.folder)
+        path.parent.mkdir(exist_ok=True)
+        path.write_bytes(data)
+        return file
+
+    def _remove_parts(self) -> None:
+        """Only the older trace's own files go: anything else that the user keeps in the folder stays."""
+        for table in TABLES:
+            for path in (self.folder / table).glob("*.parquet"):
+                if PART_NAME.fullmatch(path.name):
+                    path.unlink()
+
+    def _unwritable(self, error: OSError) -> TraceError:
+        return TraceError(f"cannot write the trace {self.folder}: {error.strerror}")
