@@ -1,0 +1,31 @@
+"""Runs a program of any kind and writes its trace."""
+
+from collections.abc import Sequence
+from contextlib import closing
+from pathlib import Path
+
+from racetrace_collector.executor.device import Architecture, Device
+from racetrace_collector.frontends import prepare
+from racetrace_collector.options import Options
+from racetrace_trace.errors import RacetraceError
+from racetrace_trace.progress import Progress, no_progress
+from racetrace_trace.writer import TraceWriter, check_destination
+
+
+def collect(
+    program: str, arguments: Sequence[str], output: Path, options: Options, progress: Progress = no_progress
+) -> int:
+    """Returns the program's exit status. Bad input is refused before anything is written."""
+    check_destination(output, options.force)
+    if options.arch and not Architecture.parse(options.arch):
+        raise RacetraceError(f"--arch {options.arch} is not an architecture such as sm_80, sm_90a or sm_100a")
+    run = prepare(program, arguments, options, progress)
+    writer = TraceWriter(output, options.backend, [_printable(word) for word in (program, *arguments)], options.force)
+    with closing(Device(writer, options.max_steps, progress)) as device:
+        status = run(device)
+    writer.finish(status)
+    return status
+
+
+def _printable(word: str) -> str:
+    return word.encode(errors="surrogateescape").decode(errors="replace")

@@ -1,0 +1,44 @@
+"""C++ names, through the demangler of the C++ runtime."""
+
+import ctypes
+import re
+from functools import cache
+
+_INTERNAL = re.compile(r"_INTERNAL_\w+::|\(anonymous namespace\)::")
+
+
+@cache
+def _runtime() -> ctypes.CDLL:
+    return ctypes.CDLL("libstdc++.so.6")
+
+
+@cache
+def demangle(symbol: str) -> str:
+    if not symbol.startswith("_Z"):
+        return symbol
+    function = _runtime()["__cxa_demangle"]
+    function.restype = ctypes.c_void_p
+    pointer = function(symbol.encode(), None, None, None)
+    if not pointer:
+        return symbol
+    name = ctypes.string_at(pointer).decode(errors="replace")
+    _runtime().free(ctypes.c_void_p(pointer))
+    return _INTERNAL.sub("", name)
+
+
+def function_name(symbol: str) -> str:
+    """The qualified name with its template arguments, but no return type or parameters."""
+    name = demangle(symbol).removesuffix(" const")
+    depth, end = 0, len(name)
+    for index in reversed(range(len(name))):
+        depth += (name[index] in ")>") - (name[index] in "(<")
+        if depth == 0 and name[index] == "(" and end == len(name):
+            end = index
+        elif depth == 0 and name[index] == " " and not name[:index].endswith("operator"):
+            return name[index + 1 : end]
+    return name[:end]
+
+
+def variable_name(symbol: str) -> str:
+    """The name as declared, without the function or namespace around it."""
+    return demangle(symbol).rpartition("::")[2]

@@ -1,0 +1,219 @@
+"""What Python and the dispatch core share. The core's header is generated from these definitions."""
+
+from enum import IntEnum, IntFlag
+
+import numpy as np
+import pyarrow as pa
+
+from racetrace_trace.schema import TABLES
+from racetrace_trace.vocabulary import FaultKind, Misuse, Space, SyncKind
+
+
+class Kind(IntEnum):
+    """How the core treats an instruction."""
+
+    COMPUTE = 0
+    ROUNDED = 1
+    CLOCK = 2
+    PARAMETER = 3
+    MEMORY = 4
+    BRANCH = 5
+    BRANCH_TABLE = 6
+    CALL = 7
+    RETURN = 8
+    EXIT = 9
+    FENCE = 10
+    BARRIER = 11
+    COLLECTIVE = 12
+    SLEEP = 13
+    TRAP = 14
+    HOST = 15
+
+
+class Flag(IntFlag):
+    WRITES = 1
+    SPINS = 2
+    """A branch back into a loop that a load controls."""
+    ARRIVES = 4
+    COUNTED = 8
+    POPC = 16
+    ALL = 32
+    ANY = 64
+
+
+class Window(IntEnum):
+    """The state space that an instruction names."""
+
+    GENERIC = 0
+    GLOBAL = 1
+    SHARED = 2
+    LOCAL = 3
+    PARAM = 4
+
+
+class Rounding(IntEnum):
+    RZ = 0
+    RM = 1
+    RP = 2
+
+
+class Source(IntEnum):
+    """Where a special register's value comes from."""
+
+    CONSTANT = 0
+    THREAD_AXIS = 1
+    BLOCK_AXIS = 2
+    LANE = 3
+    WARP = 4
+    MULTIPROCESSOR = 5
+    LANES_BELOW = 6
+    LANES_FROM = 7
+    LANE_BIT = 8
+
+
+class Status(IntEnum):
+    PAUSED = 0
+    DONE = 1
+    LIMIT = 2
+    STOPPED = 3
+    OUT_OF_MEMORY = 4
+
+
+class Table(IntEnum):
+    """The row buffers of the core."""
+
+    ACCESSES = 0
+    SYNCS = 1
+    UNUSED_LOADS = 2
+    FAULTS = 3
+    PATTERN_ENDS = 4
+    OFFSETS = 5
+    SITES = 6
+    CONTEXTS = 7
+
+
+class Layout(IntEnum):
+    """Fixed offsets in a warp's register file, and fixed addresses."""
+
+    FRAME_POINTER = 0
+    STACK_POINTER = 128
+    STAGE = 256
+    """What a lane shows to the others in a collective, and what the core hands back."""
+    STAGE_WIDE = 384
+    STAGE_PREDICATE = 640
+    CARRY = 644
+    FIRST_REGISTER = 704
+    FRAME_ALIGN = 32
+    SHARED_START = 1024
+    LOCAL_START = 16
+    WINDOW_BYTES = 1 << 32
+    SHARED_WINDOW = 0x4000_0000_0000
+    LOCAL_WINDOW = 0x4001_0000_0000
+    PARAMETER_WINDOW = 0x4002_0000_0000
+    CONSTANT_WINDOW = 0x4003_0000_0000
+    CODE_WINDOW = 0x4100_0000_0000
+
+
+def _struct(**fields: object) -> np.dtype[np.void]:
+    return np.dtype(list(fields.items()), align=True)
+
+
+def _row(table: str) -> np.dtype[np.void]:
+    return _struct(**{f.name: f.type.to_pandas_dtype() for f in TABLES[table] if pa.types.is_integer(f.type)})
+
+
+_I32, _I64 = np.int32, np.int64
+
+VALUE = _struct(value=_I64, width=_I32)
+"""A constant (width 0), or the offset and lane width of a register."""
+INSTRUCTION = _struct(
+    handler=_I64,
+    kind=_I32,
+    guard=_I32,
+    flip=np.uint32,
+    operands=_I32,
+    slot=_I32,
+    target=_I32,
+    mode=_I32,
+    size=_I32,
+    flags=_I32,
+    offset=_I64,
+    x=VALUE,
+    y=VALUE,
+)
+FUNCTION = _struct(address=_I64, entry=_I32, frame_bytes=_I32, signature=_I32, saved=_I32)
+SPECIAL = _struct(value=_I64, offset=_I32, source=_I32, width=_I32)
+REGION = _struct(start=_I64, end=_I64, host=_I64, allocation=_I32, space=_I32)
+PROGRAM = _struct(
+    code=_I64,
+    operands=_I64,
+    functions=_I64,
+    function_count=_I32,
+    slots=_I32,
+    first_instruction=_I32,
+    register_bytes=_I32,
+    stack_bytes=_I32,
+    loads=_I32,
+)
+LAUNCH = _struct(
+    launch=_I32,
+    grid=(_I32, 3),
+    block=(_I32, 3),
+    shared_bytes=_I32,
+    shared_allocation=_I32,
+    max_resident=_I32,
+    multiprocessors=_I32,
+    special_count=_I32,
+    specials=_I64,
+    parameters=_I64,
+    max_steps=_I64,
+)
+PROGRESS = _struct(blocks_done=_I64, lane_accesses=_I64, clock=_I64, pc=_I32)
+HOST_CALL = _struct(registers=_I64, local=_I64, shared=_I64, block=_I32, warp=_I32, pc=_I32, site=_I32, mask=np.uint32)
+SITE = _struct(instruction=_I32, context=_I32)
+CONTEXT = _struct(parent=_I32, call=_I32, reported=_I32)
+"""One call path. `call` is an instruction number, and `reported` the same path without its recursion."""
+
+ROWS = {
+    Table.ACCESSES: _row("accesses"),
+    Table.SYNCS: _row("syncs"),
+    Table.UNUSED_LOADS: _row("unused_loads"),
+    Table.FAULTS: _row("faults"),
+    Table.PATTERN_ENDS: np.dtype(_I32),
+    Table.OFFSETS: np.dtype(_I64),
+    Table.SITES: SITE,
+    Table.CONTEXTS: CONTEXT,
+}
+_STRUCTS = {
+    "Value": VALUE,
+    "Instruction": INSTRUCTION,
+    "Function": FUNCTION,
+    "Special": SPECIAL,
+    "Region": REGION,
+    "ProgramSpec": PROGRAM,
+    "LaunchSpec": LAUNCH,
+    "Progress": PROGRESS,
+    "HostCall": HOST_CALL,
+    "Site": SITE,
+    "Context": CONTEXT,
+    "AccessRow": ROWS[Table.ACCESSES],
+    "SyncRow": ROWS[Table.SYNCS],
+    "UnusedRow": ROWS[Table.UNUSED_LOADS],
+    "FaultRow": ROWS[Table.FAULTS],
+}
+
+
+def header() -> str:
+    lines = ["#include <cstdint>"]
+    for enum in (Kind, Flag, Window, Rounding, Source, Status, Table, Layout, Space, SyncKind, FaultKind, Misuse):
+        members = ", ".join(f"{name} = {member.value}" for name, member in enum.__members__.items())
+        lines.append(f"namespace {enum.__name__} {{ constexpr int64_t {members}; }}")
+    for name, struct in _STRUCTS.items():
+        fields = []
+        for field in struct.names or ():
+            kind = struct[field]
+            base = next((n for n, s in _STRUCTS.items() if s == kind.base), f"{kind.base.name}_t")
+            fields.append(f"{base} {field}{''.join(f'[{n}]' for n in kind.shape)};")
+        lines.append(f"struct {name} {{ {' '.join(fields)} }};")
+        lines.append(f"static_assert(sizeof({name}) == {struct.itemsize});")
+    return "\n".join(lines) + "\n"

@@ -1,0 +1,142 @@
+"""Appends one function's steps to a program, turning PTX operands into offsets and constants."""
+
+import struct
+from dataclasses import replace
+
+from racetrace_collector.executor.abi import Kind, Layout, Window
+from racetrace_collector.executor.handlers import handler_address
+from racetrace_collector.executor.image import Image, Routine
+from racetrace_collector.executor.op import Form, OperandError, Slot, UnsupportedError
+from racetrace_collector.executor.program import Program, Step, Value
+from racetrace_collector.executor.specials import CLOCKS
+from racetrace_collector.executor.storage import FRAME_POINTER, STAGES, Area, RegisterFile, storage_bits
+from racetrace_collector.ptx.syntax import (
+    Address,
+    Immediate,
+    Instruction,
+    Negated,
+    Offset,
+    Operand,
+    Register,
+    Sink,
+    Special,
+    Symbol,
+    Variable,
+    Vector,
+)
+from racetrace_collector.ptx.types import B32, B64
+from racetrace_trace.vocabulary import ALL_LANES
+
+
+class Assembler:
+    def __init__(self, program: Program, image: Image, registers: RegisterFile, routine: Routine, frame: Area) -> None:
+        self.program, self.image, self.registers, self.routine, self.frame = program, image, registers, routine, frame
+        self.current = Instruction("ret", (), (), None, routine.function.line, None)
+        """The PTX instruction that new steps belong to. They inherit its guard."""
+
+    def emit(self, kind: Kind) -> Step:
+        step = Step(self.routine, self.current, kind)
+        if guard := self.current.guard:
+            predicate = guard.predicate if isinstance(guard, Negated) else guard
+            if not isinstance(predicate, Register) or storage_bits(predicate) != 1:
+                raise OperandError("is guarded by something that is not a predicate")
+            step.guard, step.flip = self.registers.offsets[predicate], ALL_LANES * (predicate is not guard)
+        self.program.steps.append(step)
+        return step
+
+    def compute(self, opcode: str, *operands: Operand, kind: Kind = Kind.COMPUTE) -> Step:
+        """Emits a step that has a handler."""
+        name, *modifiers = opcode.split(".")
+        words: list[int] = []
+        slots = tuple(
+            tuple(self._slot(item, words) for item in (operand.items if isinstance(operand, Vector) else [operand]))
+            for operand in operands
+        )
+        handler = handler_address(Form(name, tuple(modifiers), slots))
+        step = self.emit(kind)
+        step.handler, step.operands = handler, self.program.append_operands(*words)
+        return step
+
+    def value(self, operand: Operand) -> Value:
+        """An integer that the core itself reads."""
+        match self._simplify(operand):
+            case Register() as register if storage_bits(register) in (32, 64):
+                return Value(self.registers.offsets[register], storage_bits(register) // 8)
+            case Immediate(int(number)):
+                return Value(number)
+        raise OperandError("needs an integer register or constant")
+
+    def locate(self, address: Address, window: Window) -> tuple[Value, int, Window]:
+        """The base, offset and window of a memory operand."""
+        if address.extra:
+            raise UnsupportedError
+        base, offset = address.base, address.offset
+        if isinstance(base, Variable) and base in self.frame.offsets:
+            return self.value(FRAME_POINTER), self.frame.offsets[base] + offset, Window.LOCAL
+        if isinstance(base, Variable) and base.space == "shared":
+            window = Window.SHARED
+        return self.value(base), offset, window
+
+    def _slot(self, operand: Operand, words: list[int]) -> Slot:
+        if isinstance(operand, Negated):
+            return replace(self._slot(operand.predicate, words), negated=True)
+        index = len(words)
+        match self._simplify(operand):
+            case Register() as register:
+                words.append(self.registers.offsets[register])
+                return Slot("register", index, storage_bits(register))
+            case Immediate(int(number)):
+                words.append(number)
+                return Slot("integer", index)
+            case Immediate(_, int(bits)):
+                words.append(bits)
+                return Slot("f32", index)
+            case Immediate(number):
+                words += struct.unpack("<q", struct.pack("<d", number))
+                return Slot("f64", index)
+            case Sink():
+                return Slot("sink")
+            case Address():
+                return Slot("address")
+        raise OperandError("has an operand that is not a value")
+
+    def _simplify(self, operand: Operand, offset: int = 0) -> Operand:
+        """Reduces a name to a register or a constant, with steps of its own if it needs them."""
+        match operand:
+            case Offset(base, more):
+                if not isinstance(base, Variable):
+                    raise UnsupportedError
+                return self._simplify(base, more)
+            case Special(name):
+                return self._special(name)
+            case Symbol(name):
+                routine = self.image.routine(name, self.routine.module)
+                return Immediate(self.image.addresses[routine] if routine else 0)
+            case Variable() if operand in self.frame.offsets:
+                self.compute("add.u32", STAGES[32], FRAME_POINTER, Immediate(self.frame.offsets[operand] + offset))
+                return STAGES[32]
+            case Variable():
+                return Immediate(self._address(operand) + offset)
+        return operand
+
+    def _address(self, variable: Variable) -> int:
+        if variable.space == "shared":
+            return Layout.SHARED_START + self.program.shared.offsets.get(variable, self.program.shared.bytes)
+        if variable in self.program.parameters.offsets:
+            return Layout.PARAMETER_WINDOW + self.program.parameters.offsets[variable]
+        storage = self.image.storage(self.routine.module, variable) if variable.space in ("global", "const") else None
+        if storage is None:
+            raise UnsupportedError
+        return storage.address
+
+    def _special(self, name: str) -> Register:
+        if name in CLOCKS:
+            self.emit(Kind.CLOCK)
+            return STAGES[64]
+        if name.partition(".")[2] not in ("", "x", "y", "z"):
+            raise UnsupportedError
+        if name not in self.registers.specials:
+            register = Register(name, B64 if name in ("%gridid", "%current_graph_exec") or "_64" in name else B32)
+            self.registers.specials[name] = register
+            self.program.specials[name] = Value(self.registers.add(register), register.type.bytes)
+        return self.registers.specials[name]

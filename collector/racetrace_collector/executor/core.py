@@ -1,0 +1,99 @@
+"""The Python face of the dispatch core in dispatch/."""
+
+import ctypes
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from racetrace_collector.executor import abi
+from racetrace_collector.native import build_library
+
+_POINTER, _INT = ctypes.c_void_p, ctypes.c_int64
+_HOST_HANDLER = ctypes.CFUNCTYPE(ctypes.c_int, _POINTER)
+_FUNCTIONS: dict[str, tuple[Any, ...]] = {
+    "rt_create": (_POINTER, _HOST_HANDLER),
+    "rt_destroy": (None, _POINTER),
+    "rt_map": (None, _POINTER, _POINTER),
+    "rt_unmap": (None, _POINTER, _INT),
+    "rt_load": (_POINTER, _POINTER, _POINTER),
+    "rt_start": (_POINTER, _POINTER, _POINTER, _POINTER),
+    "rt_run": (_INT, _POINTER, _INT),
+    "rt_rows": (_INT, _POINTER, _INT, _POINTER),
+    "rt_clear_rows": (None, _POINTER),
+}
+_FLAGS = ["-std=c++17", "-O3", "-march=native", "-fwrapv", "-fno-strict-aliasing", "-fvisibility=hidden"]
+
+
+@cache
+def _library() -> ctypes.CDLL:
+    files = {path.name: path.read_text() for path in sorted(Path(__file__).with_name("dispatch").iterdir())}
+    library = ctypes.CDLL(str(build_library("core.so", {**files, "abi.h": abi.header()}, [*_FLAGS, "core.cpp"])))
+    for name, (result, *arguments) in _FUNCTIONS.items():
+        function = getattr(library, name)
+        function.restype, function.argtypes = result, arguments
+    return library
+
+
+def view(address: int, dtype: np.dtype[Any] | type, count: int = 1) -> NDArray[Any]:
+    """An array over memory that something else owns."""
+    size = count * np.dtype(dtype).itemsize
+    return np.frombuffer((ctypes.c_char * size).from_address(address) if size else b"", dtype)
+
+
+def record(dtype: np.dtype[np.void], **fields: object) -> NDArray[np.void]:
+    return np.array([tuple(fields[name] for name in dtype.names or ())], dtype)
+
+
+class Core:
+    def __init__(self, on_host_call: Callable[[np.void], bool]) -> None:
+        """`on_host_call` serves the instructions that Python implements, and returns whether the launch goes on."""
+        self._library = _library()
+        self._error: BaseException | None = None
+
+        def serve(request: int) -> int:
+            try:
+                return not on_host_call(view(request, abi.HOST_CALL)[0])
+            except BaseException as error:  # ctypes would print and drop it; run() raises it again.
+                self._error = error
+                return True
+
+        self._serve = _HOST_HANDLER(serve)
+        self._machine = self._library.rt_create(self._serve)
+
+    def close(self) -> None:
+        self._library.rt_destroy(self._machine)
+        self._machine = None
+
+    def map(self, region: NDArray[np.void]) -> None:
+        self._library.rt_map(self._machine, region.ctypes.data)
+
+    def unmap(self, end: int) -> None:
+        self._library.rt_unmap(self._machine, end)
+
+    def load(self, program: NDArray[np.void]) -> int:
+        return int(self._library.rt_load(self._machine, program.ctypes.data))
+
+    def start(self, program: int, launch: NDArray[np.void]) -> np.void:
+        """Returns a live view of the launch's progress."""
+        progress: np.void = view(self._library.rt_start(self._machine, program, launch.ctypes.data), abi.PROGRESS)[0]
+        return progress
+
+    def run(self, row_limit: int) -> abi.Status:
+        status = abi.Status(self._library.rt_run(self._machine, row_limit))
+        if error := self._error:
+            self._error = None
+            raise error
+        return status
+
+    def rows(self, table: abi.Table) -> NDArray[Any]:
+        """A view that is valid until the core runs again."""
+        data = _POINTER()
+        count = self._library.rt_rows(self._machine, table, ctypes.byref(data))
+        return view(data.value or 0, abi.ROWS[table], count)
+
+    def clear_rows(self) -> None:
+        self._library.rt_clear_rows(self._machine)

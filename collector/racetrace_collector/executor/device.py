@@ -1,0 +1,245 @@
+"""The simulated GPU: loads PTX, runs launches and records them."""
+
+import math
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from itertools import count
+
+import numpy as np
+
+from racetrace_collector.demangle import function_name, variable_name
+from racetrace_collector.executor import abi
+from racetrace_collector.executor.core import Core, record
+from racetrace_collector.executor.image import Image, Routine
+from racetrace_collector.executor.linker import UNSUPPORTED, link
+from racetrace_collector.executor.memory import Memory
+from racetrace_collector.executor.program import Program, Tables
+from racetrace_collector.executor.recorder import PART_ROWS, Recorder
+from racetrace_collector.executor.services import BUILT_INS, BadPointerError, Output, threads_of
+from racetrace_collector.executor.specials import MULTIPROCESSORS, Shape, special_value
+from racetrace_collector.locations import frames_of, user_frame
+from racetrace_collector.ptx.syntax import Module
+from racetrace_trace.progress import Progress
+from racetrace_trace.vocabulary import FaultKind, Space
+from racetrace_trace.writer import TraceWriter
+
+MAX_PARAMETER_BYTES = 32764
+MAX_THREADS = 1024
+MAX_BLOCK = (1024, 1024, 64)
+MAX_GRID = (2**31 - 1, 65535, 65535)
+DEFAULT_SHARED_BYTES = 48 << 10
+_THREADS_PER_MULTIPROCESSOR = 2048
+_BLOCKS_PER_MULTIPROCESSOR = 32
+
+
+@dataclass(frozen=True)
+class Architecture:
+    number: int
+    """80 for sm_80."""
+
+    @staticmethod
+    def parse(name: str) -> "Architecture | None":
+        match = re.fullmatch(r"(?:sm|compute)_(\d{2,3})[af]?", name)
+        return Architecture(int(match[1])) if match else None
+
+    @property
+    def max_shared_bytes(self) -> int:
+        """For one block that opts in."""
+        kib = {70: 96, 75: 64, 80: 163, 87: 163, 90: 227, 100: 227, 103: 227, 110: 227}.get(self.number, 99)
+        return kib << 10
+
+    def blocks_per_multiprocessor(self, threads: int, shared_bytes: int) -> int:
+        by_shared = (self.max_shared_bytes + abi.Layout.SHARED_START) // (shared_bytes + abi.Layout.SHARED_START)
+        return min(_BLOCKS_PER_MULTIPROCESSOR, _THREADS_PER_MULTIPROCESSOR // (threads + -threads % 32), by_shared)
+
+
+@dataclass(frozen=True, eq=False)
+class Kernel:
+    name: str
+    program: Program
+    tables: Tables
+    handle: int
+
+    def refusal(self, shape: Shape, shared_limit: int) -> str | None:
+        """Why a device would not start this launch."""
+        directives, threads = self.program.kernel.function.directives, math.prod(shape.block)
+        most = min(MAX_THREADS, math.prod(directives.get("maxntid", (MAX_THREADS,))))
+        required = (*directives.get("reqntid", shape.block), 1, 1)[:3]
+        shared = self.program.shared.bytes + shape.dynamic_shared
+        if not all(0 < n <= limit for n, limit in zip(shape.grid + shape.block, MAX_GRID + MAX_BLOCK, strict=True)):
+            return f"grid {shape.grid} and block {shape.block} must be positive and within {MAX_GRID} and {MAX_BLOCK}"
+        if threads > most:
+            return f"a block of {threads} threads is above the limit of {most}"
+        if required != shape.block:
+            return f"the kernel requires a block of {required}, not {shape.block}"
+        if shared > shared_limit:
+            return f"{shared} bytes of shared memory are above the limit of {shared_limit}"
+        if self.program.parameters.bytes > MAX_PARAMETER_BYTES:
+            return f"its parameters are above the limit of {MAX_PARAMETER_BYTES} bytes"
+        return None
+
+
+@dataclass
+class Outcome:
+    launch: int
+    output: Output = field(default_factory=Output)
+    faults: list[FaultKind] = field(default_factory=list)
+    finished: bool = True
+    """False if the executor gave the launch up. The trace then has a gap that says why."""
+
+
+@dataclass
+class _Running:
+    kernel: Kernel
+    shape: Shape
+    outcome: Outcome
+    messages: dict[tuple[int, int], str] = field(default_factory=dict)
+
+
+class Device:
+    def __init__(self, writer: TraceWriter, max_steps: int, progress: Progress) -> None:
+        self.writer, self._max_steps, self._progress = writer, max_steps, progress
+        self._core = Core(self._serve)
+        self.memory = Memory(self._core, writer)
+        self._recorder = Recorder(self._core, writer)
+        self._kernels: dict[Routine, Kernel] = {}
+        self._modules, self._images, self._launches = count(), count(), count()
+        self._running: _Running
+        self._parameters = np.zeros(MAX_PARAMETER_BYTES, np.uint8)
+        self.memory.map(abi.Layout.PARAMETER_WINDOW, self._parameters, Space.CONSTANT, -1)
+
+    def close(self) -> None:
+        self._recorder.write()
+        self.memory.close()
+        self._core.close()
+
+    def checkpoint(self) -> None:
+        """Writes out what has been recorded, if it has waited for a while."""
+        self._recorder.write_if_due()
+
+    def name_module(self) -> str:
+        """A name for PTX that has no file."""
+        return f"module{next(self._modules)}.ptx"
+
+    def load(self, modules: Sequence[Module]) -> Image:
+        return Image(modules, self.memory, next(self._images))
+
+    def kernel(self, image: Image, routine: Routine) -> Kernel:
+        if routine not in self._kernels:
+            program = link(image, routine)
+            tables = Tables(program, self._recorder.add_program(program))
+            self._kernels[routine] = Kernel(
+                function_name(routine.function.name), program, tables, self._core.load(tables.spec)
+            )
+        return self._kernels[routine]
+
+    def launch(
+        self,
+        kernel: Kernel,
+        shape: Shape,
+        parameters: bytes,
+        architecture: Architecture,
+        announce: Callable[[int], None],
+    ) -> Outcome:
+        """Runs a launch that `Kernel.refusal` accepts, to its end. `announce` gets its number before it starts."""
+        program, number, blocks = kernel.program, next(self._launches), math.prod(shape.grid)
+        self._running = running = _Running(kernel, shape, Outcome(number))
+        self._parameters[: len(parameters)] = np.frombuffer(parameters, np.uint8)
+        announce(number)
+        shared_bytes, shared_allocation = program.shared.bytes + shape.dynamic_shared, self._describe(running)
+        if blocks > MAX_GRID[0]:
+            self._give_up(f"its {blocks} blocks are above racetrace's limit of {MAX_GRID[0]}")
+            return running.outcome
+        specials = np.zeros(len(program.specials), abi.SPECIAL)
+        for index, (name, place) in enumerate(program.specials.items()):
+            source, value = special_value(name, shape, number, program.shared.bytes)
+            specials[index] = (value, place.value, source, place.width)
+        spec = record(
+            abi.LAUNCH,
+            launch=number,
+            grid=shape.grid,
+            block=shape.block,
+            shared_bytes=shared_bytes,
+            shared_allocation=shared_allocation,
+            max_resident=MULTIPROCESSORS
+            * max(1, architecture.blocks_per_multiprocessor(math.prod(shape.block), shared_bytes)),
+            multiprocessors=MULTIPROCESSORS,
+            special_count=len(specials),
+            specials=specials.ctypes.data,
+            parameters=self._parameters.ctypes.data,
+            max_steps=self._max_steps,
+        )
+        progress = self._core.start(kernel.handle, spec)
+        while (status := self._core.run(PART_ROWS)) == abi.Status.PAUSED:
+            self._recorder.write_if_due()
+            self._progress(f"running {kernel.name}", int(progress["blocks_done"]), blocks)
+        self._progress(f"running {kernel.name}", blocks, blocks)
+        if status == abi.Status.LIMIT:
+            step = program.steps[progress["pc"]]
+            frame = user_frame(frames_of(step.routine.module, step.routine.function, step.origin), ())
+            self._give_up(
+                f"no block finished within the limit of {self._max_steps:,} steps, and it was stopped near "
+                f"{frame.file}:{frame.line}. If the kernel is not endless, raise the limit with --max-steps"
+            )
+        elif status == abi.Status.OUT_OF_MEMORY:
+            self._give_up("the executor ran out of memory")
+        running.outcome.faults = [FaultKind(kind) for kind in self._recorder.add_faults(running.messages)["kind"]]
+        self._recorder.write_if_due()
+        return running.outcome
+
+    def _describe(self, running: _Running) -> int:
+        """Adds the launch and its shared memory to the trace, and returns the id of that allocation."""
+        program, shape, number = running.kernel.program, running.shape, running.outcome.launch
+        dimensions = zip(("grid", "block", "cluster"), (shape.grid, shape.block, (1, 1, 1)), strict=True)
+        shared_bytes = program.shared.bytes + shape.dynamic_shared
+        self.writer.add(
+            "launches",
+            launch=number,
+            kernel=running.kernel.name,
+            symbol=program.kernel.function.name,
+            module=self._recorder.module_id(program.kernel.module),
+            shared_bytes=shared_bytes,
+            arguments=[
+                int.from_bytes(self._parameters[offset : offset + 8].tobytes(), "little")
+                if variable.bytes == 8
+                else None
+                for variable, offset in program.parameters.offsets.items()
+            ],
+            **{f"{level}_{axis}": n for level, sizes in dimensions for axis, n in zip("xyz", sizes, strict=True)},
+        )
+        start = abi.Layout.SHARED_START
+        for variable, offset in program.shared.offsets.items():
+            size = variable.bytes or shape.dynamic_shared
+            self.memory.describe(Space.SHARED, "variable", start + offset, size, variable_name(variable.name), number)
+        return self.memory.describe(Space.SHARED, "window", start, shared_bytes, None, number) if shared_bytes else -1
+
+    def _serve(self, request: np.void) -> bool:
+        running = self._running
+        program = running.kernel.program
+        step = program.steps[request["pc"]]
+        assert step.service is not None
+        site = int(request["site"])
+        if built_in := BUILT_INS.get(step.service.name):
+            shared_bytes = program.shared.bytes + running.shape.dynamic_shared
+            try:
+                for thread in threads_of(
+                    request, step.service, self.memory, running.shape, program.stack_bytes, shared_bytes
+                ):
+                    if message := built_in(thread, running.outcome.output):
+                        running.messages.setdefault(self._core.rows(abi.Table.SITES)[site].tolist(), message)
+            except BadPointerError:
+                problem = f"an invalid pointer was passed to {step.service.name.removeprefix('v')}"
+            else:
+                return True
+        elif step.service.name == UNSUPPORTED:
+            problem = f"the instruction `{step.origin.opcode}` is not supported"
+        else:
+            problem = f"the device function `{function_name(step.service.name)}` is not supported"
+        frame = self._recorder.frame_at(site)
+        self._give_up(f"{problem} ({frame.file}:{frame.line})")
+        return False
+
+    def _give_up(self, reason: str) -> None:
+        self._running.outcome.finished = False
+        self.writer.add_gap(f"kernel {self._running.kernel.name} did not finish: {reason}")

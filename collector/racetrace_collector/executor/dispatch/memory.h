@@ -1,0 +1,107 @@
+// Turns each lane's address into a host address, after checking its bounds and alignment.
+
+// The region that `address` points into, in the terms of the instruction's window. It may not contain the address.
+inline Region Machine::locate(Warp& warp, const Instruction& in, Recent& recent, int64_t address) {
+  auto within = [&](int64_t window) { return (uint64_t)(address - window) < (uint64_t)Layout::WINDOW_BYTES; };
+  bool generic = in.mode == Window::GENERIC;
+  if (in.mode == Window::SHARED || (generic && within(Layout::SHARED_WINDOW))) {
+    int64_t start = Layout::SHARED_START + (generic ? Layout::SHARED_WINDOW : 0);
+    return {start, start + launch.shared_bytes, (int64_t)warp.block->shared.data(), launch.shared_allocation,
+            Space::SHARED};
+  }
+  if (in.mode == Window::LOCAL || (generic && within(Layout::LOCAL_WINDOW)) || (in.mode == Window::PARAM && within(0))) {
+    int64_t origin = generic ? Layout::LOCAL_WINDOW : 0;
+    return {origin + Layout::LOCAL_START, origin + program->spec.stack_bytes,
+            (int64_t)warp.local.data + Layout::LOCAL_START, -1, Space::LOCAL};
+  }
+  if (recent.region_version != region_version || address < recent.region.start || address >= recent.region.end) {
+    auto found = regions.upper_bound(address);
+    recent.region = found == regions.end() || address < found->second.start ? Region{} : found->second;
+    recent.region_version = region_version;
+  }
+  return recent.region;
+}
+
+inline void lane_addresses(Warp& warp, const Instruction& in, int64_t* __restrict addresses) {
+  int64_t offset = in.offset;
+  if (in.x.width == 8) {
+    const int64_t* base = warp.reg<int64_t>(in.x.value);
+    for (int i = 0; i < LANES; ++i) addresses[i] = base[i] + offset;
+  } else if (in.x.width == 4) {
+    const uint32_t* base = warp.reg<uint32_t>(in.x.value);
+    for (int i = 0; i < LANES; ++i) addresses[i] = (uint32_t)(base[i] + (uint32_t)offset);
+  } else {
+    std::fill_n(addresses, LANES, in.x.value + offset);
+  }
+  // Shared addresses are 32 bits wide, whatever register holds them.
+  if (in.mode == Window::SHARED && in.x.width == 8)
+    for (int i = 0; i < LANES; ++i) addresses[i] = (uint32_t)addresses[i];
+}
+
+// Brings `recent` up to date with the layout of these lanes' addresses.
+inline void match_layout(Recent& recent, const int64_t* addresses, Mask mask) {
+  int64_t first = addresses[first_lane(mask)], differs = mask != recent.mask;
+  if (mask == ~0u)
+    for (int i = 0; i < LANES; ++i) differs |= (addresses[i] - first) ^ recent.offsets[i];
+  else
+    EACH_LANE(i, mask) differs |= (addresses[i] - first) ^ recent.offsets[i];
+  if (!differs) return;
+  recent.mask = mask;
+  recent.pattern = -1;
+  recent.low = recent.high = recent.bits = 0;
+  EACH_LANE(i, mask) {
+    int64_t offset = recent.offsets[i] = addresses[i] - first;
+    recent.low = std::min(recent.low, offset);
+    recent.high = std::max(recent.high, offset);
+    recent.bits |= offset;
+  }
+}
+
+// Returns the lanes that faulted. Lanes that point into different regions become separate rows.
+inline Mask Machine::access(Warp& warp, const Group& group, const Instruction& in, Mask todo) {
+  alignas(64) int64_t addresses[LANES], hosts[LANES];
+  Recent& recent = program->recent[in.slot];
+  lane_addresses(warp, in, addresses);
+  Mask faulted = 0;
+  while (todo) {
+    int leader = first_lane(todo);
+    int64_t first = addresses[leader];
+    Region region = locate(warp, in, recent, first);
+    auto inside = [&](int64_t address) { return address >= region.start && address <= region.end - in.size; };
+    int fault = !inside(first)                                                  ? FaultKind::OUT_OF_BOUNDS
+                : first & (in.size - 1)                                         ? FaultKind::MISALIGNED
+                : region.space == Space::CONSTANT && (in.flags & Flag::WRITES) ? FaultKind::READ_ONLY
+                                                                                : -1;
+    int64_t origin = region.space == Space::SHARED ? region.start - Layout::SHARED_START
+                     : region.space == Space::LOCAL ? region.start - Layout::LOCAL_START
+                                                    : 0;
+    if (fault >= 0) {
+      record_fault(warp, group, 1u << leader, fault, region.space, first - origin, region.end - region.start);
+      faulted |= 1u << leader;
+      todo &= todo - 1;
+      continue;
+    }
+    Mask mask = todo;
+    match_layout(recent, addresses, mask);
+    if (!inside(first + recent.low) || !inside(first + recent.high) || (recent.bits & (in.size - 1))) {
+      EACH_LANE(i, todo) if (!inside(addresses[i]) || (addresses[i] & (in.size - 1))) mask &= ~(1u << i);
+      match_layout(recent, addresses, mask);
+    }
+    todo &= ~mask;
+
+    int64_t shift = region.host - region.start;
+    for (int i = 0; i < LANES; ++i) hosts[i] = addresses[i] + shift;
+    if (region.space == Space::LOCAL)
+      for (int i = 0; i < LANES; ++i) hosts[i] += i * program->spec.stack_bytes;
+    Mask unchanged = invoke(warp, in, mask, hosts);
+    if (region.space == Space::LOCAL || region.space == Space::CONSTANT) continue;
+
+    if ((in.flags & Flag::WRITES) && unchanged != mask) ++progress;
+    if (recent.pattern < first_pattern) recent.pattern = intern_pattern(recent.offsets, mask, recent.low);
+    warp.touched += first;
+    status.lane_accesses += lane_count(mask);
+    accesses.push_back({seq++, launch.launch, warp.block->index, (int8_t)warp.index, warp.block->epoch, site(group), mask,
+                        (int8_t)region.space, region.allocation, first + recent.low - origin, recent.pattern, unchanged});
+  }
+  return faulted;
+}

@@ -1,0 +1,229 @@
+// Runs one warp. The ready group with the lowest pc goes first; the code is laid out so that this
+// makes lanes meet again where their paths join.
+
+constexpr int64_t WARP_SLICE = 1 << 14;
+constexpr int64_t STARVATION_STEPS = 1 << 20;
+constexpr int64_t IDLE_STEPS = 64;  // what an idle turn of a spin loop counts toward the step limit
+
+void Machine::retire(Warp& warp, int index, Mask mask, bool park) {
+  if (!mask) return;
+  warp.groups[index].mask &= ~mask;
+  ++moves;
+  if (park) {
+    warp.parked |= mask;
+    return;
+  }
+  Block& block = *warp.block;
+  if ((warp.live &= ~mask)) {
+    meet(warp, false);
+    arrive(warp);
+    return;
+  }
+  record_unused_loads(warp);
+  --block.live_warps;
+  for (int id = 0; id < BARRIERS; ++id) {
+    const Barrier& barrier = block.barriers[id];
+    if (barrier.warps && !barrier.expected && barrier.warps >= block.live_warps) complete(block, id);
+  }
+}
+
+inline bool same_team(Warp& warp, const Instruction& in, Mask mask) {
+  if (in.x.width == 0) return ((Mask)in.x.value & warp.live) == mask;
+  EACH_LANE(lane, mask) if (((Mask)warp.read(in.x, lane) & warp.live) != mask) return false;
+  return true;
+}
+
+// Runs a group until it reaches `limit`, splits, waits or has used its budget. Returns the steps taken.
+int64_t Machine::run_group(Warp& warp, int index, int limit, int64_t budget) {
+  Group& group = warp.groups[index];
+  const Instruction* code = program->code();
+  const int64_t* operands = program->operands();
+  char* registers = warp.registers.data;
+  const Mask active = group.mask;
+  int64_t steps = 0;
+  int pc = group.pc;
+  while (pc < limit) {
+    const Instruction& in = code[pc];
+    Mask mask = in.guard < 0 ? active : active & (*(Mask*)(registers + in.guard) ^ in.flip);
+    ++steps;
+    if (in.kind == Kind::COMPUTE) {
+      if (mask) ((Handler)in.handler)(registers, operands + in.operands, mask, nullptr);
+      ++pc;
+      continue;
+    }
+    warp.executed[2 * in.slot] |= mask;
+    warp.executed[2 * in.slot + 1] |= active;
+    if (!mask) {
+      ++pc;
+      continue;
+    }
+    group.pc = pc++;
+    // Lanes that the guard holds back go on to the next instruction, as a group of their own.
+    auto part_from_unguarded = [&] { if (mask != active) split(warp, index, active & ~mask).pc = pc; };
+    switch (in.kind) {
+      case Kind::MEMORY:
+        if (Mask faulted = access(warp, group, in, mask)) {
+          retire(warp, index, faulted, true);
+          group.pc = pc;
+          return steps;
+        }
+        break;
+      case Kind::BRANCH: {
+        bool backward = in.target < pc;
+        if (mask == active && !backward) {
+          pc = in.target;
+          break;
+        }
+        part_from_unguarded();
+        pc = group.pc = in.target;
+        if (in.flags & Flag::SPINS) {
+          // A turn that touched the same addresses as the last, with nothing written since, was idle.
+          if (group.spin_signature == warp.touched && group.spin_progress == progress) group.state = State::YIELDED;
+          group.spin_signature = warp.touched;
+          group.spin_progress = progress;
+          warp.touched = 0;
+          if (group.state == State::YIELDED) return steps + IDLE_STEPS;
+        }
+        if (mask != active || steps >= budget) return steps;
+        break;
+      }
+      case Kind::PARAMETER: {
+        int64_t hosts[LANES];
+        std::fill_n(hosts, LANES, launch.parameters + in.offset);
+        invoke(warp, in, mask, hosts);
+        break;
+      }
+      case Kind::ROUNDED:
+        fesetround(in.mode == Rounding::RZ ? FE_TOWARDZERO : in.mode == Rounding::RM ? FE_DOWNWARD : FE_UPWARD);
+        invoke(warp, in, mask, nullptr);
+        fesetround(FE_TONEAREST);
+        break;
+      case Kind::CLOCK:
+        // Reading the clock takes long, so that a loop which waits for a time ends soon.
+        status.clock += 256;
+        EACH_LANE(lane, mask) warp.reg<int64_t>(Layout::STAGE_WIDE)[lane] = status.clock;
+        break;
+      case Kind::SLEEP:
+        status.clock += (uint32_t)warp.read(in.x, first_lane(mask));
+        break;
+      case Kind::FENCE:
+        record_sync(warp, group, mask, SyncKind::FENCE);
+        break;
+      case Kind::COLLECTIVE: {
+        if (same_team(warp, in, mask)) {
+          run_collective(warp, group, mask, mask);
+          break;
+        }
+        EACH_LANE(lane, mask) if (Mask members = warp.read(in.x, lane); !(members >> lane & 1))
+          record_fault(warp, group, 1u << lane, FaultKind::NOT_IN_MASK, 0, 0, members);
+        part_from_unguarded();
+        group.state = State::AT_COLLECTIVE;
+        meet(warp, false);
+        return steps;
+      }
+      case Kind::BARRIER:
+        part_from_unguarded();
+        group.state = State::AT_BARRIER;
+        arrive(warp);
+        return steps;
+      case Kind::BRANCH_TABLE:
+        part_from_unguarded();
+        while (mask) {
+          int64_t choice = warp.read(in.x, first_lane(mask));
+          Mask part = 0;
+          EACH_LANE(lane, mask) part |= (Mask)(warp.read(in.x, lane) == choice) << lane;
+          mask &= ~part;
+          if ((uint64_t)choice < (uint64_t)in.size) {
+            split(warp, index, part).pc = operands[in.operands + choice];
+          } else {
+            record_fault(warp, group, part, FaultKind::BAD_JUMP, Space::GLOBAL, choice);
+            retire(warp, index, part, true);
+          }
+        }
+        return steps;
+      case Kind::CALL:
+        part_from_unguarded();
+        call(warp, index, mask);
+        return steps;
+      case Kind::RETURN:
+        part_from_unguarded();
+        leave(warp, index, mask);
+        return steps;
+      case Kind::HOST: {
+        HostCall request{(int64_t)registers, (int64_t)warp.local.data, (int64_t)warp.block->shared.data(),
+                         warp.block->index, warp.index, group.pc, site(group), mask};
+        stopped = host(&request);
+        if (stopped) return steps;
+        break;
+      }
+      case Kind::TRAP:
+        record_fault(warp, group, mask, in.mode);
+        [[fallthrough]];
+      case Kind::EXIT:
+        group.pc = pc;
+        retire(warp, index, mask, in.kind == Kind::TRAP);
+        return steps;
+    }
+  }
+  group.pc = pc;
+  return steps;
+}
+
+// Drops empty groups and joins those that can run together.
+inline bool merge_groups(Warp& warp) {
+  int kept = 0;
+  bool joined = false;
+  for (int i = 0; i < warp.group_count; ++i) {
+    Group group = warp.groups[i];
+    for (int j = 0; j < kept && group.mask && group.state <= State::YIELDED; ++j) {
+      Group& other = warp.groups[j];
+      if (other.pc != group.pc || other.context != group.context || other.state > State::YIELDED) continue;
+      other.mask |= std::exchange(group.mask, 0);
+      other.state = std::min(other.state, group.state);
+      joined = true;
+    }
+    if (group.mask) warp.groups[kept++] = group;
+  }
+  warp.group_count = kept;
+  return joined;
+}
+
+void Machine::run_warp(Warp& warp) {
+  for (int64_t budget = WARP_SLICE; !stopped;) {
+    if (merge_groups(warp)) warp.starved = 0;
+    int best = -1, limit = INT32_MAX, ready = 0;
+    for (int i = 0; i < warp.group_count; ++i) {
+      if (warp.groups[i].state != State::READY) continue;
+      ++ready;
+      if (best < 0 || warp.groups[i].pc < warp.groups[best].pc) best = i;
+    }
+    if (best < 0) {
+      bool retry = false;
+      EACH_GROUP_IN(State::YIELDED, group, warp) {
+        group->state = State::READY;
+        retry |= group->spin_progress != progress;
+      }
+      if (retry) continue;
+      return;
+    }
+    if (budget <= 0) {
+      // Yielded lanes get their turn again, or a busy loop in other lanes could shut them out for good.
+      if (ready == 1) EACH_GROUP_IN(State::YIELDED, group, warp) group->state = State::READY;
+      ++moves;
+      return;
+    }
+    Group& group = warp.groups[best];
+    for (int i = 0; i < warp.group_count; ++i)
+      if (warp.groups[i].state == State::READY && warp.groups[i].pc > group.pc) limit = std::min(limit, warp.groups[i].pc);
+    status.pc = group.pc;
+    int64_t steps = run_group(warp, best, limit, budget);
+    budget -= steps;
+    steps_left -= steps;
+    status.clock += steps;
+    warp.starved = ready > 1 ? warp.starved + steps : 0;
+    if (warp.starved > STARVATION_STEPS && group.state == State::READY) {
+      group.state = State::YIELDED;
+      warp.starved = 0;
+    }
+  }
+}

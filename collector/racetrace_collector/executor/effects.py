@@ -1,0 +1,86 @@
+"""What an instruction means to the memory model, read from its modifiers (ISA 8.4)."""
+
+from dataclasses import dataclass
+
+from racetrace_collector.executor.abi import Window
+from racetrace_collector.ptx.syntax import Address, Instruction, Operand
+from racetrace_collector.ptx.types import TYPES
+from racetrace_trace.vocabulary import Op, Scope, Semantics
+
+MEMORY_OPS = {"ld": Op.READ, "ldu": Op.READ, "st": Op.WRITE, "atom": Op.ATOMIC, "red": Op.REDUCTION}
+COLLECTIVES = ("shfl", "vote", "match", "redux", "elect")
+WINDOWS = {
+    "global": Window.GLOBAL,
+    "const": Window.GLOBAL,
+    "shared": Window.SHARED,
+    "shared::cta": Window.SHARED,
+    "shared::cluster": Window.SHARED,
+    "local": Window.LOCAL,
+    "param": Window.PARAM,
+    "param::entry": Window.PARAM,
+    "param::func": Window.PARAM,
+}
+SEMANTICS = {**{s.value: s for s in Semantics}, "mmio": Semantics.RELAXED}
+SCOPES = {"cta": Scope.CTA, "cluster": Scope.CLUSTER, "gpu": Scope.GPU, "gl": Scope.GPU, "sys": Scope.SYS}
+_CACHE_HINTS = ("nc", "ca", "cg", "cs", "lu", "cv", "wb", "wt", "L1", "L2")
+_NO_DESTINATION = ("bra", "brx", "call", "nanosleep", "stackrestore", "pmevent")
+
+
+@dataclass(frozen=True)
+class Effect:
+    op: Op
+    semantics: Semantics = Semantics.WEAK
+    scope: Scope = Scope.NONE
+    window: Window = Window.GENERIC
+    bytes: int = 0
+    element_bytes: int = 0
+    aligned: bool | None = None
+
+    @property
+    def loads(self) -> bool:
+        return self.op in (Op.READ, Op.ATOMIC)
+
+    @property
+    def private(self) -> bool:
+        return self.window in (Window.LOCAL, Window.PARAM)
+
+
+def effect_of(instruction: Instruction) -> Effect:
+    name, words = instruction.name, instruction.modifiers
+    semantics = next((SEMANTICS[word] for word in words if word in SEMANTICS), None)
+    scope = next((SCOPES[word] for word in words if word in SCOPES), None)
+    if op := MEMORY_OPS.get(name):
+        semantics = semantics or (Semantics.WEAK if op in (Op.READ, Op.WRITE) else Semantics.RELAXED)
+        default = {Semantics.WEAK: Scope.NONE, Semantics.VOLATILE: Scope.SYS}.get(semantics, Scope.GPU)
+        window = next((WINDOWS[word] for word in words if word in WINDOWS), Window.GENERIC)
+        kind = next((TYPES[word] for word in words if word in TYPES), TYPES["b8"])
+        length = next((int(word[1]) for word in words if word in ("v2", "v4", "v8")), 1)
+        return Effect(op, semantics, scope or default, window, kind.bytes * length, kind.element.bytes)
+    if name in ("fence", "membar"):
+        return Effect(
+            Op.FENCE, semantics or (Semantics.SC if name == "membar" else Semantics.ACQ_REL), scope or Scope.NONE
+        )
+    if name in ("bar", "barrier"):
+        return Effect(Op.BARRIER, aligned="warp" not in words and (name == "bar" or "aligned" in words))
+    return Effect(Op.COLLECTIVE if name in COLLECTIVES else Op.CONTROL)
+
+
+def data_modifiers(instruction: Instruction) -> tuple[str, ...]:
+    """A memory instruction's modifiers, less those that do not change which bytes move."""
+    return tuple(
+        word
+        for word in instruction.modifiers
+        if word not in WINDOWS and word not in SEMANTICS and word not in SCOPES
+        if word.partition("::")[0] not in _CACHE_HINTS
+    )
+
+
+def destination(instruction: Instruction) -> Operand | None:
+    name, operands = instruction.name, instruction.operands
+    if not operands or isinstance(operands[0], Address) or name in _NO_DESTINATION:
+        return None
+    return None if name in ("bar", "barrier") and "red" not in instruction.modifiers else operands[0]
+
+
+def sources(instruction: Instruction) -> tuple[Operand, ...]:
+    return instruction.operands[destination(instruction) is not None :]

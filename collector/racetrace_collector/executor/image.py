@@ -1,0 +1,97 @@
+"""PTX modules that are linked together and loaded: their variables have memory, their functions addresses."""
+
+import struct
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from racetrace_collector.demangle import variable_name
+from racetrace_collector.executor.abi import Layout
+from racetrace_collector.executor.memory import Allocation, Memory, MemoryKind
+from racetrace_collector.ptx.syntax import Function, Immediate, Initializer, Module, PtxError, Variable
+from racetrace_collector.ptx.types import Type
+
+_FUNCTION_SPACING = 16
+
+
+@dataclass(frozen=True)
+class Routine:
+    """A function with a body, and the module whose names and files it uses."""
+
+    module: Module
+    function: Function
+
+
+class Image:
+    def __init__(self, modules: Sequence[Module], memory: Memory, index: int) -> None:
+        self.modules = modules
+        self.routines = [Routine(m, f) for m in modules for f in dict.fromkeys(m.functions.values()) if f.parse_body]
+        code = Layout.CODE_WINDOW + (index << 32)
+        self.addresses = {routine: code + i * _FUNCTION_SPACING for i, routine in enumerate(self.routines)}
+        self._storage: dict[Variable, Allocation] = {}
+        defined = [
+            (m, v) for m in modules for v in m.variables.values() if v.space in ("global", "const") and not v.extern
+        ]
+        self._memory = memory
+        for _, variable in defined:
+            self._allocate(variable)
+        for module, variable in defined:
+            self._initialize(module, variable)
+
+    def routine(self, name: str, home: Module | None = None) -> Routine | None:
+        for module in [home, *self.modules] if home else self.modules:
+            if (function := module.functions.get(name)) and function.parse_body:
+                return Routine(module, function)
+        return None
+
+    def variable(self, name: str, home: Module | None = None) -> Allocation | None:
+        for module in [home, *self.modules] if home else self.modules:
+            if (variable := module.variables.get(name)) in self._storage:
+                return self._storage[variable]
+        return None
+
+    def storage(self, module: Module, variable: Variable) -> Allocation | None:
+        """None for an external variable that no module defines."""
+        if variable.extern:
+            return self.variable(variable.name)
+        if variable not in self._storage:  # Declared inside a function.
+            self._allocate(variable)
+            self._initialize(module, variable)
+        return self._storage[variable]
+
+    def _allocate(self, variable: Variable) -> None:
+        kind = (
+            MemoryKind.CONSTANT
+            if variable.space == "const"
+            else MemoryKind.MANAGED
+            if variable.managed
+            else MemoryKind.VARIABLE
+        )
+        self._storage[variable] = self._memory.allocate(variable.bytes, kind, variable_name(variable.name))
+
+    def _initialize(self, module: Module, variable: Variable) -> None:
+        data = b"".join(self._encode(module, variable, element) for element in variable.initial)
+        self._storage[variable].data[: len(data)] = np.frombuffer(data, np.uint8)
+
+    def _encode(self, module: Module, variable: Variable, element: Immediate | Initializer) -> bytes:
+        if isinstance(element, Immediate):
+            return encode_constant(element, variable.type)
+        if allocation := self.variable(element.symbol, module):
+            address = allocation.address
+        elif routine := self.routine(element.symbol, module):
+            address = self.addresses[routine]
+        elif element.symbol in module.functions or element.symbol in module.variables:
+            address = 0  # Defined nowhere, such as the pure-virtual trap in a vtable: using it faults.
+        else:
+            raise PtxError(module.name, variable.line, f"`{element.symbol}` is not declared")
+        return encode_constant(Immediate(address + element.offset >> 8 * (element.byte or 0)), variable.type)
+
+
+def encode_constant(constant: Immediate, kind: Type) -> bytes:
+    if constant.float_bits is not None and kind.bits == 32:
+        return struct.pack("<I", constant.float_bits)
+    if (isinstance(constant.value, float) or kind.name in ("f32", "f64")) and kind.bits in (16, 32, 64):
+        with np.errstate(over="ignore"):
+            return np.array(constant.value, f"<f{kind.bytes}").tobytes()
+    return (int(constant.value) % (1 << 8 * kind.bytes)).to_bytes(kind.bytes, "little")

@@ -1,0 +1,194 @@
+"""Builds a kernel's program: lays out its functions and connects branches and calls."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from racetrace_collector.executor.abi import Flag, Kind, Layout
+from racetrace_collector.executor.assembler import Assembler
+from racetrace_collector.executor.callgraph import CallGraph, parse_call
+from racetrace_collector.executor.dataflow import find_facts
+from racetrace_collector.executor.flow import Block, branch_labels
+from racetrace_collector.executor.image import Image, Routine
+from racetrace_collector.executor.lowering import LOWERINGS, arithmetic, memory, operands_of
+from racetrace_collector.executor.op import OperandError, UnsupportedError
+from racetrace_collector.executor.program import Program, Service, Step
+from racetrace_collector.executor.storage import Area, RegisterFile
+from racetrace_collector.ptx.syntax import Address, Instruction, Operand, PtxError, Register, Symbol, Variable, leaves
+from racetrace_collector.ptx.types import B64
+from racetrace_trace.vocabulary import FaultKind
+
+UNSUPPORTED = "unsupported"
+MAX_FRAME_BYTES = 512 << 10
+_RECURSION_BYTES = 128 << 10
+_CALL_BYTES = 2 * Layout.FRAME_ALIGN
+
+
+def parameter_area(kernel: Routine) -> Area:
+    return Area(p for p in kernel.function.parameters if isinstance(p, Variable))
+
+
+def link(image: Image, kernel: Routine) -> Program:
+    calls = CallGraph(image, kernel)
+    program = Program(kernel, find_facts(calls), parameter_area(kernel), _shared_area(calls))
+    registers = RegisterFile()
+    numbers = {routine: number for number, routine in enumerate(reversed(calls.routines))}
+    depth: dict[Routine, int] = {}
+    for routine in calls.routines:
+        linker = _FunctionLinker(program, calls, registers, routine, numbers)
+        program.functions.insert(0, linker.link())
+        deepest = max((depth.get(callee, 0) for callee in calls.callees[routine]), default=0)
+        depth[routine] = linker.asm.frame.bytes + _CALL_BYTES + deepest
+    unbounded = calls.recursive or any(step.origin.name == "alloca" for step in program.steps)
+    stack = max(depth.values()) + (_RECURSION_BYTES if unbounded else 0)
+    program.stack_bytes, program.register_bytes = stack + -stack % Layout.FRAME_ALIGN, registers.bytes
+    return program
+
+
+def _shared_area(calls: CallGraph) -> Area:
+    operands = (operand for r in calls.routines for i in calls.instructions(r) for operand in i.operands)
+    used = {leaf: None for o in operands for leaf in leaves(o) if isinstance(leaf, Variable) and leaf.space == "shared"}
+    area = Area(sorted((variable for variable in used if variable.bytes), key=lambda variable: variable.line))
+    if dynamic := [variable for variable in used if not variable.bytes]:
+        area.bytes += -area.bytes % max(16, *(variable.align for variable in dynamic))
+        area.offsets.update(dict.fromkeys(dynamic, area.bytes))
+    return area
+
+
+class _FunctionLinker:
+    def __init__(
+        self, program: Program, calls: CallGraph, registers: RegisterFile, routine: Routine, numbers: dict[Routine, int]
+    ) -> None:
+        self.program, self.calls, self.routine, self.numbers = program, calls, routine, numbers
+        function = routine.function
+        self.interface = () if function.is_entry else function.parameters + function.results
+        own = [v for v in (*self.interface, *function.body.variables) if isinstance(v, Variable)]
+        frame = Area(variable for variable in own if variable.space in ("local", "param"))
+        if frame.bytes > MAX_FRAME_BYTES:
+            raise PtxError(
+                routine.module.name, function.line, "the function's local memory is above the limit of 512 KiB"
+            )
+        if any(isinstance(p, Register) for p in function.parameters) and function.is_entry:
+            raise PtxError(routine.module.name, function.line, "a kernel's parameters must be .param")
+        self.asm = Assembler(program, calls.image, registers, routine, frame)
+        self.jumps: list[tuple[Step, Block, int]] = []
+        self.tables: list[int] = []
+        self.call_steps: list[Step] = []
+        self.homes: dict[Operand, Variable] = {}
+
+    def link(self) -> tuple[int, ...]:
+        program, asm, function, flow = self.program, self.asm, self.routine.function, self.calls.flows[self.routine]
+        places = asm.registers.add_function(flow, (p for p in self.interface if isinstance(p, Register)))
+        entry, starts = len(program.steps), {}
+        self.homes = {p: self._temporary(p) for p in self.interface if isinstance(p, Register)}
+        self._move("ld", function.parameters, self.homes)
+        for block, following in zip(flow.blocks, [*flow.blocks[1:], None], strict=True):
+            starts[block.start] = len(program.steps)
+            for instruction in block.instructions:
+                self._lower(instruction, block)
+            if block.falls_into and block.falls_into is not following:
+                asm.current = replace(asm.current, guard=None)
+                self.jumps.append((asm.emit(Kind.BRANCH), block, block.falls_into.start))
+        waiting = {block for loop in program.facts.waiting_loops for block in loop}
+        for step, block, target in self.jumps:
+            step.target = starts[target]
+            step.flags = Flag.SPINS * (block in waiting and step.target <= starts[block.start])
+        for index in self.tables:
+            program.operands[index] = starts[program.operands[index]]
+        for step in self.call_steps:
+            step.size = asm.frame.bytes
+
+        saved = places if self.routine in self.calls.recursive else {}
+        pairs = [word for offset, bits in saved.items() for word in (offset, bits // 8)]
+        save_area = program.append_operands(sum(max(1, bits // 8) for bits in saved.values()), len(saved), *pairs)
+        lists = ((), ()) if function.is_entry else (function.parameters, function.results)
+        signature = self._signature(*([self.homes[p] if isinstance(p, Register) else p for p in ps] for ps in lists))
+        return self.calls.image.addresses[self.routine], entry, asm.frame.bytes, signature, save_area
+
+    def _lower(self, instruction: Instruction, block: Block) -> None:
+        asm, steps = self.asm, self.program.steps
+        asm.current, first = instruction, len(steps)
+        try:
+            try:
+                step = self._dispatch(instruction, block)
+            except UnsupportedError:
+                del steps[first:]
+                step = asm.emit(Kind.HOST)
+                step.service = Service(UNSUPPORTED)
+        except OperandError as error:
+            raise PtxError(self.routine.module.name, instruction.line, f"`{instruction.opcode}` {error}") from None
+        if step:
+            self.program.pcs[instruction] = next(pc for pc in range(first, len(steps)) if steps[pc] is step)
+
+    def _dispatch(self, instruction: Instruction, block: Block) -> Step | None:
+        match instruction.name:
+            case "bra":
+                operands_of(instruction, 1)
+                if not (labels := branch_labels(instruction)):
+                    raise OperandError("needs a label")
+                self.jumps.append((self.asm.emit(Kind.BRANCH), block, labels[0].index))
+                return self.jumps[-1][0]
+            case "brx":
+                choice = self.asm.value(operands_of(instruction, 2)[0])
+                step, targets = self.asm.emit(Kind.BRANCH_TABLE), [label.index for label in branch_labels(instruction)]
+                step.x, step.size, step.operands = choice, len(targets), self.program.append_operands(*targets)
+                self.tables += range(step.operands, step.operands + step.size)
+                return step
+            case "ret":
+                self._move("st", self.routine.function.results, self.homes)
+                step = self.asm.emit(Kind.EXIT if self.routine.function.is_entry else Kind.RETURN)
+                step.target = self.numbers[self.routine]
+                return step
+            case "call":
+                return self._call(instruction)
+        return LOWERINGS.get(instruction.name, arithmetic)(self.asm, instruction)
+
+    def _call(self, instruction: Instruction) -> Step:
+        """Arguments and results always travel through the caller's frame."""
+        asm, call = self.asm, parse_call(self.routine, instruction)
+        homes = {o: self._temporary(o) for o in call.arguments + call.results if o not in asm.frame.offsets}
+        arguments, results = (
+            [o if isinstance(o, Variable) and o not in homes else homes[o] for o in operands]
+            for operands in (call.arguments, call.results)
+        )
+        self._move("st", call.arguments, homes)
+        callees = self.calls.targets(self.routine, instruction)
+        if isinstance(call.target, Symbol) and not callees:
+            step = asm.emit(Kind.HOST)
+            offsets = (tuple(asm.frame.offsets[v] for v in variables) for variables in (arguments, results))
+            step.service = Service(call.target.name, *offsets)
+            if call.target.name == "__assertfail":
+                asm.emit(Kind.TRAP).mode = FaultKind.ASSERT
+        else:
+            pointer = asm.value(call.target)
+            step = asm.emit(Kind.CALL)
+            step.x, step.operands = pointer, self._signature(arguments, results)
+            step.target = self.numbers[callees[0]] if isinstance(call.target, Symbol) else -1
+            self.call_steps.append(step)
+        self._move("ld", call.results, homes)
+        return step
+
+    def _temporary(self, operand: Operand) -> Variable:
+        kind = operand.type if isinstance(operand, Register) else B64
+        variable = Variable("", "param", kind, max(8, kind.bytes), max(8, kind.bytes), 0)
+        self.asm.frame.add(variable)
+        return variable
+
+    def _move(self, name: str, operands: Sequence[Operand], homes: dict[Operand, Variable]) -> None:
+        """Loads or stores those of `operands` that are not themselves in the frame."""
+        for operand in operands:
+            if home := homes.get(operand):
+                if home.type.bits == 1:
+                    raise PtxError(
+                        self.routine.module.name, self.asm.current.line, "a predicate cannot be passed in a call"
+                    )
+                pair = (operand, Address(home)) if name == "ld" else (Address(home), operand)
+                memory(
+                    self.asm,
+                    replace(self.asm.current, name=name, modifiers=("param", f"b{home.type.bits}"), operands=pair),
+                )
+
+    def _signature(self, *lists: Sequence[Variable]) -> int:
+        words = []
+        for variables in lists:
+            words += [len(variables), *(word for v in variables for word in (self.asm.frame.offsets[v], v.bytes))]
+        return self.program.append_operands(*words)

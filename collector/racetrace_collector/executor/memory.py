@@ -1,0 +1,145 @@
+"""The address space that a program and its kernels share.
+
+Addresses are handed out in order, with gaps, and never reused. So a run is repeatable, and an access past
+the end of an allocation or after its free hits nothing.
+"""
+
+import mmap
+import os
+from bisect import bisect_right
+from dataclasses import dataclass, field
+from enum import StrEnum
+from itertools import count
+
+import numpy as np
+from numpy.typing import NDArray
+
+from racetrace_collector.executor import abi
+from racetrace_collector.executor.core import Core, record
+from racetrace_trace.vocabulary import Space
+from racetrace_trace.writer import TraceWriter
+
+HOST_VISIBLE_START = 0x2000_0000_0000
+HOST_VISIBLE_BYTES = 1 << 40
+"""Managed and pinned memory is one sparse file, which the traced process maps at the addresses that kernels see."""
+MAX_ALLOCATION = 1 << 37
+_DEVICE_START = 0x3000_0000_0000
+_GAP = 1 << 20
+
+
+class MemoryKind(StrEnum):
+    DEVICE = "device"
+    MANAGED = "managed"
+    PINNED = "pinned"
+    REGISTERED = "registered"
+    VARIABLE = "variable"
+    CONSTANT = "constant"
+    HEAP = "heap"
+
+
+@dataclass(frozen=True, eq=False)
+class Allocation:
+    id: int
+    kind: MemoryKind
+    address: int
+    data: NDArray[np.uint8] = field(repr=False)
+
+    @property
+    def end(self) -> int:
+        return self.address + len(self.data)
+
+
+class Memory:
+    def __init__(self, core: Core, writer: TraceWriter) -> None:
+        self._core, self._writer = core, writer
+        self._ids = count()
+        self._live: list[Allocation] = []
+        self._next = {start: start + _GAP for start in (HOST_VISIBLE_START, _DEVICE_START, abi.Layout.CONSTANT_WINDOW)}
+        self.host_file = os.memfd_create("racetrace")
+        os.ftruncate(self.host_file, HOST_VISIBLE_BYTES)
+        self._host: mmap.mmap | None = None
+
+    def close(self) -> None:
+        os.close(self.host_file)
+
+    def allocate(self, size: int, kind: MemoryKind, name: str | None = None) -> Allocation:
+        """Zeroed memory. Raises MemoryError if there is no room."""
+        visible = kind in (MemoryKind.MANAGED, MemoryKind.PINNED)
+        area = (
+            HOST_VISIBLE_START
+            if visible
+            else abi.Layout.CONSTANT_WINDOW
+            if kind == MemoryKind.CONSTANT
+            else _DEVICE_START
+        )
+        address = self._next[area]
+        if size > MAX_ALLOCATION or address + size > area + (HOST_VISIBLE_BYTES if visible else 15 << 40):
+            raise MemoryError
+        if visible:
+            self._host = self._host or mmap.mmap(self.host_file, HOST_VISIBLE_BYTES)
+            data = np.frombuffer(self._host, np.uint8, size, address - area)
+        else:
+            data = np.zeros(size, np.uint8)
+        self._next[area] = address + size + -size % _GAP + _GAP
+        return self.adopt(address, data, kind, name)
+
+    def adopt(self, address: int, data: NDArray[np.uint8], kind: MemoryKind, name: str | None = None) -> Allocation:
+        """Makes `data` appear to kernels at `address`."""
+        space = Space.CONSTANT if kind == MemoryKind.CONSTANT else Space.GLOBAL
+        allocation = Allocation(self.describe(space, kind, address, len(data), name), kind, address, data)
+        self._live.insert(bisect_right(self._live, address, key=_address), allocation)
+        self.map(address, data, space, allocation.id)
+        return allocation
+
+    def map(self, address: int, data: NDArray[np.uint8], space: Space, allocation: int) -> None:
+        if len(data):
+            end = address + len(data)
+            self._core.map(
+                record(abi.REGION, start=address, end=end, host=data.ctypes.data, allocation=allocation, space=space)
+            )
+
+    def describe(
+        self, space: Space, kind: str, address: int, size: int, name: str | None, launch: int | None = None
+    ) -> int:
+        """Adds a row to the trace's allocations and returns its id."""
+        allocation = next(self._ids)
+        self._writer.add(
+            "allocations",
+            allocation=allocation,
+            space=space,
+            kind=kind,
+            address=address,
+            bytes=size,
+            name=name,
+            launch=launch,
+        )
+        return allocation
+
+    def free(self, allocation: Allocation) -> None:
+        del self._live[bisect_right(self._live, allocation.address, key=_address) - 1]
+        self._core.unmap(allocation.end)
+        if self._host and allocation.kind in (MemoryKind.MANAGED, MemoryKind.PINNED) and len(allocation.data):
+            self._host.madvise(mmap.MADV_REMOVE, allocation.address - HOST_VISIBLE_START, len(allocation.data))
+
+    def find(self, address: int) -> Allocation | None:
+        index = bisect_right(self._live, address, key=_address)
+        return self._live[index - 1] if index and address < self._live[index - 1].end else None
+
+    def overlaps(self, address: int, size: int) -> bool:
+        index = bisect_right(self._live, address + size - 1, key=_address)
+        return index > 0 and self._live[index - 1].end > address
+
+    def owns(self, address: int) -> bool:
+        """Whether `address` was ever handed out here, or is near one that was."""
+        return any(start <= address < end for start, end in self._next.items())
+
+    def bytes_at(self, address: int, size: int | None = None) -> NDArray[np.uint8] | None:
+        """A view of `size` bytes, or of all that follow; None unless they lie in one allocation."""
+        allocation = self.find(address)
+        if allocation is None or address + (size or 0) > allocation.end:
+            return None
+        return allocation.data[address - allocation.address :][:size]
+
+
+def _address(allocation: Allocation) -> int:
+    return allocation.address

@@ -1,0 +1,70 @@
+"""Comparison and selection (ISA 9.7.6 and 9.7.7)."""
+
+import operator
+from collections.abc import Callable
+
+from racetrace_collector.executor.lanes import Lanes, pack
+from racetrace_collector.executor.op import Op
+from racetrace_collector.executor.opcodes.bits import LOGIC
+from racetrace_collector.executor.opcodes.formats import elements, flush
+from racetrace_collector.executor.opcodes.registry import BITS, HALVES, INTEGERS, opcode
+from racetrace_collector.ptx.types import F32, PRED
+
+_Relations = dict[str, Callable[[Lanes, Lanes], Lanes]]
+_COMMON: _Relations = {
+    "eq": Lanes.eq,
+    "ne": Lanes.ne,
+    "lt": operator.lt,
+    "le": operator.le,
+    "gt": operator.gt,
+    "ge": operator.ge,
+}
+_INTEGER: _Relations = {**_COMMON, "lo": operator.lt, "ls": operator.le, "hi": operator.gt, "hs": operator.ge}
+_FLOATING: _Relations = {
+    **_COMMON,
+    "equ": lambda a, b: ~a.ne(b),
+    "neu": lambda a, b: ~a.eq(b),
+    "ltu": lambda a, b: ~(a >= b),
+    "leu": lambda a, b: ~(a > b),
+    "gtu": lambda a, b: ~(a <= b),
+    "geu": lambda a, b: ~(a < b),
+    "num": lambda a, b: ~(a.is_nan() | b.is_nan()),
+    "nan": lambda a, b: a.is_nan() | b.is_nan(),
+}
+_ONE = {"f32": 0x3F800000, "f16": 0x3C00, "bf16": 0x3F80}
+_VALUES = f"{BITS} {INTEGERS} f32 f64"
+
+
+@opcode("setp set", f"{_VALUES} {HALVES}")
+def compare(op: Op) -> None:
+    kind, combine = op.type, op.choice(*LOGIC)
+    a, b, *other = op.sources(kind, kind, *[PRED] * bool(combine))
+    if kind.floating:
+        relation, ftz = _FLOATING[op.required(*_FLOATING)], op.flag("ftz")
+        pairs = zip(elements(a, kind), elements(b, kind), strict=True)
+        results = [relation(flush(x, kind), flush(y, kind)) if ftz else relation(x, y) for x, y in pairs]
+    else:
+        op.ignore("ftz")
+        results = [_INTEGER[op.required(*_INTEGER)](a, b)]
+    if op.name == "setp" and kind.count == 1:
+        results.append(~results[0])
+    if combine:
+        results = [LOGIC[combine](result, other[0]) for result in results]
+    if op.name == "setp":
+        op.write_pair(*results)
+    else:
+        target = op.types[0]
+        masks = (result.view("s").to(target.bits // kind.count) for result in results)
+        op.write(0, pack([mask & _ONE.get(target.element.name, -1) for mask in masks]))
+
+
+@opcode("selp", _VALUES)
+def select(op: Op) -> None:
+    a, b, condition = op.sources(op.type, op.type, PRED)
+    op.write(0, a.where(condition, b))
+
+
+@opcode("slct", "s32 f32")
+def select_by_sign(op: Op) -> None:
+    a, b, c = op.sources(op.types[0], op.types[0], op.type)
+    op.write(0, a.where((flush(c, F32) if op.type == F32 and op.flag("ftz") else c) >= 0, b))

@@ -1,0 +1,101 @@
+"""Integer arithmetic (ISA 9.7.1 and 9.7.2)."""
+
+from racetrace_collector.executor.lanes import Lanes, pack
+from racetrace_collector.executor.op import Op, UnsupportedError
+from racetrace_collector.executor.opcodes.registry import INTEGERS, PACKED_INTEGERS, opcode
+from racetrace_collector.ptx.types import PRED, TYPES
+
+CARRYING = ("addc", "subc", "madc")
+"""These and any opcode with .cc get the carry flag as an extra, last operand."""
+
+
+def _add_with_carry(op: Op, a: Lanes, b: Lanes, subtract: bool) -> None:
+    carry = len(op.operands) - 1
+    a, b = a.view("u"), b.view("u")
+    incoming = op.read(carry, PRED).to(a.bits) if op.name in CARRYING else a.like(0)
+    partial = a - b if subtract else a + b
+    result = partial - incoming if subtract else partial + incoming
+    if op.flag("cc"):
+        op.write(carry, (a < b) | (partial < incoming) if subtract else (partial < a) | (result < partial))
+    op.write(0, result)
+
+
+@opcode("add sub addc subc", f"{INTEGERS} {PACKED_INTEGERS}")
+def add(op: Op) -> None:
+    subtract = op.name.startswith("sub")
+    if op.name in CARRYING or op.has("cc"):
+        a, b, _ = op.sources(op.type, op.type, PRED)
+        _add_with_carry(op, a, b, subtract)
+        return
+    a, b = op.sources(op.type, op.type)
+    if op.flag("sat"):
+        op.write(0, a.call("ssub.sat" if subtract else "sadd.sat", b))
+    else:
+        pairs = zip(a.split(op.type.count), b.split(op.type.count), strict=True)
+        op.write(0, pack([x - y if subtract else x + y for x, y in pairs]))
+
+
+@opcode("mul mad madc mul24 mad24", INTEGERS)
+def multiply(op: Op) -> None:
+    kind, mode = op.type, op.choice("lo", "hi", "wide") or "lo"
+    if mode == "wide" and kind.bits == 64:
+        raise UnsupportedError
+    addend = [TYPES[f"{kind.name[0]}{2 * kind.bits}"] if mode == "wide" else kind] if "mad" in op.name else []
+    carries = op.name in CARRYING or op.has("cc")
+    a, b, *rest = op.sources(kind, kind, *addend, *[PRED] * carries)
+    if op.name.endswith("24"):
+        product = (a.to(24).to(64) * b.to(24).to(64) >> (16 if mode == "hi" else 0)).to(kind.bits)
+    elif mode == "lo":
+        product = a * b
+    else:
+        product = a.to(2 * kind.bits) * b.to(2 * kind.bits)
+        product = (product >> kind.bits).to(kind.bits) if mode == "hi" else product
+    if not addend:
+        op.write(0, product)
+    elif carries:
+        _add_with_carry(op, product, rest[0], subtract=False)
+    else:
+        op.write(0, product.call("sadd.sat", rest[0]) if op.flag("sat") else product + rest[0])
+
+
+@opcode("div rem", INTEGERS)
+def divide(op: Op) -> None:
+    """The ISA leaves division by zero unspecified. Here it gives all ones; the host must not trap on it."""
+    a, b = op.sources(op.type, op.type)
+    overflows = b.eq(-1) if op.type.signed else b.eq(0)
+    safe = b.unless(b.eq(0) | overflows, 1)
+    # Up to 32 bits, a division of doubles is exact, and unlike an integer division it is done on all lanes at once.
+    quotient = (a.to_float(64) / safe.to_float(64)).to_integer(a.bits, a.kind) if a.bits <= 32 else a / safe
+    result = quotient.unless(overflows, -a) if op.name == "div" else a - quotient * safe
+    op.write(0, result.unless(b.eq(0), -1))
+
+
+@opcode("abs neg", INTEGERS)
+def sign(op: Op) -> None:
+    (a,) = op.sources(op.type)
+    op.write(0, abs(a) if op.name == "abs" else -a)
+
+
+@opcode("min max", f"{INTEGERS} {PACKED_INTEGERS}")
+def extreme(op: Op) -> None:
+    a, b = (value.split(op.type.count) for value in op.sources(op.type, op.type))
+    results = [x.min(y) if op.name == "min" else x.max(y) for x, y in zip(a, b, strict=True)]
+    op.write(0, pack([result.max(0) for result in results] if op.flag("relu") else results))
+
+
+@opcode("sad", INTEGERS)
+def absolute_difference(op: Op) -> None:
+    a, b, c = op.sources(op.type, op.type, op.type)
+    op.write(0, c + (a.max(b) - a.min(b)))
+
+
+@opcode("dp4a dp2a", "u32 s32")
+def dot_product(op: Op) -> None:
+    a, b, total = op.sources(op.types[0], op.type, op.type)
+    if op.name == "dp4a":
+        left, right = a.split(4), b.split(4)
+    else:
+        left, right = a.split(2), b.split(4)[:2] if op.required("lo", "hi") == "lo" else b.split(4)[2:]
+    for x, y in zip(left, right, strict=True):
+        total += x.to(32) * y.to(32)
+    op.write(0, total)

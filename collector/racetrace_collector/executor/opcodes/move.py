@@ -1,0 +1,73 @@
+"""Moves and address arithmetic (ISA 9.7.9.3, 9.7.9.4, 9.7.9.19 and 9.7.9.20)."""
+
+from racetrace_collector.executor.abi import Layout
+from racetrace_collector.executor.lanes import Lanes, pack
+from racetrace_collector.executor.op import Op, OperandError
+from racetrace_collector.executor.opcodes.registry import ANY, opcode
+from racetrace_collector.ptx.types import TYPES, U64
+
+# Global, constant and kernel-parameter addresses are generic addresses as they are.
+_WINDOWS = {
+    "shared": Layout.SHARED_WINDOW,
+    "shared::cta": Layout.SHARED_WINDOW,
+    "shared::cluster": Layout.SHARED_WINDOW,
+    "local": Layout.LOCAL_WINDOW,
+    "global": 0,
+    "const": 0,
+    "param": 0,
+    "param::entry": 0,
+}
+
+
+@opcode("mov", ANY)
+def move(op: Op) -> None:
+    op.expect(2)
+    targets, sources = op.operands
+    if len(targets) == len(sources):
+        op.ignore("v2", "v4")
+        values = [op.read(source, op.type) for source in sources]
+    else:
+        piece = TYPES.get(f"b{op.type.bits // max(len(targets), len(sources))}")
+        if (
+            piece is None
+            or min(len(targets), len(sources)) != 1
+            or piece.bits * len(targets + sources[1:]) != op.type.bits
+        ):
+            raise OperandError("has a vector that does not fit its type")
+        if len(targets) == 1:
+            values = [pack([op.read(source, piece) for source in sources])]
+        else:
+            values = op.read(1, op.type).view("u").split(len(targets))
+    for target, value in zip(targets, values, strict=True):
+        op.write(target, value)
+
+
+@opcode("cvta", "u32 u64")
+def convert_address(op: Op) -> None:
+    (address,) = op.sources(op.type)
+    window = _WINDOWS[op.required(*_WINDOWS)]
+    op.write(0, address - window if op.flag("to") else address + window)
+
+
+def _within(address: Lanes, window: int) -> Lanes:
+    return address - window < Layout.WINDOW_BYTES
+
+
+@opcode("isspacep", "")
+def is_in_space(op: Op) -> None:
+    (address,) = op.sources(U64)
+    space = op.required(*_WINDOWS)
+    constant = address - Layout.CONSTANT_WINDOW < Layout.CODE_WINDOW - Layout.CONSTANT_WINDOW
+    if _WINDOWS[space]:
+        op.write(0, _within(address, _WINDOWS[space]))
+    elif space == "global":
+        op.write(0, ~(_within(address, Layout.SHARED_WINDOW) | _within(address, Layout.LOCAL_WINDOW) | constant))
+    else:
+        op.write(0, constant if space == "const" else _within(address, Layout.PARAMETER_WINDOW))
+
+
+@opcode("createpolicy", "b64")
+def create_cache_policy(op: Op) -> None:
+    """Cache policies are hints, so any value serves."""
+    op.ignore("fractional", "range", "global", "cvt", "L2")
+    op.write(0, op.mask.like(0).broadcast(32))

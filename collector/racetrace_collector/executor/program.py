@@ -1,0 +1,121 @@
+"""A kernel in the form that the core runs: tables of steps, operands and functions."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from racetrace_collector.executor import abi
+from racetrace_collector.executor.core import record
+from racetrace_collector.executor.dataflow import Facts
+from racetrace_collector.executor.image import Routine
+from racetrace_collector.executor.storage import Area
+from racetrace_collector.ptx.syntax import Instruction
+
+
+@dataclass(frozen=True)
+class Value:
+    """A constant, or a register's offset and its width in bytes."""
+
+    value: int = 0
+    width: int = 0
+
+
+@dataclass(frozen=True)
+class Service:
+    """A step that Python carries out: a built-in function, or the refusal of what is not implemented."""
+
+    name: str
+    arguments: tuple[int, ...] = ()
+    results: tuple[int, ...] = ()
+    """Offsets in the caller's frame."""
+
+
+@dataclass
+class Step:
+    """One entry of the core's instruction table. dispatch/warp.h shows which fields each kind reads."""
+
+    routine: Routine
+    origin: Instruction
+    kind: abi.Kind
+    handler: int = 0
+    guard: int = -1
+    flip: int = 0
+    operands: int = 0
+    slot: int = 0
+    target: int = 0
+    mode: int = 0
+    size: int = 0
+    flags: int = 0
+    offset: int = 0
+    x: Value = Value()
+    y: Value = Value()
+    service: Service | None = None
+
+
+@dataclass
+class Program:
+    kernel: Routine
+    facts: Facts
+    parameters: Area
+    shared: Area
+    """Static shared memory. Dynamic shared memory starts at its end."""
+    steps: list[Step] = field(default_factory=list)
+    operands: list[int] = field(default_factory=list)
+    functions: list[tuple[int, ...]] = field(default_factory=list)
+    """Rows of abi.FUNCTION, the kernel first."""
+    pcs: dict[Instruction, int] = field(default_factory=dict)
+    """The step that stands for each PTX instruction in the trace."""
+    specials: dict[str, Value] = field(default_factory=dict)
+    register_bytes: int = 0
+    stack_bytes: int = 0
+
+    def append_operands(self, *words: int) -> int:
+        self.operands += words
+        return len(self.operands) - len(words)
+
+
+class Tables:
+    """A program's arrays, which must live as long as the core may run it."""
+
+    def __init__(self, program: Program, first_instruction: int) -> None:
+        slots = 0
+        for step in program.steps:
+            if step.kind != abi.Kind.COMPUTE:
+                step.slot, slots = slots, slots + 1
+        loads = len(program.operands)
+        words = program.operands + _load_uses(program) + [-1]
+        self._operands = np.array([_signed(word) for word in words], np.int64)
+        self._functions = np.array(program.functions, abi.FUNCTION)
+        self._code = np.array([_row(step) for step in program.steps], abi.INSTRUCTION)
+        self.spec = record(
+            abi.PROGRAM,
+            code=self._code.ctypes.data,
+            operands=self._operands.ctypes.data,
+            functions=self._functions.ctypes.data,
+            function_count=len(self._functions),
+            slots=slots,
+            first_instruction=first_instruction,
+            register_bytes=program.register_bytes,
+            stack_bytes=program.stack_bytes,
+            loads=loads,
+        )
+
+
+def _signed(word: int) -> int:
+    return (word + (1 << 63)) % (1 << 64) - (1 << 63)
+
+
+def _row(step: Step) -> tuple[object, ...]:
+    fields = (getattr(step, name) for name in abi.INSTRUCTION.names or ())
+    return tuple((_signed(f.value), f.width) if isinstance(f, Value) else _signed(f) for f in fields)
+
+
+def _load_uses(program: Program) -> list[int]:
+    words = []
+    for load, uses in program.facts.uses.items():
+        pcs = [program.pcs.get(instruction) for instruction in (load, *(use.instruction for use in uses))]
+        steps = [program.steps[pc] for pc in pcs if pc is not None]
+        if len(steps) == len(pcs) and all(step.kind != abi.Kind.COMPUTE for step in steps):
+            marks = [2 * step.slot + use.as_guard for step, use in zip(steps[1:], uses, strict=True)]
+            words += [program.pcs[load], len(marks), *marks]
+    return words

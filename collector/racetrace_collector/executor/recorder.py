@@ -1,0 +1,147 @@
+"""Moves the core's rows into the trace, and describes the sites that they name."""
+
+import time
+from bisect import bisect_right
+from dataclasses import asdict, dataclass
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from racetrace_collector.executor.abi import Table
+from racetrace_collector.executor.core import Core
+from racetrace_collector.executor.effects import effect_of
+from racetrace_collector.executor.program import Program, Step
+from racetrace_collector.locations import Frame, frames_of, read_source, user_frame
+from racetrace_collector.ptx.syntax import Module
+from racetrace_trace.schema import TABLES
+from racetrace_trace.vocabulary import THREAD_ENGINE
+from racetrace_trace.writer import TraceWriter
+
+PART_ROWS = 1 << 19
+_PART_SECONDS = 2.0
+_ROW_TABLES = {"accesses": Table.ACCESSES, "syncs": Table.SYNCS, "unused_loads": Table.UNUSED_LOADS}
+
+
+@dataclass(frozen=True)
+class _Loaded:
+    first_instruction: int
+    program: Program
+
+
+class Recorder:
+    def __init__(self, core: Core, writer: TraceWriter) -> None:
+        self._core, self._writer = core, writer
+        self._programs: list[_Loaded] = []
+        self._modules: dict[Module, int] = {}
+        self._files: set[str] = set()
+        self._sites = self._patterns = 0
+        self._written_at = time.monotonic()
+
+    def add_program(self, program: Program) -> int:
+        """Returns the trace's number for the program's first instruction."""
+        first = self._programs[-1].first_instruction + len(self._programs[-1].program.steps) if self._programs else 0
+        self._programs.append(_Loaded(first, program))
+        return first
+
+    def module_id(self, module: Module) -> int:
+        if module not in self._modules:
+            self._modules[module] = len(self._modules)
+            self._writer.add(
+                "modules", module=self._modules[module], name=module.name, target=module.target, ptx=module.text
+            )
+        return self._modules[module]
+
+    def frame_at(self, site: int) -> Frame:
+        return self._describe(site)[0]
+
+    def add_faults(self, messages: dict[tuple[int, int], str]) -> NDArray[np.void]:
+        """`messages` is keyed by the instruction before the fault, and its call path."""
+        faults, sites = self._core.rows(Table.FAULTS), self._core.rows(Table.SITES)
+        for fault in faults:
+            instruction, context = sites[fault["site"]].tolist()
+            row = dict(zip(fault.dtype.names, fault.tolist(), strict=True))
+            self._writer.add("faults", **row, message=messages.get((instruction - 1, context)))
+        return faults
+
+    def write_if_due(self) -> None:
+        rows = sum(len(self._core.rows(table)) for table in _ROW_TABLES.values())
+        if (
+            rows + len(self._core.rows(Table.OFFSETS)) // 8 >= PART_ROWS
+            or time.monotonic() - self._written_at > _PART_SECONDS
+        ):
+            self.write()
+
+    def write(self) -> None:
+        for site in range(self._sites, count := len(self._core.rows(Table.SITES))):
+            self._add_site(site)
+        self._sites = count
+        tables = {name: _columns(name, self._core.rows(table)) for name, table in _ROW_TABLES.items()}
+        self._writer.write_part({**tables, "patterns": self._pattern_table()})
+        self._core.clear_rows()
+        self._written_at = time.monotonic()
+
+    def _pattern_table(self) -> pa.Table:
+        ends = self._core.rows(Table.PATTERN_ENDS)
+        offsets = pa.ListArray.from_arrays(np.insert(ends, 0, 0), self._core.rows(Table.OFFSETS))
+        ids = np.arange(self._patterns, self._patterns + len(ends))
+        self._patterns += len(ends)
+        schema = TABLES["patterns"]
+        return pa.table([ids, offsets, pa.nulls(len(ends), schema.field("lengths").type)], schema=schema)
+
+    def _step(self, instruction: int) -> tuple[_Loaded, Step]:
+        loaded = self._programs[bisect_right(self._programs, instruction, key=lambda p: p.first_instruction) - 1]
+        return loaded, loaded.program.steps[instruction - loaded.first_instruction]
+
+    def _describe(self, site: int) -> tuple[Frame, list[Frame]]:
+        instruction, context = self._core.rows(Table.SITES)[site].tolist()
+        contexts, steps = self._core.rows(Table.CONTEXTS), [self._step(instruction)[1]]
+        while context:
+            context, call, _ = contexts[context].tolist()
+            steps.append(self._step(call)[1])
+        stack = [f for step in steps for f in frames_of(step.routine.module, step.routine.function, step.origin)]
+        frame = user_frame(stack, tuple(step.routine.module.name for step in steps))
+        for step in steps:
+            if step.routine.module.name == frame.file:
+                self._add_source(frame.file, step.routine.module.text)
+        return frame, stack
+
+    def _add_site(self, site: int) -> None:
+        instruction = int(self._core.rows(Table.SITES)[site]["instruction"])
+        (loaded, step), (frame, stack) = self._step(instruction), self._describe(site)
+        for file in {frame.file, *(other.file for other in stack if not other.toolkit)} - self._files:
+            self._add_source(file, read_source(file))
+        origin, facts, effect = step.origin, loaded.program.facts, effect_of(step.origin)
+        inputs = facts.inputs.get(origin)
+        self._writer.add(
+            "sites",
+            site=site,
+            instruction=instruction,
+            opcode=origin.opcode,
+            op=effect.op,
+            semantics=effect.semantics,
+            scope=effect.scope,
+            bytes=effect.bytes,
+            element_bytes=effect.element_bytes,
+            engine=THREAD_ENGINE,
+            proxy="generic",
+            file=frame.file,
+            line=frame.line,
+            stack=[asdict(other) for other in stack],
+            module=self.module_id(step.routine.module),
+            ptx_line=origin.line,
+            aligned=effect.aligned,
+            polls=origin in facts.polls,
+            inputs=None if inputs is None else [loaded.first_instruction + loaded.program.pcs[i] for i in inputs],
+            pooled=origin in facts.pooled,
+        )
+
+    def _add_source(self, file: str, text: str | None) -> None:
+        if file not in self._files and text is not None:
+            self._writer.add("sources", file=file, text=text)
+        self._files.add(file)
+
+
+def _columns(name: str, rows: NDArray[np.void]) -> pa.Table:
+    schema = TABLES[name]
+    return pa.table([np.ascontiguousarray(rows[column]) for column in schema.names], schema=schema)

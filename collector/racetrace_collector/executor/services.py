@@ -1,0 +1,129 @@
+"""The device functions that the CUDA driver provides: printf, assert, malloc and free."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+
+from racetrace_collector.executor.abi import Layout
+from racetrace_collector.executor.core import view
+from racetrace_collector.executor.memory import Memory, MemoryKind
+from racetrace_collector.executor.printf import format_printf
+from racetrace_collector.executor.program import Service
+from racetrace_collector.executor.specials import Shape
+from racetrace_trace.vocabulary import WARP_SIZE
+
+_MAX_STRING = 1 << 16
+_MAX_OUTPUT = 64 << 20
+
+
+class BadPointerError(Exception):
+    """A built-in function was given a pointer that leads nowhere."""
+
+
+@dataclass
+class Output:
+    """What a launch printed."""
+
+    out: bytearray = field(default_factory=bytearray)
+    err: bytearray = field(default_factory=bytearray)
+
+
+@dataclass(frozen=True)
+class Thread:
+    """One lane's view of memory during a call."""
+
+    memory: Memory
+    service: Service
+    shape: Shape
+    block: int
+    index: int
+    frame: int
+    local: NDArray[np.uint8]
+    shared: NDArray[np.uint8]
+
+    def argument(self, index: int, size: int = 8) -> int:
+        if index >= len(self.service.arguments):
+            raise BadPointerError
+        return int.from_bytes(self.local[self.frame + self.service.arguments[index] :][:size].tobytes(), "little")
+
+    def answer(self, value: int, size: int) -> None:
+        for offset in self.service.results[:1]:
+            place = self.local[self.frame + offset :][:size]
+            place[:] = np.frombuffer(value.to_bytes(size, "little"), np.uint8)[: len(place)]
+
+    def read(self, address: int, size: int) -> bytes:
+        if len(data := self._from(address)[:size]) < size:
+            raise BadPointerError
+        return data.tobytes()
+
+    def read_string(self, address: int) -> bytes:
+        return self._from(address)[:_MAX_STRING].tobytes().partition(b"\0")[0]
+
+    def _from(self, address: int) -> NDArray[np.uint8]:
+        for start, data in (
+            (Layout.LOCAL_WINDOW, self.local),
+            (Layout.SHARED_WINDOW + Layout.SHARED_START, self.shared),
+        ):
+            if 0 <= address - start < len(data):
+                return data[address - start :]
+        if (found := self.memory.bytes_at(address)) is None:
+            raise BadPointerError
+        return found
+
+
+def threads_of(
+    request: np.void, service: Service, memory: Memory, shape: Shape, stack_bytes: int, shared_bytes: int
+) -> list[Thread]:
+    frames = view(int(request["registers"]) + Layout.FRAME_POINTER, np.uint32, WARP_SIZE)
+    stacks = view(int(request["local"]), np.uint8, stack_bytes * WARP_SIZE).reshape(WARP_SIZE, -1)
+    shared = view(int(request["shared"]), np.uint8, shared_bytes)
+    block, first = int(request["block"]), int(request["warp"]) * WARP_SIZE
+    lanes = [lane for lane in range(WARP_SIZE) if request["mask"] >> lane & 1]
+    return [Thread(memory, service, shape, block, first + i, int(frames[i]), stacks[i], shared) for i in lanes]
+
+
+def _printf(thread: Thread, output: Output) -> None:
+    text, used = format_printf(
+        thread.read_string(thread.argument(0)), thread.argument(1), thread.read, thread.read_string
+    )
+    output.out += text
+    del output.out[:-_MAX_OUTPUT]  # As on a device, a full buffer loses its oldest text.
+    thread.answer(used, 4)
+
+
+def _assert(thread: Thread, output: Output) -> str:
+    condition, file, function = (thread.read_string(thread.argument(index)) for index in (0, 1, 3))
+    block, index = (
+        ",".join(str(axis) for axis in reversed(np.unravel_index(linear, shape[::-1]))).encode()
+        for linear, shape in ((thread.block, thread.shape.grid), (thread.index, thread.shape.block))
+    )
+    if len(output.err) < _MAX_STRING:
+        fields = (file, thread.argument(2, 4), function, block, index, condition)
+        output.err += b"%s:%d: %s: block: [%s], thread: [%s] Assertion `%s` failed.\n" % fields
+    return condition.decode(errors="replace")
+
+
+def _malloc(thread: Thread, output: Output) -> None:
+    thread.answer(0, 8)
+    with suppress(MemoryError):
+        thread.answer(thread.memory.allocate(thread.argument(0), MemoryKind.HEAP).address, 8)
+
+
+def _free(thread: Thread, output: Output) -> None:
+    if address := thread.argument(0):
+        allocation = thread.memory.find(address)
+        if allocation is None or allocation.address != address or allocation.kind != MemoryKind.HEAP:
+            raise BadPointerError
+        thread.memory.free(allocation)
+
+
+BUILT_INS: dict[str, Callable[[Thread, Output], str | None]] = {
+    "vprintf": _printf,
+    "__assertfail": _assert,
+    "malloc": _malloc,
+    "free": _free,
+}
+"""Each may return a message for the fault that follows it."""

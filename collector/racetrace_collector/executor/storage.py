@@ -1,0 +1,106 @@
+"""Gives each register and variable of a kernel its place."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+
+from racetrace_collector.executor.abi import Layout
+from racetrace_collector.executor.effects import destination, sources
+from racetrace_collector.executor.flow import Flow
+from racetrace_collector.ptx.syntax import Instruction, Operand, Register, Variable, leaves
+from racetrace_collector.ptx.types import B32, B64, PRED
+from racetrace_trace.vocabulary import WARP_SIZE
+
+FRAME_POINTER = Register("%frame", B32)
+STACK_POINTER = Register("%stack", B32)
+STAGES = {1: Register("%stage", PRED), 32: Register("%stage", B32), 64: Register("%stage", B64)}
+CARRY = Register("%carry", PRED)
+
+
+def storage_bits(register: Register) -> int:
+    return 1 if register.type.bits == 1 else max(32, register.type.bits)
+
+
+def _registers(operands: Iterable[Operand | None]) -> Iterator[Register]:
+    return (leaf for operand in operands if operand for leaf in leaves(operand) if isinstance(leaf, Register))
+
+
+class RegisterFile:
+    """A warp's registers. Each holds one value for each lane; a predicate is one bit for each."""
+
+    def __init__(self) -> None:
+        self.bytes: int = Layout.FIRST_REGISTER
+        self.offsets: dict[Register, int] = {
+            FRAME_POINTER: Layout.FRAME_POINTER,
+            STACK_POINTER: Layout.STACK_POINTER,
+            STAGES[1]: Layout.STAGE_PREDICATE,
+            STAGES[32]: Layout.STAGE,
+            STAGES[64]: Layout.STAGE_WIDE,
+            CARRY: Layout.CARRY,
+        }
+        self.specials: dict[str, Register] = {}
+        self._predicates: list[int] = []
+
+    def add(self, register: Register) -> int:
+        bits = storage_bits(register)
+        if bits == 1 and self._predicates:
+            offset = self._predicates.pop()
+        else:
+            offset = self.bytes
+            self.bytes += max(bits * WARP_SIZE // 8, 64)
+            if bits == 1:
+                self._predicates = list(range(offset + 4, offset + 64, 4))
+        self.offsets[register] = offset
+        return offset
+
+    def add_function(self, flow: Flow, fixed: Iterable[Register]) -> dict[int, int]:
+        """Places a function's registers, and returns the width in bits of each place used.
+
+        Values that live within one basic block share places, which keeps a large kernel in the cache.
+        """
+        lasting = dict.fromkeys(fixed)
+        last_use: dict[Register, Instruction] = {}
+        for block in flow.blocks:
+            born: set[Register] = set()
+            for instruction in block.instructions:
+                written = list(_registers([destination(instruction)]))
+                read = [
+                    *_registers([instruction.guard, *sources(instruction)]),
+                    *(written if instruction.guard else ()),
+                ]
+                lasting.update((register, None) for register in read if register not in born)
+                lasting.update(
+                    (register, None) for register in written if register in last_use and register not in born
+                )
+                born.update(written)
+                last_use.update((register, instruction) for register in read + written)
+        places = {self.add(register): storage_bits(register) for register in lasting}
+        free: dict[int, list[int]] = defaultdict(list)
+        for instruction in (instruction for block in flow.blocks for instruction in block.instructions):
+            used = [
+                r for r in dict.fromkeys(_registers([instruction.guard, *instruction.operands])) if r not in lasting
+            ]
+            for register in used:
+                if register not in self.offsets:
+                    pool = free[storage_bits(register)]
+                    self.offsets[register] = pool.pop() if pool else self.add(register)
+                    places[self.offsets[register]] = storage_bits(register)
+            for register in used:
+                if last_use[register] is instruction:
+                    free[storage_bits(register)].append(self.offsets[register])
+        return places
+
+
+class Area:
+    """Variables laid out one after another: a stack frame, the kernel's parameters or shared memory."""
+
+    def __init__(self, variables: Iterable[Variable] = ()) -> None:
+        self.bytes = 0
+        self.offsets: dict[Variable, int] = {}
+        for variable in variables:
+            self.add(variable)
+
+    def add(self, variable: Variable) -> int:
+        self.bytes += -self.bytes % variable.align
+        self.offsets[variable] = self.bytes
+        self.bytes += variable.bytes
+        return self.offsets[variable]

@@ -1,0 +1,33 @@
+"""Front ends: each turns one kind of PROGRAM into work for the device."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from racetrace_collector.executor.device import Device
+from racetrace_collector.frontends import command, nvcc, single_launch
+from racetrace_collector.options import DEFAULT_ARCH, Build, Options, SingleLaunch
+from racetrace_trace.errors import RacetraceError
+from racetrace_trace.progress import Progress
+
+
+def prepare(program: str, arguments: Sequence[str], options: Options, progress: Progress) -> Callable[[Device], int]:
+    """Builds and checks all that it can, and returns what runs the program and gives its exit status."""
+    path, single = Path(program), options.launch != SingleLaunch()
+    if path.suffix in (".cu", ".ptx") and not path.is_file():
+        raise RacetraceError(f"{program}: {'is not a file' if path.exists() else 'no such file'}")
+    if path.suffix != ".cu" and options.build != Build():
+        raise RacetraceError(f"-D, -I and --nvcc-flag apply to a .cu file, which {program} is not")
+    if path.suffix == ".ptx":
+        return single_launch.prepare(program, path, arguments, options)
+    if path.suffix != ".cu":
+        if single:
+            raise RacetraceError(
+                f"--entry, --grid, --block and --shared apply to a .cu or .ptx file, which {program} is not"
+            )
+        return command.prepare(command.find_executable(program), [program, *arguments], options)
+    progress(f"compiling {path.name}", 0, 1)
+    built = nvcc.build(path, options.arch or DEFAULT_ARCH, options.build, ptx_only=single)
+    progress(f"compiling {path.name}", 1, 1)
+    if single:
+        return single_launch.prepare(f"{path.stem}.ptx", built, arguments, options)
+    return command.prepare(built, [path.stem, *arguments], options)

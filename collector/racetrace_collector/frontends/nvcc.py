@@ -1,0 +1,151 @@
+"""Finds nvcc, and builds a .cu file through the cache."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from racetrace_collector.native import plain_folder
+from racetrace_collector.options import Build
+from racetrace_collector.runtime.libraries import RUNTIME_VERSIONS, driver_library, runtime_library
+from racetrace_trace.cache import cache_folder, digest, write_atomically
+from racetrace_trace.errors import RacetraceError
+
+_WHEEL_NVCC = "nvidia/cu13/bin/nvcc"
+_ENVIRONMENT = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "NVCC_CCBIN", "CPATH", "CPLUS_INCLUDE_PATH", "LIBRARY_PATH")
+# nvcc pastes its arguments into shell commands, and splits them at commas.
+_UNSAFE = re.compile(r'[$`"\\,\n]')
+_DEPENDENCY = re.compile(r"(?:\\ |\S)+")
+
+
+@dataclass(frozen=True)
+class Compiler:
+    path: Path
+    identity: str
+    major: int
+
+
+@cache
+def find_compiler() -> Compiler:
+    wheels = (str(path) for folder in sys.path if (path := Path(folder, _WHEEL_NVCC)).is_file())
+    found = shutil.which("nvcc") or next(wheels, None)
+    if found is None:
+        raise RacetraceError(
+            "a .cu file needs nvcc, which is not on PATH. Install the CUDA toolkit, "
+            "or install racetrace with its `nvcc` extra: pip install '.[nvcc]' in its checkout."
+        )
+    version = _version(found)
+    match = re.search(r"release (\d+)\.", version)
+    if not match or int(match[1]) not in RUNTIME_VERSIONS:
+        raise RacetraceError(f"{found} is not nvcc from CUDA 12 or 13. It says: {version.strip() or 'nothing'}")
+    return Compiler(Path(found), digest(found, version, _version("g++")), int(match[1]))
+
+
+def _version(program: str) -> str:
+    try:
+        return subprocess.run([program, "--version"], capture_output=True, text=True, stdin=subprocess.DEVNULL).stdout
+    except OSError:
+        return ""
+
+
+def build(source: Path, arch: str, settings: Build, ptx_only: bool) -> Path:
+    """Returns the executable or the PTX file. It is rebuilt when a flag, the compiler or any included file changes."""
+    compiler, source = find_compiler(), source.absolute()
+    variables = [os.environ.get(name, "") for name in _ENVIRONMENT]
+    # Other sources and libraries may be named among the flags.
+    named = [str(Path(flag).absolute()) for flag in settings.nvcc_flags if os.path.isfile(flag)]  # noqa: PTH113
+    place = str(Path.cwd()) if settings.includes or settings.nvcc_flags else ""
+    key = digest(
+        compiler.identity, str(source), arch, repr((settings, ptx_only, variables)), place, Path(__file__).read_bytes()
+    )
+    folder = cache_folder(f"builds/{key}")
+    index = folder / "dependencies.json"
+    try:
+        if (built := folder / _content_key(json.loads(index.read_bytes()))).exists():
+            return built
+    except (OSError, ValueError, TypeError):
+        pass
+    with plain_folder() as scratch:
+        before = source.read_bytes() if os.access(source, os.R_OK) else b""
+        dependencies = sorted(
+            {str(source), *named, *_compile(compiler, source, arch, settings, ptx_only, Path(scratch))}
+        )
+        # A source that was saved during the build must not be taken for what was built.
+        built = folder / (_content_key(dependencies) if source.read_bytes() == before else digest(before))
+        write_atomically(built, Path(scratch, "output").read_bytes(), mode=0o755)
+    write_atomically(index, json.dumps(dependencies).encode())
+    return built
+
+
+def _content_key(files: list[str]) -> str:
+    return digest(*(piece for file in files for piece in (file, Path(file).read_bytes())))
+
+
+def _compile(compiler: Compiler, source: Path, arch: str, settings: Build, ptx_only: bool, scratch: Path) -> list[str]:
+    """Writes `scratch/output`, and returns the files that it was made from."""
+    # A plain -arch=sm_90a would also compile a compute_90 pass, which rejects that architecture's own instructions.
+    virtual = "compute_" + arch.partition("_")[2]
+    flags = [
+        "-gencode",
+        f"arch={virtual},code={virtual}",
+        "-MD",
+        "-MF",
+        f"{scratch}/dependencies",
+        "-o",
+        f"{scratch}/output",
+    ]
+    if not {"-G", "--device-debug"} & set(settings.nvcc_flags):
+        flags.append("-lineinfo")
+    if ptx_only:
+        flags.append("-ptx")
+    else:
+        (scratch / "libcudart.so").symlink_to(runtime_library(compiler.major))
+        (scratch / "libcuda.so").symlink_to(driver_library())
+        flags += ["-cudart", "shared", "-cudadevrt", "none", f"-L{scratch}"]
+        if not any(flag.startswith(("-rdc", "--relocatable")) for flag in settings.nvcc_flags):
+            flags.append("--no-device-link")
+    inputs, search_path = _inputs(source, settings, scratch)
+    result = subprocess.run(
+        [compiler.path, *flags, *inputs, *settings.nvcc_flags],
+        env={**os.environ, "TMPDIR": str(scratch), **({"CPATH": search_path} if search_path else {})},
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+    )
+    words = result.stdout.decode(errors="replace").strip()
+    if result.returncode or not (scratch / "output").exists():
+        hint = (
+            "\nTo launch one kernel of a file that has no main, pass --grid and --block."
+            if "to `main'" in words
+            else ""
+        )
+        raise RacetraceError(f"nvcc could not build {source.name}:\n{words}{hint}")
+    listing = os.fsdecode((scratch / "dependencies").read_bytes()).partition(" : ")[2]
+    files = (Path(word.replace("\\ ", " ")).absolute() for word in _DEPENDENCY.findall(listing))
+    return [str(file) for file in files if file.is_file() and scratch not in file.parents]
+
+
+def _inputs(source: Path, settings: Build, scratch: Path) -> tuple[list[str], str]:
+    """The arguments, and a CPATH. Text that nvcc's shell would interpret travels in files or that variable instead."""
+    arguments, search_path = [], []
+    for folder in (str(Path(include).absolute()) for include in settings.includes):
+        if _UNSAFE.search(folder):
+            search_path.append(folder)
+        else:
+            arguments.append(f"-I{folder}")
+    arguments += [f"-D{define}" for define in settings.defines if not _UNSAFE.search(define)]
+    if awkward := [define.partition("=") for define in settings.defines if _UNSAFE.search(define)]:
+        lines = (f"#define {name} {value if equals else 1}\n" for name, equals, value in awkward)
+        (scratch / "defines.h").write_bytes(os.fsencode("".join(lines)))
+        arguments += ["-include", f"{scratch}/defines.h"]
+    if _UNSAFE.search(str(source)):
+        opening, closing = "<>" if '"' in str(source) else '""'
+        (scratch / "main.cu").write_bytes(os.fsencode(f"#include {opening}{source}{closing}\n"))
+        source = scratch / "main.cu"
+    inherited = filter(None, [os.environ.get("CPATH")])
+    return [*arguments, str(source)], ":".join([*search_path, *inherited])

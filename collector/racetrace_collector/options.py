@@ -1,0 +1,40 @@
+"""How to collect. This module is light, so that the command line can import it for its defaults."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+DEFAULT_ARCH = "sm_80"
+DEFAULT_MAX_STEPS = 100_000_000
+
+
+class Backend(StrEnum):
+    CPU = "cpu"
+
+
+@dataclass(frozen=True)
+class Build:
+    defines: tuple[str, ...] = ()
+    includes: tuple[str, ...] = ()
+    nvcc_flags: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class SingleLaunch:
+    """Sizes are as typed: `256` or `16,16`."""
+
+    entry: str | None = None
+    grid: str | None = None
+    block: str | None = None
+    shared: int | None = None
+
+
+@dataclass(frozen=True)
+class Options:
+    backend: Backend = Backend.CPU
+    arch: str | None = None
+    build: Build = Build()
+    launch: SingleLaunch = SingleLaunch()
+    max_steps: int = DEFAULT_MAX_STEPS
+    force: bool = False
+    quiet: bool = False
+    """Discards the program's output."""

@@ -1,0 +1,1 @@
+"""A parser for PTX, the virtual instruction set that CUDA compilers emit."""

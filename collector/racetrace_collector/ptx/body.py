@@ -1,0 +1,228 @@
+"""Parses one function's body and resolves its names through the nested `{ }` scopes."""
+
+import re
+from dataclasses import dataclass, field, replace
+
+from racetrace_collector.ptx.declarations import SPACES, parse_attributes, parse_variables
+from racetrace_collector.ptx.syntax import (
+    Address,
+    Body,
+    Function,
+    Immediate,
+    Instruction,
+    Label,
+    Location,
+    Module,
+    Negated,
+    Offset,
+    Operand,
+    Register,
+    Sink,
+    Special,
+    Symbol,
+    Variable,
+    Vector,
+)
+from racetrace_collector.ptx.tokens import MAX_NESTING, Tokens, is_name
+from racetrace_collector.ptx.types import Type
+
+_SPECIAL = re.compile(
+    r"%((n?tid|n?ctaid|n?clusterid|cluster_n?ctaid)\.[xyz]|laneid|n?warpid|n?smid|gridid|is_explicit_cluster"
+    r"|cluster_n?ctarank|lanemask_(eq|le|lt|ge|gt)|clock(_hi|64)?|pm\d(_64)?|envreg\d+|globaltimer(_lo|_hi)?"
+    r"|reserved_smem_offset_\w+|(total|aggr|dynamic)_smem_size|current_graph_exec)"
+)
+_COMPONENTS = {"x": 0, "y": 1, "z": 2, "w": 3, "r": 0, "g": 1, "b": 2, "a": 3}
+_BYTE_SELECTOR = re.compile(r"[bh]\d{1,4}")
+
+
+@dataclass
+class _Scope:
+    parent: "_Scope | None"
+    names: dict[str, Operand] = field(default_factory=dict)
+    families: dict[str, tuple[Type, int]] = field(default_factory=dict)
+    """Declarations such as `%r<100>`, whose registers are made when first named."""
+
+    def find(self, name: str) -> Operand | None:
+        if (known := self.names.get(name)) is not None:
+            return known
+        for cut in range(len(name.rstrip("0123456789")), len(name)):
+            family = self.families.get(name[:cut])
+            if family and len(name) - cut < 12 and int(name[cut:]) < family[1]:
+                return self.names.setdefault(name, Register(name, family[0]))
+        return self.parent.find(name) if self.parent else None
+
+
+class BodyParser:
+    def __init__(self, module: Module, function: Function, tokens: Tokens) -> None:
+        self._module, self._tokens = module, tokens
+        self._scope = _Scope(None, {p.name: p for p in function.parameters + function.results})
+        # A label may be used before it is defined, so names are resolved once the whole body is read.
+        self._statements: list[tuple[Instruction, _Scope]] = []
+        self._tables: list[tuple[Label, _Scope, int]] = []
+        self._variables: list[Variable] = []
+        self._location: Location | None = None
+        self._locations: dict[tuple[int, int, int], Location] = {}
+
+    def parse(self) -> Body:
+        self._block()
+        for label, scope, line in self._tables:
+            label.targets = tuple(self._resolve(target, scope, line) for target in label.targets)
+        instructions = tuple(
+            replace(
+                statement,
+                operands=tuple(self._resolve(operand, scope, statement.line) for operand in statement.operands),
+                guard=statement.guard and self._resolve(statement.guard, scope, statement.line),
+            )
+            for statement, scope in self._statements
+        )
+        return Body(instructions, tuple(self._variables))
+
+    def _block(self) -> None:
+        tokens, outer = self._tokens, self._scope
+        tokens.expect("{")
+        self._scope = _Scope(outer)
+        while not tokens.accept("}"):
+            if tokens.next == "{":
+                self._block()
+            elif tokens.next == ".loc":
+                self._loc()
+            elif tokens.next == ".reg":
+                self._registers()
+            elif tokens.next in SPACES or tokens.next == ".extern":
+                for variable in parse_variables(tokens, tokens.accept(".extern")):
+                    self._variables.append(variable)
+                    self._scope.names[variable.name] = variable
+            elif tokens.next == ".pragma":
+                tokens.skip_past(";")
+            elif not tokens.accept(";"):
+                self._statement()
+        self._scope = outer
+
+    def _loc(self) -> None:
+        tokens = self._tokens
+        tokens.take()
+        place = (tokens.count(), tokens.count(), tokens.count())
+        function = parent = None
+        if tokens.accept(","):
+            tokens.expect("function_name")
+            function = tokens.take() + (f"+{tokens.count()}" if tokens.accept("+") else "")
+            tokens.expect(",")
+            tokens.expect("inlined_at")
+            call = (tokens.count(), tokens.count(), tokens.count())
+            parent = self._locations.get(call) or Location(*call)
+        location = self._locations[place] = Location(*place, function, parent)
+        # Line 0 marks code that the compiler merged from several lines: the nearest real line is the best guess.
+        if location.line:
+            self._location = location
+
+    def _registers(self) -> None:
+        tokens = self._tokens
+        tokens.take()
+        attributes = parse_attributes(tokens)
+        while True:
+            name = tokens.name()
+            if tokens.accept("<"):
+                self._scope.families[name] = (attributes.type, tokens.count())
+                tokens.expect(">")
+            elif attributes.vector > 1:
+                parts = (Register(f"{name}.{i}", attributes.type) for i in range(attributes.vector))
+                self._scope.names[name] = Vector(tuple(parts))
+            else:
+                self._scope.names[name] = Register(name, attributes.type)
+            if not tokens.accept(","):
+                break
+        tokens.expect(";")
+
+    def _statement(self) -> None:
+        tokens, line = self._tokens, self._tokens.line
+        guard: Operand | None = None
+        if tokens.accept("@"):
+            guard = Negated(Symbol(tokens.name())) if tokens.accept("!") else Symbol(tokens.name())
+        if not is_name(tokens.next):
+            raise tokens.unexpected("an instruction")
+        word = tokens.take()
+        if guard is None and tokens.accept(":"):
+            self._label(word, line)
+            return
+        while tokens.next.startswith(".") and not tokens.next[1:].isdigit():
+            word += tokens.take()
+        name, *modifiers = word.split(".")
+        operands = self._list(";", 0, name == "call")
+        self._statements.append((Instruction(name, (*modifiers,), operands, guard, line, self._location), self._scope))
+
+    def _label(self, name: str, line: int) -> None:
+        tokens = self._tokens
+        if name in self._scope.names:
+            raise tokens.error(f"`{name}` is defined twice", line)
+        label = self._scope.names[name] = Label(name, len(self._statements))
+        if tokens.accept(".branchtargets"):
+            label.targets = self._list(";", 0)
+            self._tables.append((label, self._scope, line))
+        elif tokens.next in (".callprototype", ".calltargets"):
+            tokens.skip_past(";")
+
+    def _list(self, end: str, depth: int, call: bool = False) -> tuple[Operand, ...]:
+        tokens, items = self._tokens, []
+        if depth > MAX_NESTING:
+            raise tokens.error(f"an operand nests deeper than the limit of {MAX_NESTING}")
+        if tokens.next != end:
+            items.append(self._operand(depth, call))
+            while tokens.accept(","):
+                items.append(self._operand(depth, call))
+        tokens.expect(end)
+        return tuple(items)
+
+    def _operand(self, depth: int, call: bool) -> Operand:
+        tokens = self._tokens
+        if tokens.accept("{"):
+            operand: Operand = Vector(self._list("}", depth + 1))
+        elif call and tokens.accept("("):
+            return Vector(self._list(")", depth + 1))
+        elif tokens.accept("["):
+            base, *extra = self._list("]", depth + 1) or (None,)
+            if base is None:
+                raise tokens.error("an address is empty", tokens.previous_line)
+            return (
+                Address(base.base, base.offset, (*extra,)) if isinstance(base, Offset) else Address(base, 0, (*extra,))
+            )
+        elif tokens.accept("!"):
+            return Negated(Symbol(tokens.take())) if is_name(tokens.next) else Immediate(int(not tokens.integer()))
+        elif is_name(tokens.next) and tokens.next != "WARP_SZ":
+            operand = Symbol(tokens.take())
+            if tokens.next in ("+", "-"):
+                return Offset(operand, tokens.integer())
+        else:
+            return tokens.constant()
+        return Vector((operand, Symbol(tokens.name()))) if tokens.accept("|") else operand
+
+    def _resolve(self, operand: Operand, scope: _Scope, line: int) -> Operand:
+        match operand:
+            case Symbol(name):
+                return self._lookup(name, scope, line)
+            case Vector(items):
+                return Vector(tuple(self._resolve(item, scope, line) for item in items))
+            case Address(base, offset, extra):
+                return Address(
+                    self._resolve(base, scope, line), offset, tuple(self._resolve(e, scope, line) for e in extra)
+                )
+            case Offset(base, offset):
+                return Offset(self._resolve(base, scope, line), offset)
+            case Negated(predicate):
+                return Negated(self._resolve(predicate, scope, line))
+        return operand
+
+    def _lookup(self, name: str, scope: _Scope, line: int) -> Operand:
+        if name == "_":
+            return Sink()
+        if (found := scope.find(name) or self._module.variables.get(name)) is not None:
+            return found
+        if name in self._module.functions:
+            return Symbol(name)
+        stem, _, suffix = name.rpartition(".")
+        whole = scope.find(stem) if stem else None
+        if isinstance(whole, Vector) and _COMPONENTS.get(suffix, 8) < len(whole.items):
+            return whole.items[_COMPONENTS[suffix]]
+        # A video instruction's byte selector is well-formed, though nothing executes it.
+        if _SPECIAL.fullmatch(name) or (whole and _BYTE_SELECTOR.fullmatch(suffix)):
+            return Special(name)
+        raise self._tokens.error(f"`{name}` is not declared", line)

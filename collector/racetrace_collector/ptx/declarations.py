@@ -1,0 +1,111 @@
+"""Declarations of variables, registers and parameters (ISA 5.4)."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from racetrace_collector.ptx.syntax import Immediate, Initializer, Variable
+from racetrace_collector.ptx.tokens import MAX_NESTING, Tokens, is_name
+from racetrace_collector.ptx.types import TYPES, U64, Type
+
+SPACES = (".global", ".const", ".shared", ".local", ".param", ".tex")
+MAX_VARIABLE_BYTES = 1 << 36
+_OPAQUE = ("texref", "samplerref", "surfref")
+
+
+@dataclass(frozen=True)
+class Attributes:
+    type: Type
+    vector: int
+    align: int
+    managed: bool
+
+
+def parse_attributes(tokens: Tokens) -> Attributes:
+    """The directives between a state space and the declared name."""
+    kind, vector, align, managed, pointer = None, 1, 0, False, False
+    while tokens.next.startswith("."):
+        word = tokens.take()[1:]
+        if word == "align":
+            value = tokens.count()
+            if value.bit_count() != 1 or value > 1 << 23:
+                raise tokens.error(f"alignment {value} is not a power of two up to 2^23")
+            # After .ptr, it describes what the parameter points at.
+            align = align if pointer else value
+        elif word == "attribute":
+            tokens.expect("(")
+            managed = tokens.next == ".managed"
+            tokens.skip_past(")")
+        elif word in ("v2", "v4", "v8"):
+            vector = int(word[1])
+        elif word in TYPES or word in _OPAQUE:
+            kind = TYPES.get(word, U64)
+        elif word == "ptr":
+            pointer = True
+        elif not (pointer and f".{word}" in SPACES):
+            raise tokens.error(f"unknown type or attribute `.{word}`", tokens.previous_line)
+    if kind is None:
+        raise tokens.unexpected("a type")
+    return Attributes(kind, vector, align or kind.bytes * vector, managed)
+
+
+def parse_variables(tokens: Tokens, extern: bool = False) -> Iterator[Variable]:
+    """One statement that starts with a state space."""
+    space, attributes = tokens.take()[1:], parse_attributes(tokens)
+    while True:
+        yield parse_variable(tokens, space, attributes, extern)
+        if not tokens.accept(","):
+            break
+    tokens.expect(";")
+
+
+def parse_variable(tokens: Tokens, space: str, attributes: Attributes, extern: bool = False) -> Variable:
+    line, name, shape = tokens.line, tokens.name(), []
+    while tokens.accept("["):
+        shape.append(0 if tokens.next == "]" else tokens.integer())
+        tokens.expect("]")
+    if attributes.vector > 1:
+        shape.append(attributes.vector)
+    if min(shape, default=0) < 0 or math.prod(filter(None, shape)) * attributes.type.bytes > MAX_VARIABLE_BYTES:
+        raise tokens.error(f"the size of `{name}` is negative or above the limit of 64 GiB", line)
+    initial = _initial_value(tokens, shape, 0) if tokens.accept("=") else []
+    elements = math.prod(shape) or len(initial)
+    if len(initial) > elements:
+        raise tokens.error(f"`{name}` has more initial values than elements", line)
+    size = elements * attributes.type.bytes
+    return Variable(name, space, attributes.type, size, attributes.align, line, extern, attributes.managed, (*initial,))
+
+
+def _initial_value(tokens: Tokens, shape: list[int], depth: int) -> list[Immediate | Initializer]:
+    if depth > MAX_NESTING:
+        raise tokens.error(f"an initial value nests deeper than the limit of {MAX_NESTING}")
+    if not tokens.accept("{"):
+        return [_element(tokens)]
+    values: list[Immediate | Initializer] = []
+    while not tokens.accept("}"):
+        if tokens.next == "{":
+            values += [Immediate(0)] * (-len(values) % max(1, math.prod(shape[1:])))
+        values += _initial_value(tokens, shape[1:], depth + 1)
+        if tokens.next != "}":
+            tokens.expect(",")
+    return values
+
+
+def _element(tokens: Tokens) -> Immediate | Initializer:
+    if is_name(tokens.next):
+        return _address(tokens, None)
+    value = tokens.constant()
+    if not tokens.accept("("):
+        return value
+    byte = max(0, int(value.value).bit_length() // 8 - 1)
+    masked = _address(tokens, byte) if is_name(tokens.next) else Immediate(tokens.integer() >> 8 * byte & 0xFF)
+    tokens.expect(")")
+    return masked
+
+
+def _address(tokens: Tokens, byte: int | None) -> Initializer:
+    name = tokens.name()
+    if name == "generic" and tokens.accept("("):
+        name = tokens.name()
+        tokens.expect(")")
+    return Initializer(name, tokens.integer() if tokens.next in ("+", "-") else 0, byte)

@@ -1,0 +1,111 @@
+"""Parses a module's top level: its header, variables, function signatures and debug tables."""
+
+import codecs
+import re
+
+from racetrace_collector.ptx.body import BodyParser
+from racetrace_collector.ptx.declarations import SPACES, parse_attributes, parse_variable, parse_variables
+from racetrace_collector.ptx.syntax import Function, Module, Register, Variable
+from racetrace_collector.ptx.tokens import Tokens, strip_comments
+
+_LINKAGE = (".visible", ".extern", ".weak", ".common")
+_DEBUG_STRING = re.compile(r"([\w$]+):((?:\s*\.b8[\d,\s]+)+)")
+
+
+def parse_module(name: str, text: str) -> Module:
+    """`name` stands for the module in error messages."""
+    text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n").rstrip("\0")
+    module, tokens = Module(name, text), Tokens(name, strip_comments(text))
+    if not tokens.accept(".version"):
+        raise tokens.unexpected("`.version`, which starts every PTX module")
+    tokens.constant()
+    tokens.expect(".target")
+    module.target = tokens.name()
+    while tokens.accept(","):
+        tokens.name()
+    while tokens.next:
+        _statement(module, tokens)
+    return module
+
+
+def _statement(module: Module, tokens: Tokens) -> None:
+    extern = False
+    while tokens.next in _LINKAGE:
+        extern |= tokens.take() == ".extern"
+    if tokens.next in SPACES:
+        for variable in parse_variables(tokens, extern):
+            if not extern or variable.name not in module.variables:
+                module.variables[variable.name] = variable
+    elif tokens.next in (".entry", ".func"):
+        function = _function(module, tokens)
+        if function.parse_body or function.name not in module.functions:
+            module.functions[function.name] = function
+    elif tokens.accept(".address_size"):
+        if tokens.count() != 64:
+            raise tokens.error("only 64-bit addresses are supported", tokens.previous_line)
+    elif tokens.accept(".file"):
+        index = tokens.count()
+        module.files[index] = _unescape(tokens.string())
+        while tokens.accept(","):
+            tokens.count()
+    elif tokens.accept(".section"):
+        section, content = tokens.take(), tokens.skip_braces()
+        if section == ".debug_str":
+            for label, data in _DEBUG_STRING.findall(content):
+                codes = bytes(int(code[:3]) & 0xFF for code in re.findall(r"\b\d+", data))
+                module.strings[label] = codes.partition(b"\0")[0].decode(errors="replace")
+    elif tokens.accept(".alias"):
+        alias = tokens.name()
+        tokens.expect(",")
+        if tokens.next not in module.functions:
+            raise tokens.unexpected("a function to alias")
+        module.functions[alias] = module.functions[tokens.take()]
+        tokens.expect(";")
+    elif tokens.accept(".pragma"):
+        tokens.skip_past(";")
+    elif not tokens.accept(";"):
+        raise tokens.unexpected("a directive")
+
+
+def _unescape(text: str) -> str:
+    """Compilers write the bytes of a non-ASCII path as octal escapes."""
+    try:
+        return codecs.escape_decode(text.encode())[0].decode(errors="replace")
+    except ValueError:
+        return text
+
+
+def _function(module: Module, tokens: Tokens) -> Function:
+    line, is_entry = tokens.line, tokens.take() == ".entry"
+    results = _parameters(tokens)
+    function = Function(tokens.name(), is_entry, _parameters(tokens), results, line, {})
+    while tokens.next.startswith("."):
+        directive, values = tokens.take()[1:], []
+        if directive == "pragma":
+            tokens.skip_past(";")
+        while tokens.next[:1].isdigit():
+            values.append(tokens.count())
+            tokens.accept(",")
+        function.directives[directive] = tuple(values)
+    if not tokens.accept(";"):
+        start, first_line = tokens.start, tokens.line
+        tokens.skip_braces()
+        function.parse_body = lambda: BodyParser(
+            module, function, Tokens(module.name, tokens.text, start, first_line)
+        ).parse()
+    return function
+
+
+def _parameters(tokens: Tokens) -> tuple[Variable | Register, ...]:
+    parameters: list[Variable | Register] = []
+    if tokens.accept("("):
+        while not tokens.accept(")"):
+            if parameters:
+                tokens.expect(",")
+            if tokens.accept(".reg"):
+                kind = parse_attributes(tokens).type
+                parameters.append(Register(tokens.name(), kind))
+            else:
+                tokens.expect(".param")
+                parameters.append(parse_variable(tokens, "param", parse_attributes(tokens)))
+    return tuple(parameters)

@@ -1,0 +1,181 @@
+"""What the parser produces. Names are resolved: an operand points at its declaration."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from racetrace_collector.ptx.types import Type
+from racetrace_trace.errors import RacetraceError
+
+
+class PtxError(RacetraceError):
+    def __init__(self, module: str, line: int, problem: str) -> None:
+        super().__init__(f"{module}:{line}: malformed PTX: {problem}")
+
+
+@dataclass(frozen=True, eq=False)
+class Register:
+    name: str
+    type: Type
+
+
+@dataclass(frozen=True)
+class Special:
+    """A read-only register of the machine, such as %tid.x."""
+
+    name: str
+
+
+@dataclass(frozen=True)
+class Immediate:
+    value: int | float
+    float_bits: int | None = None
+    """The exact pattern of a 0f literal, whose NaN payload a Python float may not keep."""
+
+
+@dataclass(frozen=True)
+class Symbol:
+    """A name that is resolved at link time: a module's variable or function."""
+
+    name: str
+
+
+@dataclass(frozen=True)
+class Initializer:
+    """One element of a variable's initial value that holds an address."""
+
+    symbol: str
+    offset: int = 0
+    byte: int | None = None
+    """Set where a byte array holds the address one byte at a time."""
+
+
+@dataclass(frozen=True, eq=False)
+class Variable:
+    name: str
+    space: str
+    type: Type
+    bytes: int
+    align: int
+    line: int
+    extern: bool = False
+    managed: bool = False
+    initial: tuple[Immediate | Initializer, ...] = ()
+
+
+@dataclass(eq=False)
+class Label:
+    name: str
+    index: int
+    """The instruction that follows it."""
+    targets: "tuple[Operand, ...]" = ()
+    """The entries of a .branchtargets list."""
+
+
+@dataclass(frozen=True)
+class Offset:
+    """A variable's address plus a constant, used as a value."""
+
+    base: "Operand"
+    offset: int
+
+
+@dataclass(frozen=True)
+class Address:
+    base: "Operand"
+    offset: int = 0
+    extra: "tuple[Operand, ...]" = ()
+    """The coordinates of a texture or tensor operand."""
+
+
+@dataclass(frozen=True)
+class Vector:
+    """A braced vector, a parenthesised list or a `d|p` pair."""
+
+    items: "tuple[Operand, ...]"
+
+
+@dataclass(frozen=True)
+class Negated:
+    predicate: "Operand"
+
+
+@dataclass(frozen=True)
+class Sink:
+    """The `_` destination."""
+
+
+Operand = Register | Special | Immediate | Symbol | Variable | Label | Offset | Address | Vector | Negated | Sink
+
+
+def leaves(operand: Operand) -> Iterator[Operand]:
+    match operand:
+        case Vector(items):
+            for item in items:
+                yield from leaves(item)
+        case Address(base) | Offset(base) | Negated(base):
+            yield from leaves(base)
+        case _:
+            yield operand
+
+
+@dataclass(frozen=True)
+class Location:
+    file: int
+    line: int
+    column: int
+    function: str | None = None
+    """For inlined code, the label of the function's name in .debug_str."""
+    inlined_at: "Location | None" = None
+
+
+@dataclass(frozen=True, eq=False)
+class Instruction:
+    name: str
+    modifiers: tuple[str, ...]
+    operands: tuple[Operand, ...]
+    guard: Operand | None
+    line: int
+    location: Location | None
+
+    @property
+    def opcode(self) -> str:
+        return ".".join((self.name, *self.modifiers))
+
+
+@dataclass(frozen=True)
+class Body:
+    instructions: tuple[Instruction, ...]
+    variables: tuple[Variable, ...]
+
+
+@dataclass(eq=False)
+class Function:
+    name: str
+    is_entry: bool
+    parameters: tuple[Variable | Register, ...]
+    results: tuple[Variable | Register, ...]
+    line: int
+    directives: dict[str, tuple[int, ...]]
+    parse_body: Callable[[], Body] | None = None
+    """None for a declaration. Bodies are parsed on demand, since most of a library's kernels never run."""
+
+    @cached_property
+    def body(self) -> Body:
+        assert self.parse_body is not None
+        return self.parse_body()
+
+
+@dataclass(eq=False)
+class Module:
+    name: str
+    text: str
+    target: str = ""
+    variables: dict[str, Variable] = field(default_factory=dict)
+    functions: dict[str, Function] = field(default_factory=dict)
+    files: dict[int, str] = field(default_factory=dict)
+    strings: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def entries(self) -> dict[str, Function]:
+        return {name: f for name, f in self.functions.items() if f.is_entry and f.parse_body}

@@ -1,0 +1,180 @@
+"""Splits PTX text into tokens, and reads the constant expressions that any statement may hold (ISA 4)."""
+
+import operator
+import re
+import struct
+from collections.abc import Callable
+
+from racetrace_collector.ptx.syntax import Immediate, PtxError
+
+MAX_NESTING = 100
+
+_STRING = r'"(?:[^"\\\n]|\\.)*"'
+_COMMENT = re.compile(rf"{_STRING}|//[^\n]*|/\*.*?(?:\*/|\Z)", re.DOTALL)
+_TOKEN = re.compile(
+    rf"""\s*( [A-Za-z_%$][\w$]*(?:(?:\.|::)[\w$]+)*
+            | 0[xXbBfFdD][0-9a-fA-F]+U? | (?:\d+\.\d*|\.\d+|\d+)(?:[eE][-+]?\d+)?U?
+            | \.[\w$]+(?:::\w+)* | {_STRING} | << | >> | \S | \Z )""",
+    re.VERBOSE | re.ASCII,
+)
+_BRACE = re.compile(rf"{_STRING}|[{{}}]")
+_BINARY: dict[str, tuple[int, Callable[[int, int], int]]] = {
+    "|": (1, operator.or_),
+    "^": (2, operator.xor),
+    "&": (3, operator.and_),
+    "<<": (4, lambda a, b: a << (b & 63)),
+    ">>": (4, lambda a, b: a >> (b & 63)),
+    "+": (5, operator.add),
+    "-": (5, operator.sub),
+    "*": (6, operator.mul),
+    "/": (6, lambda a, b: abs(a) // abs(b) * (1 if (a < 0) == (b < 0) else -1)),
+    "%": (6, operator.mod),
+}
+
+
+def strip_comments(text: str) -> str:
+    return _COMMENT.sub(lambda m: m[0] if m[0][0] == '"' else " " + "\n" * m[0].count("\n"), text)
+
+
+def is_name(token: str) -> bool:
+    return token[:1].isalpha() or token[:1] in ("_", "$") or (token[:1] == "%" and len(token) > 1)
+
+
+class Tokens:
+    """A cursor over comment-free text. `next` is the coming token, or "" at the end."""
+
+    def __init__(self, module: str, text: str, position: int = 0, line: int = 1) -> None:
+        self.module, self.text = module, text
+        self.start = self._end = position
+        self.line = self.previous_line = line
+        self.next = ""
+        self.take()
+
+    def take(self) -> str:
+        token, self.previous_line = self.next, self.line
+        match = _TOKEN.match(self.text, self._end)
+        assert match is not None
+        self.next = match[1]
+        if self.next:
+            self.line += self.text.count("\n", self.start, match.start(1))
+        self.start, self._end = match.span(1)
+        return token
+
+    def accept(self, token: str) -> bool:
+        if self.next != token:
+            return False
+        self.take()
+        return True
+
+    def expect(self, token: str) -> None:
+        if not self.accept(token):
+            raise self.unexpected(f"`{token}`", self.previous_line)
+
+    def name(self) -> str:
+        if not is_name(self.next):
+            raise self.unexpected("a name")
+        return self.take()
+
+    def string(self) -> str:
+        if len(self.next) < 2 or self.next[0] != '"':
+            raise self.unexpected("a quoted string")
+        return self.take()[1:-1]
+
+    def error(self, problem: str, line: int | None = None) -> PtxError:
+        return PtxError(self.module, line or self.line, problem)
+
+    def unexpected(self, wanted: str, line: int | None = None) -> PtxError:
+        found = f"`{self.next[:40]}`" if self.next else "the end of the file"
+        return self.error(f"expected {wanted}, found {found}", line)
+
+    def skip_braces(self) -> str:
+        """Skips the `{ ... }` at the cursor and returns its text."""
+        if self.next != "{":
+            raise self.unexpected("`{`")
+        depth, start = 0, self.start
+        for match in _BRACE.finditer(self.text, start):
+            depth += (match[0] == "{") - (match[0] == "}")
+            if depth > MAX_NESTING:
+                raise self.error(f"braces nest deeper than the limit of {MAX_NESTING}")
+            if depth == 0:
+                self._end = match.end()
+                self.take()
+                return self.text[start : match.end()]
+        raise self.error("this `{` is never closed")
+
+    def skip_past(self, token: str) -> None:
+        while self.next and self.next != token:
+            self.take()
+        self.expect(token)
+
+    def count(self) -> int:
+        """A literal that is not negative, and never the start of an expression."""
+        value = self._literal().value
+        if not isinstance(value, int):
+            raise self.error(f"expected an integer, found {value}")
+        return value
+
+    def integer(self) -> int:
+        value = self.constant().value
+        if not isinstance(value, int):
+            raise self.error(f"expected an integer, found {value}")
+        return value
+
+    def constant(self, binding: int = 0, depth: int = 0) -> Immediate:
+        left = self._unary(depth)
+        while self.next in _BINARY and _BINARY[self.next][0] > binding:
+            power, apply = _BINARY[self.take()]
+            right = self.constant(power, depth + 1)
+            if not isinstance(left.value, int) or not isinstance(right.value, int):
+                raise self.error("only integers can be combined in a constant expression")
+            try:
+                result = apply(left.value, right.value)
+            except ZeroDivisionError:
+                raise self.error("division by zero in a constant expression") from None
+            left = Immediate((result + (1 << 63)) % (1 << 64) - (1 << 63))
+        return left
+
+    def _unary(self, depth: int) -> Immediate:
+        if depth > MAX_NESTING:
+            raise self.error(f"an expression nests deeper than the limit of {MAX_NESTING}")
+        if self.accept("("):
+            inner = self.constant(0, depth + 1)
+            self.expect(")")
+            return inner
+        if self.next not in ("-", "+", "~", "!"):
+            return self._literal()
+        sign, inner = self.take(), self._unary(depth + 1)
+        if sign in "~!":
+            if not isinstance(inner.value, int):
+                raise self.error(f"`{sign}` needs an integer")
+            return Immediate(~inner.value if sign == "~" else int(not inner.value))
+        return inner if sign == "+" else Immediate(-inner.value)
+
+    def _literal(self) -> Immediate:
+        try:
+            literal = _number(self.next)
+        except (ValueError, struct.error):
+            raise self.unexpected("a number") from None
+        self.take()
+        return literal
+
+
+def _number(token: str) -> Immediate:
+    if token == "WARP_SZ":
+        return Immediate(32)
+    text = token.removesuffix("U").lower()
+    if not text[:1].isdigit() and text[:1] != ".":
+        raise ValueError(token)
+    if text.startswith("0f"):
+        return Immediate(struct.unpack(">f", bytes.fromhex(text[2:]))[0], int(text[2:], 16))
+    if text.startswith("0d"):
+        return Immediate(struct.unpack(">d", bytes.fromhex(text[2:]))[0])
+    if text.startswith(("0x", "0b")):
+        value = int(text, 0)
+    elif text.isdigit():
+        value = int(text, 8 if text[0] == "0" else 10)
+    else:
+        return Immediate(float(text))
+    if value >> 64:
+        raise ValueError(token)
+    return Immediate(value)

@@ -1,0 +1,47 @@
+"""PTX's fundamental types (ISA 5.2)."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Type:
+    name: str
+    bits: int
+    """The width of the whole operand, all packed elements included."""
+    count: int = 1
+
+    @property
+    def bytes(self) -> int:
+        return max(1, self.bits // 8)
+
+    @property
+    def signed(self) -> bool:
+        return self.name[0] == "s"
+
+    @property
+    def floating(self) -> bool:
+        return self.name.startswith(("f", "bf", "tf", "e", "ue"))
+
+    @property
+    def element(self) -> "Type":
+        return Type(self.name.rpartition("x")[0], self.bits // self.count) if self.count > 1 else self
+
+
+TYPES = {
+    kind.name: kind
+    for kind in (
+        *(Type(f"{letter}{bits}", bits) for letter in "bus" for bits in (8, 16, 32, 64)),
+        *(Type(f"f{bits}", bits) for bits in (16, 32, 64)),
+        Type("pred", 1),
+        Type("b128", 128),
+        Type("bf16", 16),
+        Type("tf32", 32),
+        Type("f32x2", 64, 2),
+        Type("e2m1x2", 8, 2),
+        *(Type(f"{name}x2", 32, 2) for name in ("f16", "bf16", "u16", "s16")),
+        *(Type(f"{name}x2", 16, 2) for name in ("e4m3", "e5m2", "e2m3", "e3m2", "ue8m0")),
+    )
+}
+PRED, B16, B32, B64, U32, S32, U64, F32, F64 = (
+    TYPES[name] for name in ("pred", "b16", "b32", "b64", "u32", "s32", "u64", "f32", "f64")
+)

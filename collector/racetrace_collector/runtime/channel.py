@@ -1,0 +1,81 @@
+"""One traced thread's connection: its requests, and access to its memory. client.c is the other end."""
+
+import socket
+import struct
+from enum import IntEnum
+
+import numpy as np
+from numpy.typing import NDArray
+
+REQUEST_WORDS = 15
+_REQUEST = struct.Struct(f"<Q{8 * REQUEST_WORDS}s")
+_COMMAND = struct.Struct("<4Q")
+
+
+class Command(IntEnum):
+    RETURN = 1
+    READ = 2
+    READ_STRING = 3
+    WRITE = 4
+    PRINT = 5
+    MAP = 6
+    KEEP_TEXT = 7
+    CALL = 8
+    CALL_WITH_STREAM = 9
+
+
+class Channel:
+    """Every method raises ConnectionError if the process has gone."""
+
+    def __init__(self, connection: socket.socket) -> None:
+        self.socket = connection
+        self.pid, self.uid, _ = struct.unpack("3i", connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
+
+    def request(self) -> tuple[int, bytes]:
+        function, words = _REQUEST.unpack(self._receive(_REQUEST.size))
+        return function, words
+
+    def send(self, command: Command, a: int = 0, b: int = 0, c: int = 0, data: bytes = b"") -> None:
+        self.socket.sendall(_COMMAND.pack(command, a, b, c) + data)
+
+    def read(self, address: int, size: int) -> bytes:
+        self.send(Command.READ, address, size)
+        return self._receive(size)
+
+    def read_into(self, address: int, target: NDArray[np.uint8]) -> None:
+        self.send(Command.READ, address, len(target))
+        self._fill(target.data)
+
+    def unpack(self, layout: str, address: int) -> tuple[int, ...]:
+        return struct.unpack(layout, self.read(address, struct.calcsize(layout)))
+
+    def read_string(self, address: int) -> str:
+        self.send(Command.READ_STRING, address)
+        return self._receive(self._word()).decode(errors="replace")
+
+    def write(self, address: int, data: bytes | NDArray[np.uint8]) -> None:
+        self.send(Command.WRITE, address, len(data))
+        self.socket.sendall(data if isinstance(data, bytes) else data.data)
+
+    def keep_text(self, text: str) -> int:
+        """Copies `text` into the process for good, and returns its address."""
+        self.send(Command.KEEP_TEXT, 0, len(text.encode()), data=text.encode())
+        return self._word()
+
+    def map(self, file: int, address: int, size: int) -> None:
+        self.send(Command.MAP, address, size)
+        socket.send_fds(self.socket, [b"\0"], [file])
+
+    def _word(self) -> int:
+        return int.from_bytes(self._receive(8), "little")
+
+    def _receive(self, size: int) -> bytes:
+        data = bytearray(size)
+        self._fill(memoryview(data))
+        return bytes(data)
+
+    def _fill(self, target: memoryview) -> None:
+        while len(target):
+            if not (count := self.socket.recv_into(target)):
+                raise ConnectionResetError
+            target = target[count:]

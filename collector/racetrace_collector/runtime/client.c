@@ -1,0 +1,152 @@
+// The part of racetrace inside the traced process. Every CUDA call is forwarded to the racetrace process,
+// which answers with commands (read this memory, write that) and at last a return value.
+// stubs.h holds one generated function for each exported name.
+#define _GNU_SOURCE
+#include <errno.h>
+#include <pthread.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#include "protocol.h"
+
+typedef struct { uint32_t x, y, z; } Dim3;
+typedef struct { uint64_t words[3]; } Extent;
+typedef struct { uint64_t words[4]; } Pitched;
+typedef struct { uint64_t function, words[REQUEST_WORDS]; } Request;
+typedef struct { uint64_t command, a, b, c; } Command;
+
+static __thread int connection = -1;
+static pthread_key_t closer;
+static pthread_once_t prepared = PTHREAD_ONCE_INIT;
+
+static void die(const char* why) {
+  fprintf(stderr, "racetrace: %s\n", why);
+  _exit(70);
+}
+
+static void transfer(void* data, size_t size, int sending) {
+  while (size) {
+    ssize_t done = sending ? send(connection, data, size, MSG_NOSIGNAL) : recv(connection, data, size, MSG_WAITALL);
+    if (done < 0 && errno == EINTR) continue;
+    if (done < 0 && errno == EFAULT) die("the program passed an invalid host pointer to a CUDA call");
+    if (done <= 0) die("the connection to racetrace was lost");
+    data = (char*)data + done;
+    size -= done;
+  }
+}
+
+static void disconnect(void) {
+  if (connection >= 0) close(connection);
+  connection = -1;
+}
+
+static void thread_ended(void* unused) { disconnect(); }
+
+static void prepare(void) {
+  pthread_key_create(&closer, thread_ended);
+  pthread_atfork(NULL, NULL, disconnect);
+}
+
+// Each thread has a connection of its own, made at its first call.
+static void connect_thread(void) {
+  const char* name = getenv("RACETRACE_SOCKET");
+  struct sockaddr_un address = {.sun_family = AF_UNIX};
+  if (!name || strlen(name) >= sizeof address.sun_path) die("this program must be started by racetrace");
+  memcpy(address.sun_path + 1, name, strlen(name));
+  connection = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+  while (connect(connection, (struct sockaddr*)&address, offsetof(struct sockaddr_un, sun_path) + 1 + strlen(name)))
+    if (errno != EINTR) die("cannot reach the racetrace process");
+  pthread_once(&prepared, prepare);
+  pthread_setspecific(closer, &closer);
+}
+
+static void map_host_memory(uint64_t address, uint64_t size) {
+  char byte;
+  union { struct cmsghdr header; char space[CMSG_SPACE(sizeof(int))]; } control;
+  struct iovec data = {&byte, 1};
+  struct msghdr message = {.msg_iov = &data, .msg_iovlen = 1, .msg_control = &control, .msg_controllen = sizeof control};
+  while (recvmsg(connection, &message, MSG_CMSG_CLOEXEC) < 0)
+    if (errno != EINTR) die("the connection to racetrace was lost");
+  int file = -1;
+  if (CMSG_FIRSTHDR(&message)) memcpy(&file, CMSG_DATA(CMSG_FIRSTHDR(&message)), sizeof file);
+  void* at = mmap((void*)address, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_NORESERVE | MAP_FIXED_NOREPLACE, file, 0);
+  // A forked child has inherited the mapping.
+  if (at == MAP_FAILED ? errno != EEXIST : at != (void*)address) die("cannot map managed memory into the program");
+  if (at != MAP_FAILED) madvise(at, size, MADV_DONTDUMP);
+  close(file);
+}
+
+static void print(FILE* stream, uint64_t size) {
+  for (char chunk[4096]; size;) {
+    size_t part = size < sizeof chunk ? size : sizeof chunk;
+    transfer(chunk, part, 0);
+    fwrite(chunk, 1, part, stream);
+    size -= part;
+  }
+  fflush(stream);
+}
+
+static uint64_t forward(Request* request) {
+  int saved_errno = errno;
+  if (connection < 0) connect_thread();
+  transfer(request, sizeof *request, 1);
+  Command callback = {0};
+  for (Command next;;) {
+    transfer(&next, sizeof next, 0);
+    switch (next.command) {
+      case RETURN:
+        if (callback.command == CALL) ((void (*)(uint64_t))callback.a)(callback.b);
+        if (callback.command == CALL_WITH_STREAM) ((void (*)(uint64_t, int, uint64_t))callback.a)(callback.c, 0, callback.b);
+        errno = saved_errno;
+        return next.a;
+      case KEEP_TEXT: {  // Never freed: the server asks for each text once.
+        char* text = calloc(next.b + 1, 1);
+        transfer(text, next.b, 0);
+        transfer(&text, sizeof text, 1);
+        break;
+      }
+      case READ_STRING:
+        next.b = strlen((char*)next.a);
+        transfer(&next.b, sizeof next.b, 1);
+        // fall through
+      case READ: transfer((void*)next.a, next.b, 1); break;
+      case WRITE: transfer((void*)next.a, next.b, 0); break;
+      case PRINT: print(next.a == 1 ? stdout : stderr, next.b); break;
+      case MAP: map_host_memory(next.a, next.b); break;
+      default: callback = next;
+    }
+  }
+}
+
+// <<< >>> passes its configuration through these two, which need no round trip.
+typedef struct { Dim3 grid, block; size_t shared; void* stream; } Configuration;
+enum { MAX_NESTED_LAUNCHES = 64 };
+static __thread Configuration configurations[MAX_NESTED_LAUNCHES];
+static __thread int configured;
+
+unsigned __cudaPushCallConfiguration(Dim3 grid, Dim3 block, size_t shared, void* stream) {
+  if (configured == MAX_NESTED_LAUNCHES) die("launches nest too deeply in each other's arguments");
+  configurations[configured++] = (Configuration){grid, block, shared, stream};
+  return 0;
+}
+
+int __cudaPopCallConfiguration(Dim3* grid, Dim3* block, size_t* shared, void** stream) {
+  if (!configured) return 52;  // cudaErrorMissingConfiguration
+  Configuration* top = &configurations[--configured];
+  *grid = top->grid, *block = top->block, *shared = top->shared, *stream = top->stream;
+  return 0;
+}
+
+int __cudaGetKernel(const void** kernel, const void* function) {
+  *kernel = function;
+  return 0;
+}
+
+#include "stubs.h"

@@ -1,0 +1,56 @@
+"""Finds the PTX in the fat binaries that nvcc embeds in a program."""
+
+import struct
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import lz4.block
+import zstandard
+
+HEADER = struct.Struct("<IHHQ")
+"""Magic, version, header size and content size."""
+MAGIC = 0xBA55ED50
+REBUILD_WITH_PTX = (
+    "Rebuild it with `-arch=sm_80 -cudart shared -lineinfo`, or add `-gencode arch=compute_80,code=compute_80`"
+)
+_ENTRY = struct.Struct("<HHIQIIHHIIIQQQ")
+_PTX = 1
+_LZ4, _ZSTD = 0x2000, 0x8000
+
+
+@dataclass(frozen=True)
+class EmbeddedPtx:
+    architecture: int
+    flags: int
+    size: int
+    payload: bytes = field(repr=False)
+
+    def text(self) -> str:
+        """Raises ValueError if it is damaged."""
+        data = self.payload
+        try:
+            if self.flags & _ZSTD:
+                data = zstandard.ZstdDecompressor().decompressobj().decompress(data)
+            elif self.flags & _LZ4:
+                data = lz4.block.decompress(data, uncompressed_size=self.size)
+        except (zstandard.ZstdError, lz4.block.LZ4BlockError, OverflowError) as error:
+            raise ValueError(f"the embedded PTX cannot be decompressed: {error}") from error
+        return data.partition(b"\0")[0].decode(errors="replace")
+
+
+def embedded_ptx(data: bytes) -> Iterator[EmbeddedPtx]:
+    """`data` holds one or more fat binaries."""
+    position = 0
+    while (position := data.find(struct.pack("<I", MAGIC), position)) >= 0 and position + HEADER.size <= len(data):
+        _, _, header_size, size = HEADER.unpack_from(data, position)
+        position += max(header_size, HEADER.size)
+        end = min(position + size, len(data))
+        while position + _ENTRY.size <= end:
+            kind, _, skip, length, packed, _, _, _, architecture, _, _, flags, _, unpacked = _ENTRY.unpack_from(
+                data, position
+            )
+            if kind == _PTX:
+                yield EmbeddedPtx(
+                    architecture, flags, unpacked, data[position + skip : position + skip + (packed or length)]
+                )
+            position += max(skip + length, _ENTRY.size)

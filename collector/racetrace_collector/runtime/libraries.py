@@ -1,0 +1,57 @@
+"""Generates and builds the stand-in libcudart and libcuda."""
+
+from functools import cache
+from pathlib import Path
+
+from racetrace_collector.native import build_library
+from racetrace_collector.runtime.calls import ENTRIES
+from racetrace_collector.runtime.channel import REQUEST_WORDS, Command
+from racetrace_collector.runtime.registry import base_name
+
+RUNTIME_VERSIONS = (12, 13)
+_HERE = Path(__file__).parent
+_IN_CLIENT = ("__cudaPushCallConfiguration", "__cudaPopCallConfiguration", "__cudaGetKernel")
+_RUNTIME = (_HERE / "runtime_symbols.txt").read_text().split()
+_DRIVER = (_HERE / "driver_symbols.txt").read_text().split()
+SYMBOLS = _RUNTIME + _DRIVER
+"""A missing symbol would kill the program, so the whole API is exported. A request names its call by position here."""
+VERSION_SHIFT = 32
+"""The runtime's major version is in the upper half of a request's function number."""
+
+
+def _stub(symbol: str, number: int) -> str:
+    entry = ENTRIES.get(base_name(symbol))
+    if entry is None or not entry.parameters:
+        return f"uint64_t {symbol}(void) {{ return plain({number}); }}"
+    parameters, copies, word = [], [], 0
+    for index, kind in enumerate(entry.parameters):
+        parameters.append(f"{kind.name} a{index}")
+        copies.append(f"memcpy(r.words + {word}, &a{index}, sizeof a{index});")
+        word += kind.words
+    assert word <= REQUEST_WORDS
+    return f"uint64_t {symbol}({', '.join(parameters)}) {{ Request r = {{{number}}}; {' '.join(copies)} return forward(&r); }}"
+
+
+def _build(soname: str, exported: list[str], version: int) -> Path:
+    numbers = {symbol: number | version << VERSION_SHIFT for number, symbol in enumerate(SYMBOLS)}
+    stubs = ["static uint64_t plain(uint64_t function) { Request r = {function}; return forward(&r); }"]
+    stubs += [_stub(symbol, numbers[symbol]) for symbol in exported if symbol not in _IN_CLIENT]
+    constants = ", ".join([f"REQUEST_WORDS = {REQUEST_WORDS}", *(f"{c.name} = {c.value}" for c in Command)])
+    files = {
+        "client.c": (_HERE / "client.c").read_text(),
+        "protocol.h": f"enum {{ {constants} }};\n",
+        "stubs.h": "\n".join(stubs) + "\n",
+        "exports.map": f"{soname if version else ''} {{ global: {'; '.join(exported)}; local: *; }};\n",
+    }
+    flags = [f"-Wl,-soname,{soname}", "-Wl,--version-script=exports.map", "-Wl,--as-needed", "-pthread"]
+    return build_library(soname, files, [*flags, "-x", "c", "client.c"])
+
+
+@cache
+def runtime_library(version: int) -> Path:
+    return _build(f"libcudart.so.{version}", _RUNTIME, version)
+
+
+@cache
+def driver_library() -> Path:
+    return _build("libcuda.so.1", _DRIVER, 0)

@@ -1,0 +1,65 @@
+"""The table of implemented API calls. A function's annotations give the C signature of its stub."""
+
+import inspect
+import re
+import struct
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Annotated, Any, TypeVar, get_args
+
+_Function = TypeVar("_Function", bound=Callable[..., int | None])
+
+
+@dataclass(frozen=True)
+class CType:
+    name: str
+    layout: str
+
+    @property
+    def words(self) -> int:
+        return -(-struct.calcsize(self.layout) // 8)
+
+
+Int = Annotated[int, CType("int32_t", "i")]
+Dim3 = Annotated[tuple[int, int, int], CType("Dim3", "3I")]
+Extent = Annotated[tuple[int, int, int], CType("Extent", "3Q")]
+Pitched = Annotated[tuple[int, int, int, int], CType("Pitched", "4Q")]
+_WORD = CType("uint64_t", "Q")
+"""A plain `int` is a pointer, a handle or a size."""
+_PER_THREAD_SUFFIX = re.compile(r"_pt(sz|ds)$")
+
+
+@dataclass(frozen=True)
+class Entry:
+    function: Callable[..., int | None]
+    parameters: tuple[CType, ...]
+    needs_device: bool
+    """Whether the call fails once a kernel has faulted."""
+
+    def decode(self, words: bytes) -> list[Any]:
+        values, offset = [], 0
+        for kind in self.parameters:
+            fields = struct.unpack_from(kind.layout, words, offset)
+            values.append(fields if len(fields) > 1 else fields[0])
+            offset += 8 * kind.words
+        return values
+
+
+ENTRIES: dict[str, Entry] = {}
+
+
+def api(*names: str, needs_device: bool = True) -> Callable[[_Function], _Function]:
+    """Registers a function of a Call and the C arguments. It returns None for success, or the C return value."""
+
+    def register(function: _Function) -> _Function:
+        annotations = [parameter.annotation for parameter in inspect.signature(function).parameters.values()][1:]
+        parameters = tuple(_WORD if annotation is int else get_args(annotation)[1] for annotation in annotations)
+        ENTRIES.update(dict.fromkeys(names, Entry(function, parameters, needs_device)))
+        return function
+
+    return register
+
+
+def base_name(symbol: str) -> str:
+    """Each call that takes a stream has a twin for the per-thread default stream."""
+    return _PER_THREAD_SUFFIX.sub("", symbol)
