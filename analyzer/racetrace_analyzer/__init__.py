@@ -1,0 +1,1 @@
+"""The offline happens-before analyzer. See docs/ordering.md and docs/analyzer.md."""

@@ -1,0 +1,56 @@
+"""Runs every check on a trace."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+from racetrace_analyzer.catalog import Catalog
+from racetrace_analyzer.checks.assert_failed import failed_assertions
+from racetrace_analyzer.checks.barrier_divergence import barrier_divergences
+from racetrace_analyzer.checks.coverage import gaps
+from racetrace_analyzer.checks.data_race import data_races
+from racetrace_analyzer.checks.deadlock import deadlocks
+from racetrace_analyzer.checks.faults import load_faults
+from racetrace_analyzer.checks.invalid_access import invalid_accesses
+from racetrace_analyzer.conflicts.search import Race, Search
+from racetrace_analyzer.conflicts.units import Unit, plan
+from racetrace_analyzer.findings import Finding, Report
+from racetrace_trace.progress import Progress, no_progress
+from racetrace_trace.reader import Trace
+
+
+def analyze(trace: Trace, progress: Progress = no_progress) -> Report:
+    with trace.connect() as db:
+        progress("analyzing", 0, 1)
+        catalog = Catalog(db)
+        search, faults = Search(catalog), load_faults(catalog)
+        work = plan(db)
+        findings = list(data_races(catalog, _races(search, work.units, progress)))
+        for check in (invalid_accesses, failed_assertions, deadlocks, barrier_divergences):
+            findings += check(catalog, faults)
+        return Report(
+            findings=tuple(sorted(_merge(findings), key=_listing_order)),
+            gaps=tuple(dict.fromkeys(gaps(trace, catalog, faults))),
+            unchecked=tuple(trace.manifest.unchecked),
+            launches=len(catalog.launches),
+            accesses=work.lane_accesses,
+        )
+
+
+def _races(search: Search, units: list[Unit], progress: Progress) -> Iterator[Race]:
+    for done, unit in enumerate(units):
+        progress("analyzing", done, len(units))
+        yield from search.races(unit)
+    progress("analyzing", 1, 1)
+
+
+def _merge(findings: Iterable[Finding]) -> Iterable[Finding]:
+    """Unrolled copies of a line, and other launches of its kernel, are the same bug."""
+    merged: dict[str, Finding] = {}
+    for finding in sorted(findings, key=_listing_order):
+        known = merged.get(finding.id)
+        merged[finding.id] = replace(known, count=known.count + finding.count) if known else finding
+    return merged.values()
+
+
+def _listing_order(finding: Finding) -> tuple[object, ...]:
+    return finding.severity.rank, sorted((side.file, side.line) for side in finding.sites), finding.id

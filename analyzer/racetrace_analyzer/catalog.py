@@ -1,0 +1,148 @@
+"""The small tables of a trace, in memory: sites, launches and sources."""
+
+import math
+from dataclasses import dataclass
+from pathlib import PurePath
+from typing import Any
+
+from racetrace_analyzer.findings import Dim3, Frame, Kind, Side
+from racetrace_analyzer.queries import Database
+from racetrace_trace.cache import digest
+from racetrace_trace.vocabulary import WARP_SIZE, Op, Scope, Semantics
+
+
+@dataclass(frozen=True)
+class Site:
+    id: int
+    instruction: int
+    opcode: str
+    op: Op
+    semantics: Semantics
+    scope: Scope
+    bytes: int
+    element_bytes: int
+    file: str
+    line: int
+    stack: tuple[Frame, ...]
+    polls: bool | None
+    inputs: tuple[int, ...] | None
+    pooled: bool | None
+
+    @property
+    def writes(self) -> bool:
+        return self.op in (Op.WRITE, Op.ATOMIC, Op.REDUCTION)
+
+    @property
+    def updates(self) -> bool:
+        return self.op in (Op.ATOMIC, Op.REDUCTION)
+
+    @property
+    def observes(self) -> bool:
+        """A strong read whose value the thread gets. A reduction has none (ISA 8.8)."""
+        return self.scope != Scope.NONE and self.op in (Op.READ, Op.ATOMIC)
+
+    @property
+    def place(self) -> tuple[str, int]:
+        return self.file, self.line
+
+
+@dataclass(frozen=True)
+class Launch:
+    id: int
+    kernel: str
+    grid: Dim3
+    block: Dim3
+    arguments: tuple[int | None, ...]
+
+    @property
+    def threads(self) -> int:
+        return math.prod(self.block)
+
+    @property
+    def family(self) -> str:
+        """The kernel's name without template arguments: its instances share their bugs."""
+        return self.kernel.partition("<")[0]
+
+
+@dataclass(frozen=True)
+class Event:
+    """One thread's part in one row of the trace."""
+
+    site: int
+    launch: int
+    block: int
+    warp: int
+    lane: int
+    seq: int
+
+    @property
+    def thread(self) -> int:
+        return self.warp * WARP_SIZE + self.lane
+
+
+def first_lane(mask: int) -> int:
+    return (mask & -mask).bit_length() - 1
+
+
+def _coordinates(linear: int, shape: Dim3) -> Dim3:
+    return linear % shape[0], linear // shape[0] % shape[1], linear // (shape[0] * shape[1])
+
+
+class Catalog:
+    def __init__(self, db: Database) -> None:
+        self.db = db
+        self.sites = {row["site"]: _site(row) for row in db.sql("FROM stored.sites").to_arrow_table().to_pylist()}
+        self.launches = {
+            row[0]: Launch(row[0], row[1], row[2:5], row[5:8], tuple(row[8] or ()))
+            for row in db.sql(
+                "SELECT launch, kernel, grid_x, grid_y, grid_z, block_x, block_y, block_z, arguments FROM stored.launches"
+            ).fetchall()
+        }
+        self._sources: dict[str, list[str]] = {}
+
+    def source(self, file: str) -> list[str]:
+        """The file's lines, or none if the trace does not carry it."""
+        if file not in self._sources:
+            row = self.db.execute("SELECT text FROM stored.sources WHERE file = ?", [file]).fetchone()
+            self._sources[file] = row[0].split("\n") if row else []
+        return self._sources[file]
+
+    def quote(self, file: str, line: int) -> str | None:
+        lines = self.source(file)
+        return lines[line - 1].strip() if 0 < line <= len(lines) else None
+
+    def side(self, event: Event) -> Side:
+        site, launch = self.sites[event.site], self.launches[event.launch]
+        block, thread = _coordinates(event.block, launch.grid), _coordinates(event.thread, launch.block)
+        source = self.quote(*site.place)
+        return Side(
+            site.file, site.line, site.op, block, thread, site.stack, source, site.opcode, launch.id, site.id, event.seq
+        )
+
+    def finding_id(self, kind: Kind, detail: str, events: list[Event]) -> str:
+        """Made from the lines' text where there is some, so that edits elsewhere in the file keep it."""
+        marks = set()
+        for file, line in (self.sites[event.site].place for event in events):
+            text = self.quote(file, line)
+            repeat = sum(other.strip() == text for other in self.source(file)[:line]) if text else line
+            marks.add(f"{PurePath(file).name}:{text}:{repeat}")
+        return digest(kind, detail, self.launches[events[0].launch].family, *sorted(marks))[:12]
+
+
+def _site(row: dict[str, Any]) -> Site:
+    return Site(
+        row["site"],
+        row["instruction"],
+        row["opcode"],
+        Op(row["op"]),
+        Semantics(row["semantics"]),
+        Scope(row["scope"]),
+        row["bytes"],
+        row["element_bytes"],
+        row["file"],
+        row["line"],
+        tuple(Frame(frame["file"], frame["line"], frame["function"]) for frame in row["stack"]),
+        row["polls"],
+        None if row["inputs"] is None else tuple(row["inputs"]),
+        row["pooled"],
+    )

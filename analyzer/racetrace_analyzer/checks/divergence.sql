@@ -1,0 +1,16 @@
+-- Rounds of an aligned barrier that threads reached by different instructions. With no thread count,
+-- the whole block must agree; with one, each warp. Copies that the compiler made of one call are the same.
+WITH aligned AS (SELECT site, instruction, dense_rank() OVER (ORDER BY stack) AS path FROM stored.sites WHERE aligned),
+rounds AS (
+    SELECT launch, block, object, phase, CASE WHEN count > 0 THEN warp END AS team,
+           min(site) AS first, max(site) AS second
+    FROM stored.syncs JOIN aligned USING (site)
+    GROUP BY ALL HAVING min(instruction) != max(instruction) AND min(path) != max(path)
+)
+SELECT first, second, sum(bit_count(mask::BIGINT))::BIGINT,
+       arg_min([site, launch, block, warp, mask, seq], seq) FILTER (site = first),
+       arg_min([site, launch, block, warp, mask, seq], seq) FILTER (site = second)
+FROM stored.syncs JOIN rounds USING (launch, block, object, phase)
+WHERE site IN (SELECT site FROM aligned) AND (team IS NULL OR team = warp)
+GROUP BY first, second
+ORDER BY first, second

@@ -1,0 +1,81 @@
+"""The faults that a collector recorded, and what the findings made from them share."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+
+from racetrace_analyzer.catalog import Catalog, Event, first_lane
+from racetrace_analyzer.findings import Finding, Kind, Place, Severity
+from racetrace_trace.vocabulary import FaultKind, Space
+
+
+@dataclass(frozen=True)
+class Fault:
+    event: Event
+    kind: FaultKind
+    space: Space
+    address: int
+    expected: int
+    actual: int
+    threads: int
+    message: str | None
+
+
+@dataclass(frozen=True)
+class Account:
+    """The words of a finding."""
+
+    message: str
+    why: str
+    help: str
+    space: Space | None = None
+    place: Place | None = None
+
+
+def load_faults(catalog: Catalog) -> list[Fault]:
+    rows = catalog.db.sql(
+        "SELECT site, launch, block, warp, mask, seq, kind, space, address, expected, actual, threads, message "
+        "FROM stored.faults ORDER BY seq"
+    ).fetchall()
+    return [
+        Fault(Event(site, launch, block, warp, first_lane(mask), seq), FaultKind(kind), Space(space), *rest)
+        for site, launch, block, warp, mask, seq, kind, space, *rest in rows
+    ]
+
+
+def make_finding(
+    catalog: Catalog,
+    kind: Kind,
+    detail: str,
+    events: list[Event],
+    count: int,
+    account: Account,
+    severity: Severity = Severity.ERROR,
+) -> Finding:
+    return Finding(
+        id=catalog.finding_id(kind, detail, events),
+        kind=kind,
+        severity=severity,
+        kernel=catalog.launches[events[0].launch].kernel,
+        space=None if account.space is None else account.space.name.lower(),
+        count=count,
+        count_exact=True,
+        message=account.message,
+        sites=tuple(map(catalog.side, events)),
+        place=account.place,
+        why=account.why,
+        help=account.help,
+    )
+
+
+def one_for_each_line(
+    catalog: Catalog, kind: Kind, faults: Iterable[Fault], describe: Callable[[Fault], Account]
+) -> Iterator[Finding]:
+    groups: dict[object, list[Fault]] = defaultdict(list)
+    for fault in faults:
+        groups[catalog.launches[fault.event.launch].family, fault.kind, catalog.sites[fault.event.site].place].append(
+            fault
+        )
+    for group in groups.values():
+        threads = sum(fault.threads for fault in group)
+        yield make_finding(catalog, kind, group[0].kind.name, [group[0].event], threads, describe(group[0]))

@@ -1,0 +1,74 @@
+"""invalid-access: out of bounds, misaligned, freed or read-only memory, and a broken stack."""
+
+from collections.abc import Iterator
+from functools import partial
+
+from racetrace_analyzer.catalog import Catalog
+from racetrace_analyzer.checks.faults import Account, Fault, one_for_each_line
+from racetrace_analyzer.findings import Finding, Kind
+from racetrace_analyzer.places import nearest_buffer
+from racetrace_trace.vocabulary import FaultKind, Space
+
+_KINDS = (
+    FaultKind.OUT_OF_BOUNDS,
+    FaultKind.MISALIGNED,
+    FaultKind.READ_ONLY,
+    FaultKind.STACK_OVERFLOW,
+    FaultKind.BAD_JUMP,
+)
+_NULL_PAGE = 1 << 16
+
+
+def invalid_accesses(catalog: Catalog, faults: list[Fault]) -> Iterator[Finding]:
+    return one_for_each_line(
+        catalog, Kind.INVALID_ACCESS, (f for f in faults if f.kind in _KINDS), partial(_describe, catalog)
+    )
+
+
+def _describe(catalog: Catalog, fault: Fault) -> Account:
+    if fault.kind == FaultKind.STACK_OVERFLOW:
+        why = f"The call needs more than the {fault.expected} bytes of stack that racetrace gives a thread."
+        return Account("stack overflow", why, "Look for a recursion that does not end.", Space.LOCAL)
+    if fault.kind == FaultKind.BAD_JUMP:
+        if fault.space == Space.LOCAL:
+            why = "A store ran past the end of a local variable."
+            return Account(
+                "return through an overwritten stack", why, "Check the indices of local arrays.", Space.LOCAL
+            )
+        why = f"{fault.address:#x} is neither a device function with these parameters nor an entry of the branch table."
+        return Account(
+            "call or branch to an invalid target", why, "A pointer to a host function cannot be called in a kernel."
+        )
+
+    site, address = catalog.sites[fault.event.site], fault.address
+    if fault.space == Space.SHARED and address >> 31:
+        address -= 1 << 32
+    buffer = None if fault.space == Space.LOCAL else nearest_buffer(catalog, fault.event, fault.space, address)
+    access, place = f"{site.op} of {site.bytes} bytes", buffer.place(address) if buffer else None
+    if fault.kind == FaultKind.MISALIGNED:
+        why = f"The address {address:#x} is not a multiple of {site.bytes}."
+        words = (f"misaligned {access}", why, "Align the pointer, or access it in smaller pieces.")
+    elif fault.kind == FaultKind.READ_ONLY:
+        words = (
+            f"{access} to read-only memory",
+            "Kernels cannot change constant memory or parameters.",
+            "Write to a copy.",
+        )
+    elif buffer and (buffer.freed or 0 <= address - buffer.address <= buffer.bytes - site.bytes):
+        words = (f"{access} in freed memory", f"{_capital(buffer.name)} had been freed.", "Free it after its last use.")
+    elif buffer:
+        why = f"It is at byte {address - buffer.address} of {buffer.name}, which has {buffer.bytes} bytes."
+        dynamic = ", and the size of dynamic shared memory in the launch" if fault.space == Space.SHARED else ""
+        words = (f"out-of-bounds {access}", why, f"Check the index against the size{dynamic}.")
+    elif fault.space == Space.GLOBAL:
+        pointer = "a null pointer" if address < _NULL_PAGE else "a pointer to no device memory"
+        why = f"The address {address:#x} is out of bounds of every device, managed, pinned or registered allocation."
+        words = (f"{access} through {pointer}", why, "Check the index, and that the pointer is not the host's.")
+    else:
+        why = f"The address {address:#x} is outside the {fault.expected} bytes of {fault.space.name.lower()} memory."
+        words = (f"out-of-bounds {access}", why, "Check the index against the size.")
+    return Account(*words, fault.space, place)
+
+
+def _capital(text: str) -> str:
+    return text[0].upper() + text[1:]

@@ -1,0 +1,26 @@
+"""The columns of the integer tables that the sweep works on. They are plain constants so that numba can fold them."""
+
+# One row for each candidate, in order of domain and then of time.
+SEQ, SITE, MASK, BASE, OFFSETS, UNCHANGED, UNUSED, WARP, BLOCK, EPOCH, STATE, POLL_BIAS = range(12)
+ROW_COLUMNS = 12
+
+# One row for each site.
+BYTES, ELEMENT, WRITES, UPDATES, OBSERVES, SCOPE, VOLATILE = range(7)
+
+# One row for each lane's access to a cell of 16 bytes. Its index is its time.
+ROW, LANE, PREVIOUS, COVERS, CHAIN = range(5)
+"""COVERS: its history up to this entry happens before it. CHAIN: the first write that it observed, or -1."""
+ENTRY_COLUMNS = 5
+
+# One row for each history: the entries of one site on the same bytes of one cell.
+NEXT, OWNER, BITS, DROPPED, FIRST, LAST, LENGTH, ONE_BLOCK, CHANGED = range(9)
+CLEAN_CLOCK, CLEAN_BLOCK, CLEAN_EPOCH, CLEAN_UP_TO = range(9, 13)
+"""The last viewpoint from which the history was wholly ordered, and its last entry then."""
+HISTORY_COLUMNS = 13
+
+# One row for each pair of sites and Nature. NEAR and FAR each start an example: row, lane, row, lane, address.
+KEY, PAIRS, CAPPED, DISTANCE, NEAR, FAR = 0, 1, 2, 3, 4, 9
+RESULT_COLUMNS = 14
+
+PLAIN, EQUAL_STORES, UNUSED_LOAD, ONLY_VOLATILE = range(4)
+NATURES = 4

@@ -1,0 +1,20 @@
+"""The sweep as machine code. Importing numba takes half a second, so this is loaded only for large inputs."""
+
+import inspect
+from pathlib import Path
+
+import numba
+from numba.extending import register_jitable
+
+from racetrace_analyzer.conflicts import sweep as source
+from racetrace_trace.cache import cache_folder, digest_files
+
+_HERE = Path(__file__).parent
+
+for _name, _function in inspect.getmembers(source, inspect.isfunction):
+    if _name.startswith("_"):
+        register_jitable(_function)
+
+# numba notices changes to one file only, so the folder is named after the others that the code depends on.
+numba.config.CACHE_DIR = str(cache_folder(f"numba/{digest_files([_HERE / 'columns.py', _HERE / 'compiled.py'])}"))
+sweep = numba.njit(cache=True, nogil=True)(source.sweep)

@@ -1,0 +1,97 @@
+"""Cuts a trace into units that can be searched independently, each with a bounded number of rows."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import groupby, pairwise
+from typing import NamedTuple
+
+from racetrace_analyzer.queries import Database, run
+from racetrace_trace.vocabulary import Space
+
+UNIT_ROWS = 1 << 21
+_LAST = (1 << 31) - 1
+_END = 1 << 62
+_LINE = 64
+
+
+@dataclass(frozen=True)
+class Unit:
+    """Ranges include both ends, except that addresses end before `high`."""
+
+    space: Space
+    first_launch: int
+    last_launch: int
+    first_block: int = 0
+    last_block: int = _LAST
+    first_epoch: int = 0
+    last_epoch: int = _LAST
+    first_allocation: int = 0
+    last_allocation: int = _LAST
+    low: int = 0
+    high: int = _END
+
+    @property
+    def whole_allocations(self) -> bool:
+        return (self.low, self.high) == (0, _END)
+
+
+class _Part(NamedTuple):
+    space: int
+    launch: int
+    part: int
+    rows: int
+    lanes: int
+    suspect: bool
+    low: int
+    high: int
+    last_epoch: int
+
+
+@dataclass(frozen=True)
+class Plan:
+    units: list[Unit]
+    lane_accesses: int
+
+
+def plan(db: Database, limit: int = UNIT_ROWS) -> Plan:
+    parts = [_Part(*row) for row in run(db, "conflicts/plan").fetchall()]
+    units = []
+    for space, group in groupby(parts, key=lambda part: part.space):
+        launches = [list(members) for _, members in groupby(group, key=lambda part: part.launch)]
+        for batch in _batches(launches, limit):
+            if len(batch) > 1:
+                units.append(Unit(Space(space), batch[0][0].launch, batch[-1][0].launch))
+            else:
+                units += _split_launch(batch[0], limit)
+    return Plan(units, sum(part.lanes for part in parts))
+
+
+def _batches(groups: list[list[_Part]], limit: int) -> Iterator[list[list[_Part]]]:
+    """Runs of neighbouring groups that fit the limit together. Those at either end can hold a race."""
+    batch: list[list[_Part]] = []
+    rows = 0
+    for group in groups:
+        size = sum(part.rows for part in group)
+        if batch and rows + size > limit:
+            yield batch
+            batch = []
+        rows = rows + size if batch else size
+        if any(part.suspect for part in group):
+            batch.append(group)
+    if batch:
+        yield batch
+
+
+def _split_launch(parts: list[_Part], limit: int) -> Iterator[Unit]:
+    for batch in _batches([[part] for part in parts], limit):
+        first, last = batch[0][0], batch[-1][0]
+        unit, pieces = Unit(Space(first.space), first.launch, first.launch), -(-first.rows // limit)
+        if unit.space == Space.SHARED:
+            unit = replace(unit, first_block=first.part, last_block=last.part)
+            cuts = [0, *range(0, first.last_epoch + 1, first.last_epoch // pieces + 1)[1:], _LAST + 1]
+            yield from (replace(unit, first_epoch=a, last_epoch=b - 1) for a, b in pairwise(cuts))
+        else:
+            unit = replace(unit, first_allocation=first.part, last_allocation=last.part)
+            step = ((first.high - first.low) // _LINE // pieces + 1) * _LINE
+            cuts = [0, *range(first.low - first.low % _LINE, first.high, step)[1:pieces], _END]
+            yield from (replace(unit, low=a, high=b) for a, b in pairwise(cuts))

@@ -1,0 +1,1 @@
+"""Happens-before: replays synchronisation events into clocks. One module for each family of rules."""

@@ -1,0 +1,59 @@
+"""Names the memory that an address belongs to, in the user's terms."""
+
+import re
+from dataclasses import dataclass
+
+from racetrace_analyzer.catalog import Catalog, Event
+from racetrace_analyzer.findings import Place
+from racetrace_analyzer.queries import run
+from racetrace_trace.vocabulary import Space
+
+_COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
+_PARAMETER_NAME = re.compile(r"\w[\w\s:<>*&]*[\s*&>](\w+)\s*(?:\[[^\]]*\]\s*)*(?:=.*)?", re.DOTALL)
+
+
+@dataclass(frozen=True)
+class Buffer:
+    name: str
+    address: int
+    bytes: int
+    freed: bool
+
+    def place(self, address: int) -> Place:
+        return Place(self.name, address - self.address, address)
+
+
+def nearest_buffer(catalog: Catalog, event: Event, space: Space, address: int) -> Buffer | None:
+    """The allocation or variable that holds `address`, or else one that it narrowly misses."""
+    row = run(
+        catalog.db, "nearest_buffer", launch=event.launch, shared=space == Space.SHARED, address=address
+    ).fetchone()
+    if row is None:
+        return None
+    number, kind, start, size, name, freed = row
+    name = f"`{name}`" if name else _argument_name(catalog, event, start, size) or f"{kind} allocation {number}"
+    return Buffer(name, start, size, freed)
+
+
+def _argument_name(catalog: Catalog, event: Event, start: int, size: int) -> str | None:
+    launch = catalog.launches[event.launch]
+    inside = [
+        (v - start, i) for i, v in enumerate(launch.arguments) if v is not None and start <= v < start + max(size, 1)
+    ]
+    if not inside:
+        return None
+    offset, index = min(inside)
+    source = "\n".join(catalog.source(catalog.sites[event.site].stack[-1].file))
+    names = _parameter_names(source, launch.family.rpartition("::")[2], len(launch.arguments))
+    name = f"`{names[index]}`" if names and names[index] else f"argument {index + 1}"
+    return f"the buffer that holds {name}" if offset else name
+
+
+def _parameter_names(source: str, kernel: str, count: int) -> list[str | None]:
+    """PTX has no parameter names, so they are read from the kernel's definition if it is plain enough."""
+    pattern = rf"__global__[^;{{}}]*?\b{re.escape(kernel)}\s*\(([^;{{}}()]*)\)\s*{{"
+    lists = [re.sub(r"<[^<>]*>", "<>", text).split(",") for text in re.findall(pattern, _COMMENT.sub(" ", source))]
+    fitting = [parameters for parameters in lists if len(parameters) == count]
+    if len(fitting) != 1:
+        return []
+    return [match[1] if (match := _PARAMETER_NAME.fullmatch(text.strip())) else None for text in fitting[0]]

@@ -1,0 +1,110 @@
+"""The text report, which reads like a compiler's errors."""
+
+import os
+import re
+import textwrap
+from pathlib import PurePath
+
+from rich.text import Text
+
+from racetrace_analyzer.findings import Dim3, Finding, Kind, Report, Severity, Side
+
+SEVERITY_STYLES = {Severity.ERROR: "bold red", Severity.WARNING: "bold yellow", Severity.PEDANTIC: "bold blue"}
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_WIDTH = 100
+_MAX_SOURCE = 200
+_MAX_CALLERS = 4
+
+
+def printable(text: str) -> str:
+    """Text from a trace must not reach the terminal as a control sequence."""
+    return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+
+
+def short_path(file: str) -> str:
+    path, here = PurePath(file), os.getcwd()  # noqa: PTH109
+    return printable(str(path.relative_to(here)) if path.is_relative_to(here) else file)
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 'es' if noun.endswith(('s', 'ch')) else 's'}"
+
+
+def _index(index: Dim3) -> str:
+    return f"({','.join(map(str, index))})"
+
+
+def describe_side(side: Side) -> str:
+    return f"{'reached' if side.op == 'control' else side.op} by thread {_index(side.thread)} of block {_index(side.block)}"
+
+
+def heading(finding: Finding) -> Text:
+    label = (f"{finding.severity}[{finding.kind}]", SEVERITY_STYLES[finding.severity])
+    return Text.assemble(label, (f": {printable(finding.message)}", "bold"))
+
+
+def notes(finding: Finding) -> list[tuple[str, str]]:
+    where = f"kernel {finding.kernel}"
+    if finding.place:
+        where += f", byte {finding.place.offset} of {finding.place.name}"
+    count = plural(finding.count, "racing pair" if finding.kind == Kind.DATA_RACE else "thread")
+    found = [
+        ("in", f"{where}; {'' if finding.count_exact else 'at least '}{count}"),
+        ("why", finding.why),
+        ("help", finding.help),
+    ]
+    return [(label, printable(text)) for label, text in [*found, ("id", finding.id)]]
+
+
+def _side(side: Side, gutter: int) -> list[Text]:
+    lines = [
+        Text.assemble(
+            (f"{'':{gutter}}--> ", "blue"), f"{short_path(side.file)}:{side.line}: ", (describe_side(side), "bold")
+        )
+    ]
+    if side.source is not None:
+        source = side.source if len(side.source) <= _MAX_SOURCE else side.source[:_MAX_SOURCE] + " ..."
+        lines.append(Text.assemble((f"{side.line:{gutter}} | ", "blue"), printable(source)))
+    places = [(frame.file, frame.line) for frame in side.stack]
+    callers = side.stack[places.index((side.file, side.line)) + 1 :] if (side.file, side.line) in places else ()
+    for frame in callers[-_MAX_CALLERS:]:
+        lines.append(Text(f"{'':{gutter}}     called from {short_path(frame.file)}:{frame.line}", "dim"))
+    return lines
+
+
+def _finding(finding: Finding) -> list[Text]:
+    gutter = 1 + max(len(str(side.line)) for side in finding.sites)
+    lines = [heading(finding), *(line for side in finding.sites for line in _side(side, gutter))]
+    for label, text in notes(finding):
+        indent = " " * (gutter + len(label) + 5)
+        wrapped = textwrap.fill(
+            text,
+            _WIDTH,
+            initial_indent=indent,
+            subsequent_indent=indent,
+            break_long_words=False,
+            break_on_hyphens=False,
+        )
+        lines.append(Text.assemble((f"{'':{gutter}} = ", "blue"), (f"{label}: ", "bold"), wrapped.lstrip()))
+    return [*lines, Text()]
+
+
+def summary(report: Report, pedantic: bool, switch: str = "--pedantic") -> list[Text]:
+    lines = [Text.assemble(("incomplete: ", "bold yellow"), printable(gap)) for gap in report.gaps]
+    lines += [Text(f"not checked: {printable(what)}", "dim") for what in report.unchecked]
+    if report.exit_code == 1:
+        totals = (plural(report.total(s), s) for s in (Severity.ERROR, Severity.WARNING) if report.total(s))
+        verdict = (" and ".join(totals), "bold red")
+    elif report.complete:
+        verdict = ("clean", "bold green")
+    else:
+        verdict = ("nothing found, but not everything was checked", "bold yellow")
+    work = f" ({plural(report.launches, 'launch')}, {plural(report.accesses, 'access')}"
+    if count := report.total(Severity.PEDANTIC):
+        work += f"; {plural(count, 'pedantic finding')}{'' if pedantic else f', listed by {switch}'}"
+    return [*lines, Text.assemble("racetrace: ", verdict, work + ")")]
+
+
+def render_text(report: Report, pedantic: bool) -> Text:
+    lines = [line for finding in report.listed(pedantic) for line in _finding(finding)]
+    return Text("\n").join(lines + summary(report, pedantic))
