@@ -1,0 +1,1 @@
+"""racetrace: a race analyzer for GPU kernels."""

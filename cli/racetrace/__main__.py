@@ -1,0 +1,3 @@
+from racetrace.main import main
+
+main()

@@ -1,0 +1,48 @@
+"""The bundled samples, and the verdict that each one states for itself. samples/README.md has the convention."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from racetrace_analyzer.analysis import analyze
+from racetrace_analyzer.findings import Report
+from racetrace_collector.collect import collect
+from racetrace_collector.options import Build, Options
+from racetrace_trace.progress import Progress, no_progress
+from racetrace_trace.reader import open_trace
+
+QUICK = ("rotary_embedding", "softmax_backward", "last_block_sum", "spin_lock")
+_INSTALLED = Path(__file__).with_name("samples")
+FOLDER = _INSTALLED if _INSTALLED.is_dir() else Path(__file__).parents[2] / "samples"
+
+Verdict = tuple[str, str, frozenset[int]]
+"""A finding's severity, kind and lines."""
+
+
+@dataclass(frozen=True)
+class Sample:
+    path: Path
+    arch: str
+    expected: frozenset[Verdict]
+
+    def check(self, fixed: bool, trace: Path, progress: Progress = no_progress) -> Report:
+        options = Options(arch=self.arch, build=Build(defines=("FIXED",) * fixed), quiet=True)
+        collect(str(self.path), [], trace, options, progress)
+        return analyze(open_trace(trace), progress)
+
+    def as_expected(self, report: Report, fixed: bool) -> bool:
+        """A fixed sample checks its own numbers: a wrong one fails the program, which makes the run incomplete."""
+        listed = report.listed(pedantic=False)
+        found = {(f.severity.value, f.kind.value, frozenset(side.line for side in f.sites)) for f in listed}
+        return report.exit_code == 0 if fixed else found == self.expected and len(listed) == len(found)
+
+
+def load_sample(name: str) -> Sample:
+    path = FOLDER / f"{name}.cu"
+    text = path.read_text()
+    marks = {m[1]: number for number, line in enumerate(text.split("\n"), 1) if (m := re.search(r"// \[(\w+)\]", line))}
+    expected = frozenset(
+        (severity, kind, frozenset(marks[mark] for mark in names.split()))
+        for severity, kind, names in re.findall(r"^// expect: (\w+) ([\w-]+) (.*)$", text, re.MULTILINE)
+    )
+    return Sample(path, re.findall(r"^// arch: (\w+)$", text, re.MULTILINE)[0], expected)

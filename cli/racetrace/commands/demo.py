@@ -1,0 +1,39 @@
+import sys
+import tempfile
+from pathlib import Path
+
+import typer
+
+from racetrace.terminal import ReportFormat, print_report, progress_bar
+
+
+def command() -> None:
+    """Check the bundled samples, each with its bug and fixed.
+
+    Exits with 0 if every one gave its expected verdict.
+    """
+    from racetrace.catalogue import QUICK, load_sample
+    from racetrace_analyzer.reports.text import short_path
+
+    samples, failures = [load_sample(name) for name in QUICK], 0
+    for sample in samples:
+        for fixed in (False, True):
+            with tempfile.TemporaryDirectory(prefix="racetrace-") as scratch, progress_bar() as progress:
+                report = sample.check(fixed, Path(scratch), progress)
+            if sample is samples[0] and not fixed:
+                print(f"$ racetrace run {short_path(str(sample.path))}")
+                print_report(report, ReportFormat.TEXT, False, sys.stdout)
+                print()
+            expected = sample.as_expected(report, fixed)
+            found = ", ".join(f"{finding.severity}[{finding.kind}]" for finding in report.listed(pedantic=False))
+            verdict = found or ("clean" if report.complete else "incomplete")
+            print(
+                f"{'ok' if expected else 'UNEXPECTED':4}{sample.path.name + ' -DFIXED' * fixed:40} {verdict}",
+                flush=True,
+            )
+            if not expected:
+                failures += 1
+                print_report(report, ReportFormat.TEXT, False, sys.stdout)
+    print(f"\n{2 * len(samples) - failures} of {2 * len(samples)} runs gave the expected verdict.")
+    print(f"The samples are in {short_path(str(samples[0].path.parent))}.")
+    raise typer.Exit(bool(failures))

@@ -1,0 +1,73 @@
+"""Options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from racetrace.terminal import ReportFormat
+from racetrace_collector.options import Backend, Build, Options, SingleLaunch
+
+Program = Annotated[
+    str, typer.Argument(metavar="PROGRAM", help="A .cu file, a .ptx file, an executable or any command.")
+]
+Arguments = Annotated[
+    list[str] | None,
+    typer.Argument(
+        metavar="[ARGS]...",
+        help="The program's arguments. For a single launch, the kernel's: zeros:BYTES, in.npy, i32:7, f32:0.5.",
+    ),
+]
+TraceFolder = Annotated[Path, typer.Argument(metavar="TRACE", help="A folder that `racetrace collect` wrote.")]
+
+BackendName = Annotated[Backend, typer.Option("--backend", help="The collector.")]
+Arch = Annotated[
+    str | None,
+    typer.Option(
+        "--arch",
+        metavar="ARCH",
+        help="The GPU to build for and to simulate. [default: sm_80, or an executable's newest PTX]",
+    ),
+]
+Defines = Annotated[list[str] | None, typer.Option("-D", metavar="NAME[=VALUE]", help="Define a macro in a .cu file.")]
+Includes = Annotated[list[str] | None, typer.Option("-I", metavar="FOLDER", help="Search a folder for headers.")]
+NvccFlags = Annotated[list[str] | None, typer.Option("--nvcc-flag", metavar="FLAG", help="Pass one argument to nvcc.")]
+Entry = Annotated[
+    str | None, typer.Option("--entry", metavar="KERNEL", help="Single launch: the kernel, if there are several.")
+]
+Grid = Annotated[str | None, typer.Option("--grid", metavar="X[,Y[,Z]]", help="Single launch: the number of blocks.")]
+Block = Annotated[
+    str | None, typer.Option("--block", metavar="X[,Y[,Z]]", help="Single launch: the threads in a block.")
+]
+Shared = Annotated[
+    int | None, typer.Option("--shared", metavar="BYTES", min=0, help="Single launch: dynamic shared memory.")
+]
+MaxSteps = Annotated[
+    int,
+    typer.Option(
+        "--max-steps",
+        metavar="N",
+        min=1,
+        max=1 << 62,
+        help="Stop a kernel as endless after this many warp instructions in which no block finishes.",
+    ),
+]
+Force = Annotated[bool, typer.Option("--force", help="Replace an older trace in the output folder.")]
+
+Format = Annotated[ReportFormat, typer.Option("--format", help="The form of the report.")]
+Pedantic = Annotated[
+    bool, typer.Option("--pedantic", help="Also list pedantic findings. They never change the exit code.")
+]
+
+
+def collector_options(context: typer.Context) -> Options:
+    """Gathers the options above from a command that has them all."""
+    given = context.params
+    return Options(
+        backend=Backend(given["backend"]),
+        arch=given["arch"],
+        build=Build(*(tuple(given[name] or ()) for name in ("defines", "includes", "nvcc_flags"))),
+        launch=SingleLaunch(given["entry"], given["grid"], given["block"], given["shared"]),
+        max_steps=given["max_steps"],
+        force=given["force"],
+    )

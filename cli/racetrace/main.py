@@ -1,0 +1,70 @@
+"""The `racetrace` command. Each command imports what it needs when it runs, which keeps --help quick."""
+
+import signal
+import sys
+from typing import Annotated
+
+import typer
+
+from racetrace.commands import analyze, collect, demo, run, sql, tui
+from racetrace_trace.errors import RacetraceError
+
+_BAD_INPUT = 2
+_PROGRAM_FOLLOWS = {"allow_interspersed_args": False}
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+app.command("run", context_settings=_PROGRAM_FOLLOWS)(run.command)
+app.command("collect", context_settings=_PROGRAM_FOLLOWS)(collect.command)
+app.command("analyze")(analyze.command)
+app.command("tui")(tui.command)
+app.command("sql")(sql.command)
+app.command("demo")(demo.command)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"racetrace {version('racetrace')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Find data races and synchronisation bugs in GPU kernels, with no GPU.
+
+    \b
+    In one step:   racetrace run kernel.cu
+    In two steps:  racetrace collect -o my.trace kernel.cu
+                   racetrace analyze my.trace
+
+    \b
+    run and analyze exit with 0 if all was checked and is clean, 1 for findings,
+    2 for bad input, and 3 if nothing was found but not everything was checked.
+    """
+
+
+def _terminate(number: int, frame: object) -> None:
+    sys.exit(128 + number)
+
+
+def main() -> None:
+    signal.signal(signal.SIGTERM, _terminate)
+    try:
+        app(prog_name="racetrace")
+    except (RacetraceError, OSError) as error:
+        from racetrace_analyzer.reports.text import printable
+
+        print(f"racetrace: error: {printable(str(error))}", file=sys.stderr)
+        sys.exit(_BAD_INPUT)
+    except Exception:
+        # Python's own status for a crash is 1, which would read as "races found".
+        import traceback
+
+        traceback.print_exc()
+        print("racetrace: error: this is a bug in racetrace, and nothing was checked", file=sys.stderr)
+        sys.exit(_BAD_INPUT)
