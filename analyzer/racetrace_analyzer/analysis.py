@@ -12,18 +12,18 @@ from racetrace_analyzer.checks.deadlock import deadlocks
 from racetrace_analyzer.checks.faults import load_faults
 from racetrace_analyzer.checks.invalid_access import invalid_accesses
 from racetrace_analyzer.conflicts.search import Race, Search
-from racetrace_analyzer.conflicts.units import Unit, plan
+from racetrace_analyzer.conflicts.units import UNIT_ROWS, Unit, plan
 from racetrace_analyzer.findings import Finding, Report
 from racetrace_trace.progress import Progress, no_progress
 from racetrace_trace.reader import Trace
 
 
-def analyze(trace: Trace, progress: Progress = no_progress) -> Report:
+def analyze(trace: Trace, progress: Progress = no_progress, unit_rows: int = UNIT_ROWS) -> Report:
     with trace.connect() as db:
         progress("analyzing", 0, 1)
         catalog = Catalog(db)
         search, faults = Search(catalog), load_faults(catalog)
-        work = plan(db)
+        work = plan(db, unit_rows)
         findings = list(data_races(catalog, _races(search, work.units, progress)))
         for check in (invalid_accesses, failed_assertions, deadlocks, barrier_divergences):
             findings += check(catalog, faults)

@@ -95,7 +95,8 @@ class Catalog:
         self.launches = {
             row[0]: Launch(row[0], row[1], row[2:5], row[5:8], tuple(row[8] or ()))
             for row in db.sql(
-                "SELECT launch, kernel, grid_x, grid_y, grid_z, block_x, block_y, block_z, arguments FROM stored.launches"
+                "SELECT launch, kernel, grid_x, grid_y, grid_z, block_x, block_y, block_z, arguments "
+                "FROM stored.launches"
             ).fetchall()
         }
         self._sources: dict[str, list[str]] = {}

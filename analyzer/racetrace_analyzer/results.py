@@ -36,19 +36,18 @@ def report_for(trace: Trace, progress: Progress = no_progress) -> Report:
 
 
 def _report(data: dict[str, Any]) -> Report:
-    findings = tuple(map(_finding, data["findings"]))
-    return Report(**data | {"findings": findings, "gaps": tuple(data["gaps"]), "unchecked": tuple(data["unchecked"])})
+    data.update(findings=tuple(map(_finding, data["findings"])))
+    data.update(gaps=tuple(data["gaps"]), unchecked=tuple(data["unchecked"]))
+    return Report(**data)
 
 
 def _finding(data: dict[str, Any]) -> Finding:
-    typed = {
-        "kind": Kind(data["kind"]),
-        "severity": Severity(data["severity"]),
-        "sites": tuple(map(_side, data["sites"])),
-    }
-    return Finding(**data | typed | {"place": data["place"] and Place(**data["place"])})
+    data.update(kind=Kind(data["kind"]), severity=Severity(data["severity"]))
+    data.update(sites=tuple(map(_side, data["sites"])), place=data["place"] and Place(**data["place"]))
+    return Finding(**data)
 
 
 def _side(data: dict[str, Any]) -> Side:
-    stack = tuple(Frame(**frame) for frame in data["stack"])
-    return Side(**data | {"block": tuple(data["block"]), "thread": tuple(data["thread"]), "stack": stack})
+    data.update(block=tuple(data["block"]), thread=tuple(data["thread"]))
+    data.update(stack=tuple(Frame(**frame) for frame in data["stack"]))
+    return Side(**data)

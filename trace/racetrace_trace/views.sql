@@ -2,6 +2,9 @@
 
 CREATE MACRO has_lane(mask, lane) AS ((mask::BIGINT >> lane) & 1) = 1;
 
+-- bit_count takes a step for each bit, and most masks are full.
+CREATE MACRO lane_count(mask) AS CASE WHEN mask = 4294967295::UINTEGER THEN 32 ELSE bit_count(mask::BIGINT) END;
+
 -- A pattern lists one value for each active lane, lowest lane first.
 CREATE MACRO lane_value(list, mask, lane) AS list[bit_count(mask::BIGINT & ((1::BIGINT << lane) - 1)) + 1];
 
@@ -14,7 +17,7 @@ CREATE VIEW sites AS SELECT * REPLACE (scope_name(scope) AS scope) FROM stored.s
 CREATE VIEW allocations AS SELECT * REPLACE (space_name(space) AS space) FROM stored.allocations;
 
 CREATE VIEW accesses AS
-SELECT a.* REPLACE (space_name(a.space) AS space), bit_count(a.mask::BIGINT)::INTEGER AS lanes,
+SELECT a.* REPLACE (space_name(a.space) AS space), lane_count(a.mask) AS lanes,
        s.op, s.bytes, s.file, s.line
 FROM stored.accesses a JOIN stored.sites s USING (site);
 

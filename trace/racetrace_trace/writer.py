@@ -2,7 +2,8 @@
 
 import zlib
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 import pyarrow as pa
@@ -13,13 +14,20 @@ from racetrace_trace.manifest import PART_NAME, Manifest, TableFile, is_trace
 from racetrace_trace.schema import TABLES
 
 _ROW_GROUP = 1 << 17
-# Plain pages under zstd are both smaller and faster than dictionaries on repetitive event columns.
+# Plain pages under zstd are as small as dictionaries on repetitive event columns, and twice as fast to write.
 _ENCODINGS = {
     "accesses": {"seq": "DELTA_BINARY_PACKED"},
     "syncs": {"seq": "DELTA_BINARY_PACKED"},
     "patterns": {"pattern": "DELTA_BINARY_PACKED", "offsets.list.element": "BYTE_STREAM_SPLIT"},
 }
-_PRUNED_BY = ["seq", "launch", "block", "epoch", "base", "pattern"]
+_PARQUET = {
+    "compression": "zstd",
+    "compression_level": 1,
+    "use_dictionary": False,
+    "write_statistics": ["seq", "launch", "block", "epoch", "space", "allocation", "base", "pattern"],
+    "write_batch_size": 1 << 14,
+    "max_rows_per_page": _ROW_GROUP,
+}
 
 
 def check_destination(folder: Path, force: bool) -> None:
@@ -38,12 +46,10 @@ class TraceWriter:
         self.folder = folder
         self._manifest = Manifest(backend, list(command))
         self._rows: dict[str, list[Mapping[str, object]]] = defaultdict(list)
-        try:
+        with self._writing():
             folder.mkdir(parents=True, exist_ok=True)
             self._manifest.save(folder)
             self._remove_parts()
-        except OSError as error:
-            raise self._unwritable(error) from error
 
     def add(self, table: str, /, **row: object) -> None:
         """Queues one row for the next part."""
@@ -57,42 +63,31 @@ class TraceWriter:
         if what not in self._manifest.unchecked:
             self._manifest.unchecked.append(what)
 
-    def write_part(self, columns: Mapping[str, pa.Table] | None = None) -> None:
-        """Writes the queued rows and the given whole tables as one part."""
-        tables = {name: pa.Table.from_pylist(rows, TABLES[name]) for name, rows in self._rows.items()}
-        tables.update(columns or {})
+    def write_part(self, columns: Mapping[str, Sequence[pa.Table]] | None = None) -> None:
+        """Writes the queued rows and the given pieces of tables as one part. No row group spans two pieces."""
+        queued = {name: [pa.Table.from_pylist(rows, TABLES[name])] for name, rows in self._rows.items()}
+        tables = {name: [p for p in pieces if p.num_rows] for name, pieces in {**queued, **(columns or {})}.items()}
         self._rows.clear()
-        try:
-            if files := [self._write_file(name, table) for name, table in tables.items() if table.num_rows]:
-                self._manifest.parts.append(files)
+        if files := [self._write_file(name, pieces) for name, pieces in tables.items() if pieces]:
+            self._manifest.parts.append(files)
+        with self._writing():
             self._manifest.save(self.folder)
-        except OSError as error:
-            raise self._unwritable(error) from error
 
     def finish(self, exit_status: int) -> None:
         self._manifest.finished = True
         self._manifest.exit_status = exit_status
         self.write_part()
 
-    def _write_file(self, name: str, table: pa.Table) -> TableFile:
+    def _write_file(self, name: str, pieces: Sequence[pa.Table]) -> TableFile:
         sink = pa.BufferOutputStream()
-        pq.write_table(
-            table,
-            sink,
-            row_group_size=_ROW_GROUP,
-            compression="zstd",
-            compression_level=1,
-            use_dictionary=False,
-            column_encoding=_ENCODINGS.get(name),
-            write_statistics=_PRUNED_BY,
-            write_batch_size=1 << 14,
-            max_rows_per_page=_ROW_GROUP,
-        )
-        data = sink.getvalue()
-        file = TableFile(name, f"{len(self._manifest.parts):06}.parquet", table.num_rows, data.size, zlib.crc32(data))
-        path = file.path(self.folder)
-        path.parent.mkdir(exist_ok=True)
-        path.write_bytes(data)
+        with pq.ParquetWriter(sink, TABLES[name], column_encoding=_ENCODINGS.get(name), **_PARQUET) as writer:
+            for piece in pieces:
+                writer.write_table(piece, _ROW_GROUP)
+        data, rows = sink.getvalue(), sum(piece.num_rows for piece in pieces)
+        file = TableFile(name, f"{len(self._manifest.parts):06}.parquet", rows, data.size, zlib.crc32(data))
+        with self._writing():
+            file.path(self.folder).parent.mkdir(exist_ok=True)
+            file.path(self.folder).write_bytes(data)
         return file
 
     def _remove_parts(self) -> None:
@@ -102,5 +97,9 @@ class TraceWriter:
                 if PART_NAME.fullmatch(path.name):
                     path.unlink()
 
-    def _unwritable(self, error: OSError) -> TraceError:
-        return TraceError(f"cannot write the trace {self.folder}: {error.strerror}")
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise TraceError(f"cannot write the trace {self.folder}: {error.strerror}") from error

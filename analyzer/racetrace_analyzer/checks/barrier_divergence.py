@@ -39,7 +39,7 @@ _DIFFERENT_CALLS = Account(
 )
 _EARLY_EXIT = Account(
     "threads exit without reaching a barrier that the others wait at",
-    "The hardware does not wait for threads that have exited, but their earlier accesses are not ordered by the barrier.",
+    "A barrier does not wait for threads that have exited, and does not order their earlier accesses.",
     "To meet the letter of the programming guide, keep idle threads alive until the last barrier.",
 )
 
@@ -61,9 +61,8 @@ def _event(fields: list[int]) -> Event:
 
 def _describe(fault: Fault) -> Account:
     if fault.kind == FaultKind.BAD_BARRIER:
-        return Account(
-            *(text.format(barrier=fault.address, count=fault.actual) for text in _MISUSES[Misuse(fault.expected)])
-        )
+        message, why, advice = _MISUSES[Misuse(fault.expected)]
+        return Account(message.format(barrier=fault.address, count=fault.actual), why, advice)
     if fault.kind == FaultKind.NOT_IN_MASK:
         return Account(
             "a lane executes a warp instruction whose mask leaves it out",

@@ -16,11 +16,11 @@ _MAX_ORIGIN_CHECKS = 8
 
 _EXPLANATIONS = {
     Grade.NARROW_SCOPE: (
-        "The threads are in different blocks, but a fence or atomic between these accesses has the scope of one block.",
+        "The threads are in different blocks, but a fence or atomic that links them covers only one block.",
         "Use device scope on both sides: __threadfence() and atomics without the _block suffix.",
     ),
     Grade.NO_ACQUIRE: (
-        "The first thread releases its work and the second side sees the flag, but no acquiring fence follows that read.",
+        "The first side releases its work and the second sees the flag, but no acquiring fence follows that read.",
         "Add __threadfence() after the atomic or flag read, or make that read an acquire.",
     ),
     Grade.ONLY_VOLATILE: (
@@ -28,7 +28,7 @@ _EXPLANATIONS = {
         "{barrier}",
     ),
     Grade.EQUAL_BY_ACCIDENT: (
-        "Nothing orders these stores. They wrote equal values in this run, but they do not share a source for that value.",
+        "Nothing orders these stores. Their values were equal in this run, but do not come from the same source.",
         "{barrier}",
     ),
     Grade.SAME_VALUE: (
@@ -120,7 +120,8 @@ def _relation(example: Example, first: Site, second: Site) -> tuple[str, str, st
         between = "Give each thread its own element, let one thread store, or use an atomic. If the stores belong to "
         between += "different turns of a loop, put {} between the turns."
     elif first.place == second.place:
-        between = "If this line updates a value that threads share, use an atomic. Otherwise put {} between its read and its write."
+        between = "If this line updates a value that threads share, use an atomic. "
+        between += "Otherwise put {} between its read and its write."
     else:
         between = "Put {} between the two accesses. In a loop, one turn must also be separated from the next."
     if _distance(example) == 2:

@@ -7,7 +7,7 @@ rounds AS (
     FROM stored.syncs JOIN aligned USING (site)
     GROUP BY ALL HAVING min(instruction) != max(instruction) AND min(path) != max(path)
 )
-SELECT first, second, sum(bit_count(mask::BIGINT))::BIGINT,
+SELECT first, second, sum(lane_count(mask))::BIGINT,
        arg_min([site, launch, block, warp, mask, seq], seq) FILTER (site = first),
        arg_min([site, launch, block, warp, mask, seq], seq) FILTER (site = second)
 FROM stored.syncs JOIN rounds USING (launch, block, object, phase)

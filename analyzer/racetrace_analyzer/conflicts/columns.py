@@ -22,5 +22,11 @@ HISTORY_COLUMNS = 13
 KEY, PAIRS, CAPPED, DISTANCE, NEAR, FAR = 0, 1, 2, 3, 4, 9
 RESULT_COLUMNS = 14
 
+# One row for each cell, in a hash table like the results: KEY, and the cell's newest history.
+HEAD = 1
+
+# How many rows of each table are in use.
+CELLS, HISTORIES, ENTRIES, RESULTS = range(4)
+
 PLAIN, EQUAL_STORES, UNUSED_LOAD, ONLY_VOLATILE = range(4)
 NATURES = 4

@@ -13,7 +13,9 @@ _HERE = Path(__file__).parent
 
 for _name, _function in inspect.getmembers(source, inspect.isfunction):
     if _name.startswith("_"):
-        register_jitable(_function)
+        # These allocate nothing, and counting references to their arrays would take most of the time.
+        register_jitable(_nrt=False, forceinline=True)(_function)
+register_jitable(source.grown)
 
 # numba notices changes to one file only, so the folder is named after the others that the code depends on.
 numba.config.CACHE_DIR = str(cache_folder(f"numba/{digest_files([_HERE / 'columns.py', _HERE / 'compiled.py'])}"))

@@ -20,3 +20,7 @@ CREATE OR REPLACE TEMP MACRO warp_key(launch, block, warp) AS (((launch::BIGINT 
 -- One launch's global memory, or one block's shared memory.
 CREATE OR REPLACE TEMP MACRO memory_key(launch, space, block) AS
     (launch::BIGINT << 32) | CASE WHEN space = space_code('global') THEN 0 ELSE block::BIGINT + 1 END;
+
+CREATE OR REPLACE TEMP MACRO domain_owner(space, block) AS CASE WHEN space = space_code('global') THEN 0 ELSE block END;
+CREATE OR REPLACE TEMP MACRO domain_part(space, epoch, allocation) AS
+    CASE WHEN space = space_code('global') THEN allocation ELSE epoch END;

@@ -174,7 +174,7 @@ class _Candidates:
         states, known, nodes, leaves = (
             np.array(pool.items, np.int64) for pool in (threads.states, clocks.clocks, clocks.nodes, clocks.leaves)
         )
-        order: Order = (states, known, nodes, leaves, clocks.depth)
+        order = Order(states, known, nodes, leaves, clocks.depth)
         sites = np.zeros((max(catalog.sites) + 1, c.VOLATILE + 1), np.int64)
         for s in catalog.sites.values():
             volatile = s.semantics == Semantics.VOLATILE
@@ -182,7 +182,8 @@ class _Candidates:
         function = sweep
         if self._lanes > INTERPRETED_LANES:
             from racetrace_analyzer.conflicts.compiled import sweep as function
-        return function(rows, self._spans, self._offsets, sites, order, self._search.polled)
+        results = function(rows, self._spans, self._offsets, sites, order, self._search.polled)
+        return results[np.flatnonzero(results[:, c.KEY])]
 
     def example(self, fields: list[int]) -> Example:
         return Example(self._event(*fields[:2]), self._event(*fields[2:4]), fields[4])

@@ -7,6 +7,8 @@ vouches for all those. A history remembers the last viewpoint that found it orde
 with at most PARTNERS racing entries of one history, after which the count is marked as a lower bound.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -15,13 +17,31 @@ from racetrace_analyzer.ordering.clocks import FANOUT_BITS
 from racetrace_trace.vocabulary import Scope
 
 Table = NDArray[np.int64]
-Order = tuple[Table, Table, Table, Table, int]
-"""Warp states, clocks, nodes and leaves, as ordering/clocks.py numbers them, and the depth of a tree."""
 
 PARTNERS = 64
 _CELL = 16
 _GPU = int(Scope.GPU)
 _UNORDERED, _KNOWN, _SAME_THREAD = 0, 1, 2
+
+
+class Order(NamedTuple):
+    """The pools of ordering/clocks.py and ordering/threads.py, as tables."""
+
+    states: Table
+    clocks: Table
+    nodes: Table
+    leaves: Table
+    depth: int
+
+
+class Access(NamedTuple):
+    """One lane's access to one cell."""
+
+    entry: int
+    row: int
+    lane: int
+    clock: int
+    bits: int
 
 
 def _leaf_knows(leaves: Table, leaf: int, lane: int, time: int) -> bool:
@@ -33,26 +53,26 @@ def _leaf_knows(leaves: Table, leaf: int, lane: int, time: int) -> bool:
 
 
 def _knows(order: Order, clock: int, agent: int, lane: int, time: int) -> bool:
-    _, clocks, nodes, leaves, level = order
-    if clocks[clock, 1] == agent and _leaf_knows(leaves, clocks[clock, 2], lane, time):
+    if order.clocks[clock, 1] == agent and _leaf_knows(order.leaves, order.clocks[clock, 2], lane, time):
         return True
-    node = clocks[clock, 0]
+    node, level = order.clocks[clock, 0], order.depth
     while node and level:
         level -= 1
-        node = nodes[node, agent >> FANOUT_BITS * level & (1 << FANOUT_BITS) - 1]
-    return _leaf_knows(leaves, node, lane, time)
+        node = order.nodes[node, agent >> FANOUT_BITS * level & (1 << FANOUT_BITS) - 1]
+    return _leaf_knows(order.leaves, node, lane, time)
 
 
-def _ordered(rows: Table, order: Order, earlier: int, earlier_lane: int, row: int, lane: int, clock: int) -> int:
-    """Whether one lane's access happens before another's, whose thread has `clock`."""
-    if rows[earlier, c.BLOCK] == rows[row, c.BLOCK] and rows[earlier, c.EPOCH] < rows[row, c.EPOCH]:
+def _ordered(rows: Table, order: Order, entries: Table, entry: int, now: Access) -> int:
+    """Whether an earlier entry happens before `now`, and how."""
+    row, lane = entries[entry, c.ROW], entries[entry, c.LANE]
+    if rows[row, c.BLOCK] == rows[now.row, c.BLOCK] and rows[row, c.EPOCH] < rows[now.row, c.EPOCH]:
         return _KNOWN
-    if clock and (
-        _knows(order, clock, rows[earlier, c.WARP], earlier_lane, rows[earlier, c.SEQ])
-        or _knows(order, clock, rows[earlier, c.BLOCK], 0, rows[earlier, c.EPOCH])
+    if now.clock and (
+        _knows(order, now.clock, rows[row, c.WARP], lane, rows[row, c.SEQ])
+        or _knows(order, now.clock, rows[row, c.BLOCK], 0, rows[row, c.EPOCH])
     ):
         return _KNOWN
-    return _SAME_THREAD if rows[earlier, c.WARP] == rows[row, c.WARP] and earlier_lane == lane else _UNORDERED
+    return _SAME_THREAD if rows[row, c.WARP] == rows[now.row, c.WARP] and lane == now.lane else _UNORDERED
 
 
 def _morally_strong(sites: Table, first: int, second: int, same_block: bool) -> bool:
@@ -63,47 +83,108 @@ def _morally_strong(sites: Table, first: int, second: int, same_block: bool) -> 
 
 
 def _is_polled(polled: Table, key: int) -> bool:
-    index = np.searchsorted(polled, key)
-    return bool(index < len(polled) and polled[index] == key)
+    low, high = 0, len(polled)
+    while low < high:
+        middle = (low + high) // 2
+        low, high = (middle + 1, high) if polled[middle] < key else (low, middle)
+    return bool(low < len(polled) and polled[low] == key)
 
 
-def _observed_since(
+def _observed(
+    rows: Table, sites: Table, order: Order, histories: Table, entries: Table, head: int, bits: int, write: int, now: Access
+) -> tuple[int, int]:
+    """A strong write precedes whatever follows a read that observed it, with no fence (ISA 8.9.5, clause 2).
+
+    Returns the span of writes that such a read vouches for, or an empty span.
+    """
+    history = head
+    while history >= 0:
+        if sites[histories[history, c.OWNER], c.OBSERVES] and histories[history, c.BITS] & bits == bits:
+            read = histories[history, c.LAST]
+            while read > write:
+                if 0 <= entries[read, c.CHAIN] <= write and _ordered(rows, order, entries, read, now):
+                    return entries[read, c.CHAIN], read
+                read = entries[read, c.PREVIOUS]
+        history = histories[history, c.NEXT]
+    return now.entry, now.entry
+
+
+def _check_history(
     rows: Table,
     sites: Table,
     order: Order,
     histories: Table,
     entries: Table,
     head: int,
-    bits: int,
-    write: int,
-    now: int,
-) -> tuple[int, int]:
-    """A strong write precedes whatever follows a read that observed it, with no fence (ISA 8.9.5, clause 2).
+    history: int,
+    now: Access,
+    polled: bool,
+    partners: Table,
+) -> int:
+    """Fills `partners` with the history's entries that race with `now`, latest first, and returns their number."""
+    site, other = rows[now.row, c.SITE], histories[history, c.OWNER]
+    block, epoch = rows[now.row, c.BLOCK], rows[now.row, c.EPOCH]
+    volatile = (sites[site, c.VOLATILE] or sites[other, c.VOLATILE]) and not polled
+    if not volatile and _morally_strong(sites, site, other, histories[history, c.ONE_BLOCK] == block):
+        return 0
+    seen_before = (
+        histories[history, c.CLEAN_CLOCK] == now.clock
+        and histories[history, c.CLEAN_BLOCK] == block
+        and histories[history, c.CLEAN_EPOCH] == epoch
+    )
+    entry, floor = histories[history, c.LAST], histories[history, c.CLEAN_UP_TO] if seen_before else -1
+    clean, found, vouched_from, vouched_to = True, 0, now.entry, now.entry
+    while entry > floor and found < len(partners):
+        how = _ordered(rows, order, entries, entry, now)
+        clean = clean and how == _KNOWN
+        if how:
+            floor = max(floor, entries[entry, c.COVERS])
+        elif volatile or not _morally_strong(sites, site, other, rows[entries[entry, c.ROW], c.BLOCK] == block):
+            if sites[other, c.WRITES] and sites[other, c.SCOPE] and entry < vouched_from:
+                bits = now.bits & histories[history, c.BITS]
+                vouched_from, vouched_to = _observed(rows, sites, order, histories, entries, head, bits, entry, now)
+            if not vouched_from <= entry < vouched_to:
+                partners[found] = entry
+                found += 1
+            elif vouched_from <= histories[history, c.FIRST]:
+                break
+        entry = entries[entry, c.PREVIOUS]
+    if clean:
+        histories[history, c.CLEAN_CLOCK], histories[history, c.CLEAN_BLOCK] = now.clock, block
+        histories[history, c.CLEAN_EPOCH], histories[history, c.CLEAN_UP_TO] = epoch, histories[history, c.LAST]
+    return found
 
-    Returns the span of writes that such a read vouches for, or an empty span.
-    """
-    row, lane = entries[now, c.ROW], entries[now, c.LANE]
-    clock = order[0][rows[row, c.STATE], lane]
-    history = head
-    while history >= 0:
-        if sites[histories[history, c.OWNER], c.OBSERVES] and histories[history, c.BITS] & bits == bits:
-            read = histories[history, c.LAST]
-            while read > write:
-                if 0 <= entries[read, c.CHAIN] <= write and _ordered(
-                    rows, order, entries[read, c.ROW], entries[read, c.LANE], row, lane, clock
-                ):
-                    return entries[read, c.CHAIN], read
-                read = entries[read, c.PREVIOUS]
-        history = histories[history, c.NEXT]
-    return now, now
+
+def _nature(rows: Table, sites: Table, entries: Table, entry: int, now: Access, changed: int) -> int:
+    """`changed` is the last write that altered the bytes of `now`: stores from there on wrote equal values."""
+    row = entries[entry, c.ROW]
+    first, second = rows[row, c.SITE], rows[now.row, c.SITE]
+    if (rows[row, c.UNUSED] >> entries[entry, c.LANE] | rows[now.row, c.UNUSED] >> now.lane) & 1:
+        return c.UNUSED_LOAD
+    if entry >= changed and sites[first, c.WRITES] > sites[first, c.UPDATES] and sites[second, c.WRITES] > sites[second, c.UPDATES]:
+        return c.EQUAL_STORES
+    same_block = rows[row, c.BLOCK] == rows[now.row, c.BLOCK]
+    return c.ONLY_VOLATILE if _morally_strong(sites, first, second, same_block) else c.PLAIN
 
 
-def _covered(rows: Table, order: Order, entries: Table, now: int, clock: int, patience: int) -> int:
-    """How much of its own history precedes the entry `now`. It gives up after `patience` unordered entries."""
-    row, lane, entry = entries[now, c.ROW], entries[now, c.LANE], entries[now, c.PREVIOUS]
+def _count_pair(results: Table, slot: int, rows: Table, entries: Table, entry: int, now: Access, address: int) -> None:
+    row, lane = entries[entry, c.ROW], entries[entry, c.LANE]
+    distance = 1 + abs((rows[row, c.WARP] - rows[now.row, c.WARP]) * 32 + lane - now.lane)
+    distance += (rows[row, c.BLOCK] != rows[now.row, c.BLOCK]) * 4096 + (rows[row, c.WARP] != rows[now.row, c.WARP]) * 64
+    results[slot, c.PAIRS] += 1
+    if distance > results[slot, c.DISTANCE]:
+        results[slot, c.DISTANCE] = distance
+        for start in range(c.NEAR if results[slot, c.PAIRS] == 1 else c.FAR, c.FAR + 1, c.FAR - c.NEAR):
+            results[slot, start], results[slot, start + 1] = row, lane
+            results[slot, start + 2], results[slot, start + 3], results[slot, start + 4] = now.row, now.lane, address
+
+
+def _covered(rows: Table, order: Order, entries: Table, now: Access, patience: int) -> int:
+    """How much of its own history precedes `now`. It gives up after `patience` unordered entries."""
+    entry = entries[now.entry, c.PREVIOUS]
     floor, covers = -1, entry
     while entry > floor:
-        if _ordered(rows, order, entries[entry, c.ROW], entries[entry, c.LANE], row, lane, clock):
+        if _ordered(rows, order, entries, entry, now):
             floor = max(floor, entries[entry, c.COVERS])
         else:
             patience -= 1
@@ -114,202 +195,165 @@ def _covered(rows: Table, order: Order, entries: Table, now: int, clock: int, pa
     return int(max(covers, floor))
 
 
-def _count_pair(results: Table, slot: int, rows: Table, entries: Table, entry: int, now: int, address: int) -> None:
-    first, second = entries[entry, c.ROW], entries[now, c.ROW]
-    distance = 1 + abs(
-        (rows[first, c.WARP] - rows[second, c.WARP]) * 32 + entries[entry, c.LANE] - entries[now, c.LANE]
-    )
-    results[slot, c.PAIRS] += 1
-    if distance > results[slot, c.DISTANCE]:
-        results[slot, c.DISTANCE] = distance
-        for start in range(c.NEAR if results[slot, c.PAIRS] == 1 else c.FAR, c.FAR + 1, c.FAR - c.NEAR):
-            results[slot, start], results[slot, start + 1] = first, entries[entry, c.LANE]
-            results[slot, start + 2], results[slot, start + 3] = second, entries[now, c.LANE]
-            results[slot, start + 4] = address
-
-
-def _check_history(
-    rows: Table,
-    sites: Table,
-    order: Order,
-    histories: Table,
-    entries: Table,
-    results: Table,
-    slots: dict[int, int],
-    head: int,
-    history: int,
-    now: int,
-    bits: int,
-    address: int,
-    changed: int,
-    polled: bool,
-) -> None:
-    """Pairs the entry `now` with the racing entries of one history. `changed` is the last write to alter its bytes."""
-    row, lane = entries[now, c.ROW], entries[now, c.LANE]
-    site, other, block = rows[row, c.SITE], histories[history, c.OWNER], rows[row, c.BLOCK]
-    clock = order[0][rows[row, c.STATE], lane]
-    volatile = (sites[site, c.VOLATILE] or sites[other, c.VOLATILE]) and not polled
-    if not volatile and _morally_strong(sites, site, other, histories[history, c.ONE_BLOCK] == block):
-        return
-    stores = sites[site, c.WRITES] > sites[site, c.UPDATES] and sites[other, c.WRITES] > sites[other, c.UPDATES]
-    dropped = histories[history, c.DROPPED] or rows[row, c.UNUSED] >> lane & 1
-    seen_before = (
-        histories[history, c.CLEAN_CLOCK] == clock
-        and histories[history, c.CLEAN_BLOCK] == block
-        and histories[history, c.CLEAN_EPOCH] == rows[row, c.EPOCH]
-    )
-    entry, floor = histories[history, c.LAST], histories[history, c.CLEAN_UP_TO] if seen_before else -1
-    clean, partners, vouched_from, vouched_to, last_key, slot = True, 0, now, now, -1, 0
-    while entry > floor:
-        earlier = entries[entry, c.ROW]
-        how = _ordered(rows, order, earlier, entries[entry, c.LANE], row, lane, clock)
-        clean = clean and how == _KNOWN
-        if how:
-            floor = max(floor, entries[entry, c.COVERS])
-            entry = entries[entry, c.PREVIOUS]
-            continue
-        strong = _morally_strong(sites, site, other, rows[earlier, c.BLOCK] == block)
-        if (volatile or not strong) and sites[other, c.WRITES] and sites[other, c.SCOPE] and entry < vouched_from:
-            shared_bits = bits & histories[history, c.BITS]
-            vouched_from, vouched_to = _observed_since(
-                rows, sites, order, histories, entries, head, shared_bits, entry, now
-            )
-        if vouched_from <= entry < vouched_to:
-            if vouched_from <= histories[history, c.FIRST]:
-                break
-        elif volatile or not strong:
-            if partners == PARTNERS:
-                results[slot, c.CAPPED] = 1
-                break
-            partners += 1
-            nature = (
-                c.UNUSED_LOAD
-                if dropped
-                else c.EQUAL_STORES
-                if stores and entry >= changed
-                else c.ONLY_VOLATILE
-                if strong
-                else c.PLAIN
-            )
-            key = (other * len(sites) + site) * c.NATURES + nature
-            if key != last_key:
-                if key not in slots:
-                    results[len(slots), c.KEY] = key
-                    slots[key] = len(slots)
-                last_key, slot = key, slots[key]
-            _count_pair(results, slot, rows, entries, entry, now, address)
-        entry = entries[entry, c.PREVIOUS]
-    if clean:
-        histories[history, c.CLEAN_CLOCK], histories[history, c.CLEAN_BLOCK] = clock, block
-        histories[history, c.CLEAN_EPOCH], histories[history, c.CLEAN_UP_TO] = (
-            rows[row, c.EPOCH],
-            histories[history, c.LAST],
-        )
-
-
 def _append(
-    rows: Table, sites: Table, order: Order, histories: Table, entries: Table, history: int, now: int, last_write: int
+    rows: Table, sites: Table, order: Order, histories: Table, entries: Table, history: int, now: Access, last_write: int
 ) -> None:
-    row, lane = entries[now, c.ROW], entries[now, c.LANE]
-    site, block = rows[row, c.SITE], rows[row, c.BLOCK]
-    entries[now, c.PREVIOUS], entries[now, c.CHAIN] = histories[history, c.LAST], -1
-    patience = PARTNERS // 2 if histories[history, c.LENGTH] % 8 == 7 else 1
-    entries[now, c.COVERS] = _covered(rows, order, entries, now, order[0][rows[row, c.STATE], lane], patience)
+    site, block = rows[now.row, c.SITE], rows[now.row, c.BLOCK]
+    entries[now.entry, c.ROW], entries[now.entry, c.LANE] = now.row, now.lane
+    entries[now.entry, c.PREVIOUS], entries[now.entry, c.CHAIN] = histories[history, c.LAST], -1
+    patience = 32 if histories[history, c.LENGTH] % 16 == 15 else 1
+    entries[now.entry, c.COVERS] = _covered(rows, order, entries, now, patience)
     if last_write >= 0 and (sites[site, c.OBSERVES] or sites[site, c.UPDATES]):
         source = entries[last_write, c.ROW]
-        written = rows[source, c.SITE]
-        if sites[written, c.ELEMENT] == sites[site, c.ELEMENT] and _morally_strong(
-            sites, site, written, rows[source, c.BLOCK] == block
-        ):
-            entries[now, c.CHAIN] = entries[last_write, c.CHAIN] if entries[last_write, c.CHAIN] >= 0 else last_write
-    histories[history, c.LAST] = now
+        written, same_block = rows[source, c.SITE], rows[source, c.BLOCK] == block
+        if sites[written, c.ELEMENT] == sites[site, c.ELEMENT] and _morally_strong(sites, site, written, same_block):
+            carried = entries[last_write, c.CHAIN]
+            entries[now.entry, c.CHAIN] = carried if carried >= 0 else last_write
+    histories[history, c.LAST] = now.entry
     histories[history, c.LENGTH] += 1
     if histories[history, c.ONE_BLOCK] != block:
         histories[history, c.ONE_BLOCK] = -1
-    if sites[site, c.WRITES] and not rows[row, c.UNCHANGED] >> lane & 1:
-        histories[history, c.CHANGED] = now
+    if sites[site, c.WRITES] and not rows[now.row, c.UNCHANGED] >> now.lane & 1:
+        histories[history, c.CHANGED] = now.entry
 
 
-def _grown(table: Table, needed: int) -> Table:
-    larger = np.zeros((2 * needed, table.shape[1]), np.int64)
-    larger[: len(table)] = table
+def _survey(rows: Table, sites: Table, histories: Table, head: int, now: Access, rivals: Table) -> tuple[int, int, int, int]:
+    """Fills `rivals` with the cell's histories that conflict with `now`.
+
+    Returns their number, the history that `now` belongs in, the last write to its bytes, and the last to alter them.
+    """
+    site, dropped = rows[now.row, c.SITE], rows[now.row, c.UNUSED] >> now.lane & 1
+    count, own, last_write = 0, -1, -1
+    changed = -1 if rows[now.row, c.UNCHANGED] >> now.lane & 1 else now.entry
+    history = head
+    while history >= 0:
+        if histories[history, c.BITS] & now.bits:
+            other = histories[history, c.OWNER]
+            if other == site and histories[history, c.DROPPED] == dropped:
+                own = history
+            if sites[other, c.WRITES]:
+                last_write, changed = max(last_write, histories[history, c.LAST]), max(changed, histories[history, c.CHANGED])
+            if sites[site, c.WRITES] or sites[other, c.WRITES]:
+                rivals[count] = history
+                count += 1
+        history = histories[history, c.NEXT]
+    return count, own, last_write, changed
+
+
+def _start_history(rows: Table, histories: Table, history: int, head: int, now: Access) -> None:
+    for column in range(c.HISTORY_COLUMNS):
+        histories[history, column] = -1
+    histories[history, c.NEXT], histories[history, c.OWNER] = head, rows[now.row, c.SITE]
+    histories[history, c.BITS], histories[history, c.DROPPED] = now.bits, rows[now.row, c.UNUSED] >> now.lane & 1
+    histories[history, c.FIRST], histories[history, c.LENGTH] = now.entry, 0
+    histories[history, c.ONE_BLOCK] = rows[now.row, c.BLOCK]
+
+
+def _slot(table: Table, key: int) -> int:
+    """The row of an open hash table that holds `key`, or else the empty one where it belongs. Keys are positive."""
+    slot = (key ^ key >> 21 ^ key >> 42) % (1 << 31) * 0x9E3779B1 >> 16 & len(table) - 1
+    while table[slot, c.KEY] != key and table[slot, c.KEY] != 0:
+        slot = slot + 1 & len(table) - 1
+    return int(slot)
+
+
+def _sweep_rows(
+    rows: Table,
+    span: Table,
+    offsets: Table,
+    sites: Table,
+    order: Order,
+    polled: Table,
+    cells: Table,
+    histories: Table,
+    entries: Table,
+    results: Table,
+    scratch: Table,
+    used: Table,
+) -> None:
+    """Works through `span` from its first row, and stops early where a table could run out of room."""
+    rivals, partners = scratch[PARTNERS + 1 :], scratch[: PARTNERS + 1]
+    while span[0] < span[1] and _has_room(cells, histories, entries, results, sites, used):
+        row = span[0]
+        span[0] += 1
+        site, position = rows[row, c.SITE], rows[row, c.OFFSETS] - 1
+        size = sites[site, c.BYTES]
+        for lane in range(32):
+            if not rows[row, c.MASK] >> lane & 1:
+                continue
+            position += 1
+            start = rows[row, c.BASE] + offsets[position]
+            for address in range(max(start, span[2]), min(start + size, span[3]), _CELL):
+                bits = (1 << min(size, _CELL)) - 1 << address % _CELL
+                now = Access(used[c.ENTRIES], row, lane, order.states[rows[row, c.STATE], lane], bits)
+                cell = _slot(cells, address // _CELL + 1)
+                head = cells[cell, c.HEAD] if cells[cell, c.KEY] else -1
+                count, own, last_write, changed = _survey(rows, sites, histories, head, now, rivals)
+                watched = count > 0 and _is_polled(polled, address + rows[row, c.POLL_BIAS])
+                for rival in rivals[:count]:
+                    found = _check_history(rows, sites, order, histories, entries, head, rival, now, watched, partners)
+                    for entry in partners[: min(found, PARTNERS)]:
+                        pair = histories[rival, c.OWNER] * len(sites) + site + 1
+                        key = pair * c.NATURES + _nature(rows, sites, entries, entry, now, changed)
+                        slot = _slot(results, key)
+                        used[c.RESULTS] += results[slot, c.KEY] == 0
+                        results[slot, c.KEY] = key
+                        results[slot, c.CAPPED] |= found > PARTNERS
+                        _count_pair(results, slot, rows, entries, entry, now, address)
+                if own < 0:
+                    own = used[c.HISTORIES]
+                    used[c.HISTORIES] += 1
+                    used[c.CELLS] += head < 0
+                    cells[cell, c.KEY], cells[cell, c.HEAD] = address // _CELL + 1, own
+                    _start_history(rows, histories, own, head, now)
+                _append(rows, sites, order, histories, entries, own, now, last_write)
+                used[c.ENTRIES] += 1
+
+
+def _has_room(cells: Table, histories: Table, entries: Table, results: Table, sites: Table, used: Table) -> bool:
+    """For one more row, which touches at most 64 cells and pairs its site with at most every site."""
+    return bool(
+        2 * (used[c.CELLS] + 64) <= len(cells)
+        and used[c.HISTORIES] + 64 <= len(histories)
+        and used[c.ENTRIES] + 64 <= len(entries)
+        and 2 * (used[c.RESULTS] + c.NATURES * len(sites)) <= len(results)
+    )
+
+
+def _rehash(old: Table, new: Table) -> None:
+    for row in range(len(old)):
+        if old[row, c.KEY]:
+            slot = _slot(new, old[row, c.KEY])
+            for column in range(old.shape[1]):
+                new[slot, column] = old[row, column]
+
+
+def grown(table: Table, needed: int, hashed: bool) -> Table:
+    size = len(table)
+    while size < needed:
+        size *= 2
+    if size == len(table):
+        return table
+    larger = np.zeros((size, table.shape[1]), np.int64)
+    if hashed:
+        _rehash(table, larger)
+    else:
+        larger.reshape(-1)[: table.size] = table.reshape(-1)
     return larger
 
 
 def sweep(rows: Table, spans: Table, offsets: Table, sites: Table, order: Order, polled: Table) -> Table:
     """Each of `spans` is a range of rows in one domain, and a range of addresses in it. Returns the results table."""
-    entries = np.zeros((1024, c.ENTRY_COLUMNS), np.int64)
-    histories = np.zeros((1024, c.HISTORY_COLUMNS), np.int64)
-    results = np.zeros((64, c.RESULT_COLUMNS), np.int64)
-    slots = {-1: 0}
-    for span in range(len(spans)):
-        heads = {-1: -1}
-        now = history_count = 0
-        for row in range(spans[span, 0], spans[span, 1]):
-            site, position = rows[row, c.SITE], rows[row, c.OFFSETS] - 1
-            size, writes = sites[site, c.BYTES], sites[site, c.WRITES]
-            if now + 64 > len(entries):
-                entries = _grown(entries, now + 64)
-            if history_count + 64 > len(histories):
-                histories = _grown(histories, history_count + 64)
-            for lane in range(32):
-                if not rows[row, c.MASK] >> lane & 1:
-                    continue
-                position += 1
-                start = rows[row, c.BASE] + offsets[position]
-                for address in range(start, start + size, _CELL):
-                    if not spans[span, 2] <= address < spans[span, 3]:
-                        continue
-                    cell, bits = address // _CELL, (1 << min(size, _CELL)) - 1 << address % _CELL
-                    head = heads[cell] if cell in heads else -1  # noqa: SIM401 (numba types dict.get as optional)
-                    dropped = rows[row, c.UNUSED] >> lane & 1
-                    entries[now, c.ROW], entries[now, c.LANE] = row, lane
-                    own, last_write, rivals = -1, -1, 0
-                    changed = -1 if rows[row, c.UNCHANGED] >> lane & 1 else now
-                    history = head
-                    while history >= 0:
-                        other = histories[history, c.OWNER]
-                        if histories[history, c.BITS] & bits:
-                            if other == site and histories[history, c.DROPPED] == dropped:
-                                own = history
-                            if sites[other, c.WRITES]:
-                                last_write = max(last_write, histories[history, c.LAST])
-                                changed = max(changed, histories[history, c.CHANGED])
-                            rivals += writes | sites[other, c.WRITES]
-                        history = histories[history, c.NEXT]
-                    if len(slots) + rivals * c.NATURES > len(results):
-                        results = _grown(results, len(slots) + rivals * c.NATURES)
-                    watched = rivals > 0 and len(polled) > 0 and _is_polled(polled, address + rows[row, c.POLL_BIAS])
-                    history = head
-                    while rivals:
-                        if histories[history, c.BITS] & bits and (
-                            writes or sites[histories[history, c.OWNER], c.WRITES]
-                        ):
-                            rivals -= 1
-                            _check_history(
-                                rows,
-                                sites,
-                                order,
-                                histories,
-                                entries,
-                                results,
-                                slots,
-                                head,
-                                history,
-                                now,
-                                bits,
-                                address,
-                                changed,
-                                watched,
-                            )
-                        history = histories[history, c.NEXT]
-                    if own < 0:
-                        own, history_count = history_count, history_count + 1
-                        heads[cell] = own
-                        histories[own, :] = -1
-                        histories[own, c.NEXT], histories[own, c.OWNER], histories[own, c.BITS] = head, site, bits
-                        histories[own, c.DROPPED], histories[own, c.FIRST], histories[own, c.LENGTH] = dropped, now, 0
-                        histories[own, c.ONE_BLOCK] = rows[row, c.BLOCK]
-                    _append(rows, sites, order, histories, entries, own, now, last_write)
-                    now += 1
-    return results[1 : len(slots)]
+    histories, entries = np.zeros((256, c.HISTORY_COLUMNS), np.int64), np.zeros((256, c.ENTRY_COLUMNS), np.int64)
+    results, used = np.zeros((64, c.RESULT_COLUMNS), np.int64), np.zeros(4, np.int64)
+    scratch = np.zeros(PARTNERS + 1 + 2 * _CELL * len(sites), np.int64)
+    for span in spans.copy():
+        cells = np.zeros((512, 2), np.int64)
+        used[c.CELLS] = used[c.HISTORIES] = used[c.ENTRIES] = 0
+        while span[0] < span[1]:
+            cells = grown(cells, 2 * (used[c.CELLS] + 64), True)
+            histories = grown(histories, used[c.HISTORIES] + 64, False)
+            entries = grown(entries, used[c.ENTRIES] + 64, False)
+            results = grown(results, 2 * (used[c.RESULTS] + c.NATURES * len(sites)), True)
+            _sweep_rows(rows, span, offsets, sites, order, polled, cells, histories, entries, results, scratch, used)
+    return results

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from racetrace_analyzer.queries import Database, run
 from racetrace_trace.vocabulary import Space
 
-UNIT_ROWS = 1 << 21
+UNIT_ROWS = 1 << 20
 _LAST = (1 << 31) - 1
 _END = 1 << 62
 _LINE = 64
@@ -40,8 +40,6 @@ class _Part(NamedTuple):
     launch: int
     part: int
     rows: int
-    lanes: int
-    suspect: bool
     low: int
     high: int
     last_epoch: int
@@ -53,7 +51,8 @@ class Plan:
     lane_accesses: int
 
 
-def plan(db: Database, limit: int = UNIT_ROWS) -> Plan:
+def plan(db: Database, limit: int) -> Plan:
+    run(db, "conflicts/domains")
     parts = [_Part(*row) for row in run(db, "conflicts/plan").fetchall()]
     units = []
     for space, group in groupby(parts, key=lambda part: part.space):
@@ -63,11 +62,11 @@ def plan(db: Database, limit: int = UNIT_ROWS) -> Plan:
                 units.append(Unit(Space(space), batch[0][0].launch, batch[-1][0].launch))
             else:
                 units += _split_launch(batch[0], limit)
-    return Plan(units, sum(part.lanes for part in parts))
+    return Plan(units, db.sql("SELECT coalesce(sum(lanes), 0) FROM domains").fetchall()[0][0])
 
 
 def _batches(groups: list[list[_Part]], limit: int) -> Iterator[list[list[_Part]]]:
-    """Runs of neighbouring groups that fit the limit together. Those at either end can hold a race."""
+    """Runs of neighbouring groups that fit the limit together."""
     batch: list[list[_Part]] = []
     rows = 0
     for group in groups:
@@ -76,8 +75,7 @@ def _batches(groups: list[list[_Part]], limit: int) -> Iterator[list[list[_Part]
             yield batch
             batch = []
         rows = rows + size if batch else size
-        if any(part.suspect for part in group):
-            batch.append(group)
+        batch.append(group)
     if batch:
         yield batch
 

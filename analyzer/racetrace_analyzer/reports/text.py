@@ -35,7 +35,8 @@ def _index(index: Dim3) -> str:
 
 
 def describe_side(side: Side) -> str:
-    return f"{'reached' if side.op == 'control' else side.op} by thread {_index(side.thread)} of block {_index(side.block)}"
+    action = "reached" if side.op == "control" else side.op
+    return f"{action} by thread {_index(side.thread)} of block {_index(side.block)}"
 
 
 def heading(finding: Finding) -> Text:

@@ -82,7 +82,7 @@ class Status(IntEnum):
 class Table(IntEnum):
     """The row buffers of the core."""
 
-    ACCESSES = 0
+    GLOBAL_ACCESSES = 0
     SYNCS = 1
     UNUSED_LOADS = 2
     FAULTS = 3
@@ -90,6 +90,7 @@ class Table(IntEnum):
     OFFSETS = 5
     SITES = 6
     CONTEXTS = 7
+    SHARED_ACCESSES = 8
 
 
 class Layout(IntEnum):
@@ -175,7 +176,8 @@ CONTEXT = _struct(parent=_I32, call=_I32, reported=_I32)
 """One call path. `call` is an instruction number, and `reported` the same path without its recursion."""
 
 ROWS = {
-    Table.ACCESSES: _row("accesses"),
+    Table.GLOBAL_ACCESSES: _row("accesses"),
+    Table.SHARED_ACCESSES: _row("accesses"),
     Table.SYNCS: _row("syncs"),
     Table.UNUSED_LOADS: _row("unused_loads"),
     Table.FAULTS: _row("faults"),
@@ -196,7 +198,7 @@ _STRUCTS = {
     "HostCall": HOST_CALL,
     "Site": SITE,
     "Context": CONTEXT,
-    "AccessRow": ROWS[Table.ACCESSES],
+    "AccessRow": ROWS[Table.GLOBAL_ACCESSES],
     "SyncRow": ROWS[Table.SYNCS],
     "UnusedRow": ROWS[Table.UNUSED_LOADS],
     "FaultRow": ROWS[Table.FAULTS],
@@ -210,8 +212,7 @@ def header() -> str:
         lines.append(f"namespace {enum.__name__} {{ constexpr int64_t {members}; }}")
     for name, struct in _STRUCTS.items():
         fields = []
-        for field in struct.names or ():
-            kind = struct[field]
+        for field, (kind, *_) in (struct.fields or {}).items():
             base = next((n for n, s in _STRUCTS.items() if s == kind.base), f"{kind.base.name}_t")
             fields.append(f"{base} {field}{''.join(f'[{n}]' for n in kind.shape)};")
         lines.append(f"struct {name} {{ {' '.join(fields)} }};")

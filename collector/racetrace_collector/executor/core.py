@@ -22,6 +22,7 @@ _FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "rt_load": (_POINTER, _POINTER, _POINTER),
     "rt_start": (_POINTER, _POINTER, _POINTER, _POINTER),
     "rt_run": (_INT, _POINTER, _INT),
+    "rt_buffered_rows": (_INT, _POINTER),
     "rt_rows": (_INT, _POINTER, _INT, _POINTER),
     "rt_clear_rows": (None, _POINTER),
 }
@@ -41,7 +42,7 @@ def _library() -> ctypes.CDLL:
 def view(address: int, dtype: np.dtype[Any] | type, count: int = 1) -> NDArray[Any]:
     """An array over memory that something else owns."""
     size = count * np.dtype(dtype).itemsize
-    return np.frombuffer((ctypes.c_char * size).from_address(address) if size else b"", dtype)
+    return np.frombuffer(memoryview((ctypes.c_char * size).from_address(address) if size else b""), dtype)
 
 
 def record(dtype: np.dtype[np.void], **fields: object) -> NDArray[np.void]:
@@ -88,6 +89,9 @@ class Core:
             self._error = None
             raise error
         return status
+
+    def buffered_rows(self) -> int:
+        return int(self._library.rt_buffered_rows(self._machine))
 
     def rows(self, table: abi.Table) -> NDArray[Any]:
         """A view that is valid until the core runs again."""

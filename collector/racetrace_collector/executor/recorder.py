@@ -20,7 +20,13 @@ from racetrace_trace.writer import TraceWriter
 
 PART_ROWS = 1 << 19
 _PART_SECONDS = 2.0
-_ROW_TABLES = {"accesses": Table.ACCESSES, "syncs": Table.SYNCS, "unused_loads": Table.UNUSED_LOADS}
+_CACHED_ROWS = 1 << 12
+"""Rows are turned into columns in pieces that fit the processor's cache."""
+_ROW_TABLES = {
+    "accesses": (Table.GLOBAL_ACCESSES, Table.SHARED_ACCESSES),
+    "syncs": (Table.SYNCS,),
+    "unused_loads": (Table.UNUSED_LOADS,),
+}
 
 
 @dataclass(frozen=True)
@@ -65,19 +71,15 @@ class Recorder:
         return faults
 
     def write_if_due(self) -> None:
-        rows = sum(len(self._core.rows(table)) for table in _ROW_TABLES.values())
-        if (
-            rows + len(self._core.rows(Table.OFFSETS)) // 8 >= PART_ROWS
-            or time.monotonic() - self._written_at > _PART_SECONDS
-        ):
+        if self._core.buffered_rows() >= PART_ROWS or time.monotonic() - self._written_at > _PART_SECONDS:
             self.write()
 
     def write(self) -> None:
         for site in range(self._sites, count := len(self._core.rows(Table.SITES))):
             self._add_site(site)
         self._sites = count
-        tables = {name: _columns(name, self._core.rows(table)) for name, table in _ROW_TABLES.items()}
-        self._writer.write_part({**tables, "patterns": self._pattern_table()})
+        tables = {name: [_columns(name, self._core.rows(t)) for t in buffers] for name, buffers in _ROW_TABLES.items()}
+        self._writer.write_part({**tables, "patterns": [self._pattern_table()]})
         self._core.clear_rows()
         self._written_at = time.monotonic()
 
@@ -144,4 +146,8 @@ class Recorder:
 
 def _columns(name: str, rows: NDArray[np.void]) -> pa.Table:
     schema = TABLES[name]
-    return pa.table([np.ascontiguousarray(rows[column]) for column in schema.names], schema=schema)
+    columns = {column: np.empty(len(rows), rows[column].dtype) for column in schema.names}
+    for start in range(0, len(rows), _CACHED_ROWS):
+        for column, values in columns.items():
+            values[start : start + _CACHED_ROWS] = rows[column][start : start + _CACHED_ROWS]
+    return pa.table(columns, schema=schema)

@@ -54,7 +54,8 @@ def prepare(name: str, path: Path, arguments: Sequence[str], options: Options) -
     if len(arguments) != len(layout.offsets):
         kinds = ", ".join(v.type.name if v.bytes == v.type.bytes else f"{v.bytes} bytes" for v in layout.offsets)
         raise RacetraceError(
-            f"{kernel_name} takes {len(layout.offsets)} arguments ({kinds}), but {len(arguments)} were given. Each is {_FORMS}."
+            f"{kernel_name} takes {len(layout.offsets)} arguments ({kinds}), but {len(arguments)} were given. "
+            f"Each is {_FORMS}."
         )
     values = [_argument(n, text, variable) for n, text, variable in zip(count(1), arguments, layout.offsets)]
 

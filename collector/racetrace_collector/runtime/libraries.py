@@ -29,7 +29,8 @@ def _stub(symbol: str, number: int) -> str:
         copies.append(f"memcpy(r.words + {word}, &a{index}, sizeof a{index});")
         word += kind.words
     assert word <= REQUEST_WORDS
-    return f"uint64_t {symbol}({', '.join(parameters)}) {{ Request r = {{{number}}}; {' '.join(copies)} return forward(&r); }}"
+    body = f"Request r = {{{number}}}; {' '.join(copies)} return forward(&r);"
+    return f"uint64_t {symbol}({', '.join(parameters)}) {{ {body} }}"
 
 
 def _build(soname: str, exported: list[str], version: int) -> Path:

@@ -57,9 +57,12 @@ int64_t rt_run(Machine* machine, int64_t row_limit) {
   }
 }
 
+int64_t rt_buffered_rows(Machine* machine) { return machine->buffered_rows(); }
+
 int64_t rt_rows(Machine* machine, int64_t table, void** data) {
   switch (table) {
-    case Table::ACCESSES: return expose(machine->accesses, data);
+    case Table::GLOBAL_ACCESSES: return expose(machine->accesses[Space::GLOBAL], data);
+    case Table::SHARED_ACCESSES: return expose(machine->accesses[Space::SHARED], data);
     case Table::SYNCS: return expose(machine->syncs, data);
     case Table::UNUSED_LOADS: return expose(machine->unused, data);
     case Table::FAULTS: return expose(machine->faults, data);
@@ -73,7 +76,7 @@ int64_t rt_rows(Machine* machine, int64_t table, void** data) {
 // Patterns are forgotten with the rows, which bounds memory and keeps each part's patterns in that part.
 void rt_clear_rows(Machine* machine) {
   machine->first_pattern += machine->pattern_ends.size();
-  machine->accesses.clear();
+  for (auto& rows : machine->accesses) rows.clear();
   machine->syncs.clear();
   machine->unused.clear();
   machine->pattern_ends.clear();

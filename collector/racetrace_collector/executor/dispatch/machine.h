@@ -112,7 +112,7 @@ struct Machine {
 
   // Recording.
   int64_t seq = 0, first_pattern = 0;
-  std::vector<AccessRow> accesses;
+  std::vector<AccessRow> accesses[2];  // by space, so that a query for one space can skip the other
   std::vector<SyncRow> syncs;
   std::vector<UnusedRow> unused;
   std::vector<FaultRow> faults;
@@ -136,6 +136,9 @@ struct Machine {
   bool stopped = false;
 
   int threads() const { return launch.block[0] * launch.block[1] * launch.block[2]; }
+  size_t buffered_rows() const {
+    return accesses[0].size() + accesses[1].size() + syncs.size() + unused.size() + offsets.size() / 8;
+  }
   const Instruction& at(const Group& group) const { return program->code()[group.pc]; }
   Mask invoke(Warp& warp, const Instruction& in, Mask mask, const int64_t* lanes) {
     return ((Handler)in.handler)(warp.registers.data, program->operands() + in.operands, mask, lanes);

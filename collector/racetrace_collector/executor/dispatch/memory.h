@@ -100,8 +100,9 @@ inline Mask Machine::access(Warp& warp, const Group& group, const Instruction& i
     if (recent.pattern < first_pattern) recent.pattern = intern_pattern(recent.offsets, mask, recent.low);
     warp.touched += first;
     status.lane_accesses += lane_count(mask);
-    accesses.push_back({seq++, launch.launch, warp.block->index, (int8_t)warp.index, warp.block->epoch, site(group), mask,
-                        (int8_t)region.space, region.allocation, first + recent.low - origin, recent.pattern, unchanged});
+    accesses[region.space].push_back({seq++, launch.launch, warp.block->index, (int8_t)warp.index, warp.block->epoch,
+                                      site(group), mask, (int8_t)region.space, region.allocation,
+                                      first + recent.low - origin, recent.pattern, unchanged});
   }
   return faulted;
 }

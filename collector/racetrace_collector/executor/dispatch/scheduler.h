@@ -76,7 +76,7 @@ bool Machine::run_block(Block& block) {
 int Machine::run(size_t row_limit) {
   int64_t blocks = (int64_t)launch.grid[0] * launch.grid[1] * launch.grid[2];
   for (int64_t until = status.clock + 16 * BLOCK_SLICE; status.clock < until;) {
-    if (accesses.size() + syncs.size() + unused.size() + offsets.size() / 8 >= row_limit) break;
+    if (buffered_rows() >= row_limit) break;
     if (cursor >= resident.size()) {
       size_t more = resident.empty() ? 1 : progress == round_progress ? resident.size() : ++slow_rounds % SLOW_ROUNDS == 0;
       for (; more && next_block < blocks && (int)resident.size() < launch.max_resident; --more) admit();
