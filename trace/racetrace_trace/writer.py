@@ -46,10 +46,15 @@ class TraceWriter:
         self.folder = folder
         self._manifest = Manifest(backend, list(command))
         self._rows: dict[str, list[Mapping[str, object]]] = defaultdict(list)
+        self._begun = False
+
+    def begin(self) -> None:
+        """Until this is called nothing is written, so input that is refused costs the user no older trace."""
         with self._writing():
-            folder.mkdir(parents=True, exist_ok=True)
-            self._manifest.save(folder)
+            self.folder.mkdir(parents=True, exist_ok=True)
+            self._manifest.save(self.folder)
             self._remove_parts()
+        self._begun = True
 
     def add(self, table: str, /, **row: object) -> None:
         """Queues one row for the next part."""
@@ -65,6 +70,8 @@ class TraceWriter:
 
     def write_part(self, columns: Mapping[str, Sequence[pa.Table]] | None = None) -> None:
         """Writes the queued rows and the given pieces of tables as one part. No row group spans two pieces."""
+        if not self._begun:
+            return
         queued = {name: [pa.Table.from_pylist(rows, TABLES[name])] for name, rows in self._rows.items()}
         tables = {name: [p for p in pieces if p.num_rows] for name, pieces in {**queued, **(columns or {})}.items()}
         self._rows.clear()

@@ -76,7 +76,7 @@ def _grade_group(catalog: Catalog, group: list[Race]) -> list[_Graded]:
 
 
 def _finding(catalog: Catalog, group: list[_Graded]) -> Finding:
-    worst = min(group, key=lambda g: (g.grade.rank, -_distance(_example(g.race)), _example(g.race).second.seq))
+    worst = min(group, key=lambda g: (g.grade.rank, _example_order(_example(g.race))))
     counted = [
         g.race for g in group if g.grade.severity != Severity.PEDANTIC or worst.grade.severity == Severity.PEDANTIC
     ]
@@ -107,6 +107,10 @@ def _finding(catalog: Catalog, group: list[_Graded]) -> Finding:
 def _distance(example: Example) -> int:
     """0 within a warp, 1 within a block, 2 between blocks."""
     return 2 if example.first.block != example.second.block else int(example.first.warp != example.second.warp)
+
+
+def _example_order(example: Example) -> tuple[int, ...]:
+    return -_distance(example), example.second.seq, example.first.seq
 
 
 def _example(race: Race) -> Example:

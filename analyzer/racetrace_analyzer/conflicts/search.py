@@ -183,7 +183,7 @@ class _Candidates:
         if self._lanes > INTERPRETED_LANES:
             from racetrace_analyzer.conflicts.compiled import sweep as function
         results = function(rows, self._spans, self._offsets, sites, order, self._search.polled)
-        return results[np.flatnonzero(results[:, c.KEY])]
+        return results[np.argsort(results[:, c.KEY])[np.count_nonzero(results[:, c.KEY] == 0) :]]
 
     def example(self, fields: list[int]) -> Example:
         return Example(self._event(*fields[:2]), self._event(*fields[2:4]), fields[4])

@@ -91,7 +91,15 @@ def _is_polled(polled: Table, key: int) -> bool:
 
 
 def _observed(
-    rows: Table, sites: Table, order: Order, histories: Table, entries: Table, head: int, bits: int, write: int, now: Access
+    rows: Table,
+    sites: Table,
+    order: Order,
+    histories: Table,
+    entries: Table,
+    head: int,
+    bits: int,
+    write: int,
+    now: Access,
 ) -> tuple[int, int]:
     """A strong write precedes whatever follows a read that observed it, with no fence (ISA 8.9.5, clause 2).
 
@@ -161,7 +169,11 @@ def _nature(rows: Table, sites: Table, entries: Table, entry: int, now: Access, 
     first, second = rows[row, c.SITE], rows[now.row, c.SITE]
     if (rows[row, c.UNUSED] >> entries[entry, c.LANE] | rows[now.row, c.UNUSED] >> now.lane) & 1:
         return c.UNUSED_LOAD
-    if entry >= changed and sites[first, c.WRITES] > sites[first, c.UPDATES] and sites[second, c.WRITES] > sites[second, c.UPDATES]:
+    if (
+        entry >= changed
+        and sites[first, c.WRITES] > sites[first, c.UPDATES]
+        and sites[second, c.WRITES] > sites[second, c.UPDATES]
+    ):
         return c.EQUAL_STORES
     same_block = rows[row, c.BLOCK] == rows[now.row, c.BLOCK]
     return c.ONLY_VOLATILE if _morally_strong(sites, first, second, same_block) else c.PLAIN
@@ -170,7 +182,9 @@ def _nature(rows: Table, sites: Table, entries: Table, entry: int, now: Access, 
 def _count_pair(results: Table, slot: int, rows: Table, entries: Table, entry: int, now: Access, address: int) -> None:
     row, lane = entries[entry, c.ROW], entries[entry, c.LANE]
     distance = 1 + abs((rows[row, c.WARP] - rows[now.row, c.WARP]) * 32 + lane - now.lane)
-    distance += (rows[row, c.BLOCK] != rows[now.row, c.BLOCK]) * 4096 + (rows[row, c.WARP] != rows[now.row, c.WARP]) * 64
+    distance += (rows[row, c.BLOCK] != rows[now.row, c.BLOCK]) * 4096 + (
+        rows[row, c.WARP] != rows[now.row, c.WARP]
+    ) * 64
     results[slot, c.PAIRS] += 1
     if distance > results[slot, c.DISTANCE]:
         results[slot, c.DISTANCE] = distance
@@ -196,7 +210,14 @@ def _covered(rows: Table, order: Order, entries: Table, now: Access, patience: i
 
 
 def _append(
-    rows: Table, sites: Table, order: Order, histories: Table, entries: Table, history: int, now: Access, last_write: int
+    rows: Table,
+    sites: Table,
+    order: Order,
+    histories: Table,
+    entries: Table,
+    history: int,
+    now: Access,
+    last_write: int,
 ) -> None:
     site, block = rows[now.row, c.SITE], rows[now.row, c.BLOCK]
     entries[now.entry, c.ROW], entries[now.entry, c.LANE] = now.row, now.lane
@@ -217,7 +238,9 @@ def _append(
         histories[history, c.CHANGED] = now.entry
 
 
-def _survey(rows: Table, sites: Table, histories: Table, head: int, now: Access, rivals: Table) -> tuple[int, int, int, int]:
+def _survey(
+    rows: Table, sites: Table, histories: Table, head: int, now: Access, rivals: Table
+) -> tuple[int, int, int, int]:
     """Fills `rivals` with the cell's histories that conflict with `now`.
 
     Returns their number, the history that `now` belongs in, the last write to its bytes, and the last to alter them.
@@ -232,7 +255,10 @@ def _survey(rows: Table, sites: Table, histories: Table, head: int, now: Access,
             if other == site and histories[history, c.DROPPED] == dropped:
                 own = history
             if sites[other, c.WRITES]:
-                last_write, changed = max(last_write, histories[history, c.LAST]), max(changed, histories[history, c.CHANGED])
+                last_write, changed = (
+                    max(last_write, histories[history, c.LAST]),
+                    max(changed, histories[history, c.CHANGED]),
+                )
             if sites[site, c.WRITES] or sites[other, c.WRITES]:
                 rivals[count] = history
                 count += 1

@@ -55,8 +55,8 @@ class _Sequence:
         return size == self.size and (block == self.block or min(scope, self.scope) >= Scope.GPU)
 
 
-Location = tuple[int, int]
-"""A memory (a launch's global memory, or one block's shared memory) and an address in it."""
+Location = tuple[int, int, int]
+"""A memory (a launch's global memory, or one block's shared memory), an address in it and a size."""
 
 
 class Atomics:
@@ -64,7 +64,7 @@ class Atomics:
         self._threads, self._assume, self._join = threads, assume, threads.clocks.join
         self._reads_acquire = Assume.READS_ACQUIRE in assume
         self._lanes: dict[Warp, _Lanes] = {}
-        self._sectors: dict[Location, dict[int, _Sequence]] = {}
+        self._sectors: dict[tuple[int, int], dict[int, _Sequence]] = {}
         self._released: dict[tuple[Warp, int, Location], Reach] = {}
         self._observed: dict[tuple[Warp, int, Location], Reach] = {}
 
@@ -88,7 +88,7 @@ class Atomics:
                 sequence = None
             if site.observes:
                 seen = Reach(sequence.blocks.get(warp.block, EMPTY), sequence.device) if sequence else _NOTHING
-                self._read(warp, lane, site, scope, (memory, address), seen)
+                self._read(warp, lane, site, scope, (memory, address, size), seen)
             if not site.writes:
                 continue
             for other in [a for a, s in sector.items() if a < address + size and address < a + s.size]:
@@ -98,7 +98,7 @@ class Atomics:
                     sequence if sequence and site.updates else _Sequence(size, scope, warp.block)
                 )
                 sequence.scope, sequence.block = scope, warp.block
-                released = self._release(warp, lane, seq, epoch, site, scope, (memory, address))
+                released = self._release(warp, lane, seq, epoch, site, scope, (memory, address, size))
                 sequence.device = self._join(sequence.device, released.device)
                 sequence.blocks[warp.block] = self._join(sequence.blocks.get(warp.block, EMPTY), released.block)
 
@@ -127,7 +127,7 @@ class Atomics:
         key = (warp, lane, location)
         released = self._released.get(key, _NOTHING)
         if site.semantics.releases:
-            now = self._publish(warp, lane, warp.clocks[lane], seq, epoch)
+            now = self._publish(warp, lane, warp.clocks[lane], seq + 1, epoch)  # The write itself is included.
             released = self._released[key] = Reach(now, now if scope >= Scope.GPU else released.device)
         fenced = (
             m and self._publish(warp, lane, m.clocks[lane], m.seq, m.epoch) for m in self._state(warp).fenced[lane]

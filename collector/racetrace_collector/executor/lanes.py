@@ -118,10 +118,10 @@ class Lanes:
         return self._binary(other, "icmp ule", "icmp sle", "fcmp ole")
 
     def __gt__(self, other: "Lanes | int | float") -> "Lanes":
-        return self.like(other) < self
+        return self._binary(other, "icmp ugt", "icmp sgt", "fcmp ogt")
 
     def __ge__(self, other: "Lanes | int | float") -> "Lanes":
-        return self.like(other) <= self
+        return self._binary(other, "icmp uge", "icmp sge", "fcmp oge")
 
     def eq(self, other: "Lanes | int | float") -> "Lanes":
         return self._binary(other, "icmp eq", floating="fcmp oeq")

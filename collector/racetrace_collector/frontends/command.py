@@ -78,6 +78,7 @@ def prepare(executable: Path, command: Sequence[str], options: Options) -> Calla
             except OSError as error:
                 raise RacetraceError(f"cannot run {command[0]}: {error.strerror}") from error
             try:
+                device.writer.begin()
                 server.serve(child)
             finally:
                 child.kill()

@@ -20,7 +20,6 @@ _WHEEL_NVCC = "nvidia/cu13/bin/nvcc"
 _ENVIRONMENT = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "NVCC_CCBIN", "CPATH", "CPLUS_INCLUDE_PATH", "LIBRARY_PATH")
 # nvcc pastes its arguments into shell commands, and splits them at commas.
 _UNSAFE = re.compile(r'[$`"\\,\n]')
-_DEPENDENCY = re.compile(r"(?:\\ |\S)+")
 
 
 @dataclass(frozen=True)
@@ -76,7 +75,8 @@ def build(source: Path, arch: str, settings: Build, ptx_only: bool) -> Path:
             {str(source), *named, *_compile(compiler, source, arch, settings, ptx_only, Path(scratch))}
         )
         # A source that was saved during the build must not be taken for what was built.
-        built = folder / (_content_key(dependencies) if source.read_bytes() == before else digest(before))
+        reusable = source.read_bytes() == before and all(map(os.path.isfile, dependencies))
+        built = folder / (_content_key(dependencies) if reusable else digest(Path(scratch, "output").read_bytes()))
         write_atomically(built, Path(scratch, "output").read_bytes(), mode=0o755)
     write_atomically(index, json.dumps(dependencies).encode())
     return built
@@ -125,9 +125,13 @@ def _compile(compiler: Compiler, source: Path, arch: str, settings: Build, ptx_o
             else ""
         )
         raise RacetraceError(f"nvcc could not build {source.name}:\n{words}{hint}")
-    listing = os.fsdecode((scratch / "dependencies").read_bytes()).partition(" : ")[2]
-    files = (Path(word.replace("\\ ", " ")).absolute() for word in _DEPENDENCY.findall(listing))
-    return [str(file) for file in files if file.is_file() and scratch not in file.parents]
+    # One file on each line, in make's quoting. A name that is misread here fails to open, which forces a rebuild.
+    lines = os.fsdecode((scratch / "dependencies").read_bytes()).partition(" : ")[2].split("\n")
+    names = (line.removesuffix("\\").strip() for line in lines)
+    files = (
+        Path(name.replace("\\ ", " ").replace("\\#", "#").replace('\\"', '"')).absolute() for name in names if name
+    )
+    return [str(file) for file in files if scratch not in file.parents]
 
 
 def _inputs(source: Path, settings: Build, scratch: Path) -> tuple[list[str], str]:

@@ -72,6 +72,7 @@ def prepare(name: str, path: Path, arguments: Sequence[str], options: Options) -
             place = {"call": 0, "process": 0, "thread": 0, "stream": LEGACY_STREAM, "blocking": True}
             device.writer.add("host_calls", **place, name="launch", kind=CallKind.LAUNCH, launch=number)
 
+        device.writer.begin()
         outcome = device.launch(kernel, shape, bytes(parameters), architecture, announce)
         for stream, text in ((sys.stdout, outcome.output.out), (sys.stderr, outcome.output.err)):
             if not options.quiet:

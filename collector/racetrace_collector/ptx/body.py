@@ -1,9 +1,11 @@
 """Parses one function's body and resolves its names through the nested `{ }` scopes."""
 
 import re
+from bisect import bisect_right
 from dataclasses import dataclass, field, replace
 
 from racetrace_collector.ptx.declarations import SPACES, parse_attributes, parse_variables
+from racetrace_collector.ptx.inlining import Directive, Position, resolve_locations
 from racetrace_collector.ptx.syntax import (
     Address,
     Body,
@@ -11,7 +13,6 @@ from racetrace_collector.ptx.syntax import (
     Immediate,
     Instruction,
     Label,
-    Location,
     Module,
     Negated,
     Offset,
@@ -60,20 +61,22 @@ class BodyParser:
         self._statements: list[tuple[Instruction, _Scope]] = []
         self._tables: list[tuple[Label, _Scope, int]] = []
         self._variables: list[Variable] = []
-        self._location: Location | None = None
-        self._locations: dict[tuple[int, int, int], Location] = {}
+        self._directives: list[Directive] = []
 
     def parse(self) -> Body:
         self._block()
         for label, scope, line in self._tables:
             label.targets = tuple(self._resolve(target, scope, line) for target in label.targets)
+        locations = [None, *resolve_locations(self._directives)]
+        starts = [directive.instruction for directive in self._directives]
         instructions = tuple(
             replace(
                 statement,
                 operands=tuple(self._resolve(operand, scope, statement.line) for operand in statement.operands),
                 guard=statement.guard and self._resolve(statement.guard, scope, statement.line),
+                location=locations[bisect_right(starts, index)],
             )
-            for statement, scope in self._statements
+            for index, (statement, scope) in enumerate(self._statements)
         )
         return Body(instructions, tuple(self._variables))
 
@@ -101,19 +104,20 @@ class BodyParser:
     def _loc(self) -> None:
         tokens = self._tokens
         tokens.take()
-        place = (tokens.count(), tokens.count(), tokens.count())
-        function = parent = None
+        position, function, caller = self._position(), None, None
         if tokens.accept(","):
             tokens.expect("function_name")
             function = tokens.take() + (f"+{tokens.count()}" if tokens.accept("+") else "")
             tokens.expect(",")
             tokens.expect("inlined_at")
-            call = (tokens.count(), tokens.count(), tokens.count())
-            parent = self._locations.get(call) or Location(*call)
-        location = self._locations[place] = Location(*place, function, parent)
-        # Line 0 marks code that the compiler merged from several lines: the nearest real line is the best guess.
-        if location.line:
-            self._location = location
+            caller = self._position()
+        self._directives.append(Directive(position, function, caller, len(self._statements)))
+
+    def _position(self) -> Position:
+        position = (self._tokens.count(), self._tokens.count(), self._tokens.count())
+        if max(position) >> 31:
+            raise self._tokens.error("a number in .loc is too large", self._tokens.previous_line)
+        return position
 
     def _registers(self) -> None:
         tokens = self._tokens
@@ -148,7 +152,7 @@ class BodyParser:
             word += tokens.take()
         name, *modifiers = word.split(".")
         operands = self._list(";", 0, name == "call")
-        self._statements.append((Instruction(name, (*modifiers,), operands, guard, line, self._location), self._scope))
+        self._statements.append((Instruction(name, (*modifiers,), operands, guard, line, None), self._scope))
 
     def _label(self, name: str, line: int) -> None:
         tokens = self._tokens

@@ -8,7 +8,7 @@ from racetrace_collector.executor.device import DEFAULT_SHARED_BYTES, MAX_BLOCK,
 from racetrace_collector.executor.specials import MULTIPROCESSORS
 
 TOTAL_MEMORY = 40 << 30
-_TEXTURE_LIMITS = 41
+_TEXTURE_LIMITS = 39
 """The number of ints, from maxTexture1D to maxSurfaceCubemapLayered, that CUDA 13 has. All are 0 here."""
 
 

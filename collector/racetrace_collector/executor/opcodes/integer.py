@@ -10,13 +10,17 @@ CARRYING = ("addc", "subc", "madc")
 
 
 def _add_with_carry(op: Op, a: Lanes, b: Lanes, subtract: bool) -> None:
+    """A subtraction adds the complement, so its flag means "no borrow".
+
+    The ISA describes a borrow flag. The two agree on a chain of subtractions, but nvcc's own 128-bit division
+    follows subc.cc with addc, and is right only this way.
+    """
     carry = len(op.operands) - 1
-    a, b = a.view("u"), b.view("u")
-    incoming = op.read(carry, PRED).to(a.bits) if op.name in CARRYING else a.like(0)
-    partial = a - b if subtract else a + b
-    result = partial - incoming if subtract else partial + incoming
+    a, b = a.view("u"), (~b if subtract else b).view("u")
+    partial = a + b
+    result = partial + (op.read(carry, PRED).to(a.bits) if op.name in CARRYING else int(subtract))
     if op.flag("cc"):
-        op.write(carry, (a < b) | (partial < incoming) if subtract else (partial < a) | (result < partial))
+        op.write(carry, (partial < a) | (result < partial))
     op.write(0, result)
 
 

@@ -1,0 +1,15 @@
+import os
+from pathlib import Path
+
+import pytest
+
+from harness import Workshop
+
+# Tests share one cache, so that the core and each program are built once, and leave the user's own alone.
+os.environ["RACETRACE_CACHE_DIR"] = str(Path(__file__).parents[1] / ".test_cache")
+
+
+@pytest.fixture
+def shop(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return Workshop(tmp_path)

@@ -1,0 +1,125 @@
+"""Seeded random kernels, sparse enough that their verdicts depend on their synchronisation."""
+
+import random
+from dataclasses import dataclass
+
+FLAGS = 512
+
+
+@dataclass
+class Program:
+    body: str
+    grid: int
+    block: int
+
+
+class Generator:
+    def __init__(self, seed):
+        self.random = random.Random(seed)
+        self.grid, self.block = self.random.choice([1, 1, 2, 3]), self.random.choice([3, 32, 40, 64, 96])
+        self.cast = [self.random.randrange(self.block) for _ in range(self.random.choice([2, 3]))]
+        self.spaces = self.random.choice([["shared"], ["global"], ["global"], ["shared", "global"]])
+        self.words = self.random.choice([1, 2, 8])
+
+    def program(self):
+        steps = [self.data, self.barrier, self.warp_sync, self.flag, self.fence, self.hand_over, self.leave, self.crowd]
+        weights = [self.random.choice([w, w, w, 0, 3 * w]) for w in (4, 1, 1, 3, 2, 2, 0.2, 0.5)]
+        weights[0] += 3
+        lines = [step() for step in self.random.choices(steps, weights, k=self.random.randrange(6, 22))]
+        if self.random.random() < 0.3:
+            lines = ["mov.u32 %r9, 0; again:", *lines, "add.u32 %r9, %r9, 1; setp.lt.u32 %p7, %r9, 3; @%p7 bra again;"]
+        return Program("\n".join(lines), self.grid, self.block)
+
+    def actor(self):
+        """Sets %p0 in one thread of one block, or of every block."""
+        guard = f"setp.eq.u32 %p0, %t, {self.random.choice(self.cast)};"
+        if self.random.random() < 0.6:
+            guard += f" setp.eq.and.u32 %p0, %b, {self.random.randrange(self.grid)}, %p0;"
+        return guard
+
+    def place(self, offset):
+        space = self.random.choice(self.spaces)
+        return space, f"[{'%s' if space == 'shared' else '%g'}+{offset}]"
+
+    def plain(self):
+        kind, size, value = self.random.choice(
+            [("u32", 4, "%r1")] * 5
+            + [("u8", 1, "%h1"), ("u16", 2, "%h1"), ("u64", 8, "%d1"), ("v4.u32", 16, "{%r1,%r2,%r3,%r4}")]
+        )
+        space, address = self.place(self.random.randrange(4 * self.words) // size * size)
+        if self.random.random() < 0.5:
+            return f"@%p0 ld.{space}.{kind} {value}, {address};"
+        return f"@%p0 st.{space}.{kind} {address}, {value};"
+
+    def data(self):
+        return f"{self.actor()} {self.plain()}"
+
+    def crowd(self):
+        """Many lanes at once, spread over the data by a stride."""
+        stride, count, shift = (
+            self.random.choice([0, 4, 4, 8]),
+            self.random.choice([2, 5, 36]),
+            self.random.choice([0, 4]),
+        )
+        space = self.random.choice(self.spaces)
+        address = f"mad.lo.u32 %r5, %t, {stride}, %s;" if space == "shared" else f"mad.wide.u32 %d5, %t, {stride}, %g;"
+        place = f"[{'%r5' if space == 'shared' else '%d5'}+{shift}]"
+        access = self.random.choice(
+            [f"ld.{space}.u32 %r1, {place}", f"st.{space}.u32 {place}, %t", f"red.{space}.add.u32 {place}, 1"]
+        )
+        return f"setp.lt.u32 %p0, %t, {count if stride else min(count, 5)}; {address} @%p0 {access};"
+
+    def scope(self):
+        return self.random.choice(["cta", "gpu", "gpu", "gpu", "sys"])
+
+    def strong(self, operations=("ld", "st", "atom", "red")):
+        on_data = self.random.random() < 0.2
+        kind, value = self.random.choice([("u32", "%r1")] * 9 + [("u64", "%d1")])
+        space, address = self.place((0 if on_data else FLAGS) + 8 * (self.random.random() < 0.2))
+        operation, scope = self.random.choice(operations), self.scope()
+        orders = {"ld": ["acquire"], "st": ["release"], "atom": ["acquire", "release", "acq_rel"], "red": ["release"]}
+        order = f"{self.random.choice(['relaxed', *orders[operation]])}.{scope}"
+        if operation in ("ld", "st") and self.random.random() < 0.15:
+            order = self.random.choice(["volatile", "volatile", "weak"])
+        operands = {"ld": f"{value}, {address}", "atom": f"{value}, {address}, 1"}.get(operation, f"{address}, 1")
+        return f"@%p0 {operation}.{order}.{space}{'.add' if operation in ('atom', 'red') else ''}.{kind} {operands};"
+
+    def flag(self):
+        return f"{self.actor()} {self.strong()}"
+
+    def bare_fence(self):
+        return f"@%p0 fence.{self.random.choice(['sc', 'acq_rel', 'acq_rel', 'acquire', 'release'])}.{self.scope()};"
+
+    def fence(self):
+        return f"{self.actor()} {self.bare_fence()}"
+
+    def hand_over(self):
+        """A receive, an access and a send by one thread, each of which may be missing."""
+        parts = [
+            self.strong(("ld", "atom")),
+            self.bare_fence(),
+            self.plain(),
+            self.bare_fence(),
+            self.strong(("st", "atom", "red")),
+        ]
+        return "\n".join([self.actor(), *(part for part in parts if self.random.random() < 0.85)])
+
+    def barrier(self):
+        warps = -(-self.block // 32)
+        if warps < 2 or self.random.random() < 0.5:
+            return "bar.sync 0;"
+        first, second = self.random.sample(range(warps), 2)
+        number, form = self.random.randrange(1, 16), self.random.choice(["sync", "arrive"])
+        return (
+            f"shr.u32 %r6, %t, 5; setp.eq.u32 %p1, %r6, {first}; setp.eq.u32 %p2, %r6, {second};"
+            f"@%p1 bar.{form} {number}, 64; @%p2 bar.sync {number}, 64;"
+        )
+
+    def warp_sync(self):
+        mask = self.random.choice([0xFFFFFFFF, 0xFFFF, self.random.getrandbits(32) | 1 << self.cast[0] % 32])
+        return (
+            f"mov.u32 %r6, %lanemask_eq; and.b32 %r6, %r6, {mask}; setp.ne.u32 %p1, %r6, 0; @%p1 bar.warp.sync {mask};"
+        )
+
+    def leave(self):
+        return f"{self.actor()} @%p0 exit;"

@@ -1,0 +1,175 @@
+"""Kernels that go wrong: none may crash or hang the tool, or be called clean."""
+
+import pytest
+
+INDEX = "mad.wide.u32 %d1, %t, 4, %g; mad.lo.u32 %r1, %t, 4, %s;"
+
+
+@pytest.mark.parametrize(
+    "bad, good, words",
+    [
+        ("st.global.u32 [%d1+65284], 1", "st.global.u32 [%d1+65280], 1", "out-of-bounds write of 4 bytes"),
+        ("ld.u32 %r2, [%d1+-4]", "ld.u32 %r2, [%d1]", "out-of-bounds read"),
+        ("st.shared.u32 [%r1+772], 1", "st.shared.u32 [%r1+768], 1", "out-of-bounds write"),
+        ("ld.shared.u32 %r2, [%r1-4]", "ld.shared.u32 %r2, [%r1]", "out-of-bounds read"),
+        ("ld.global.u64 %d2, [%d1]", "ld.global.u32 %r2, [%d1]", "misaligned read of 8 bytes"),
+        ("red.add.u32 [0], 1", "red.add.u32 [%g], 1", "null pointer"),
+        ("ld.u8 %r2, [0x7ffc00000000]", "ld.u8 %r2, [%g]", "no device memory"),
+        ("ld.u8 %r2, [-1]", "ld.u8 %r2, [%g]", "no device memory"),
+        ("st.local.u32 [stack+4096], 1", "st.local.u32 [stack+12], 1", "out-of-bounds write"),
+        ("cvta.const.u64 %d2, fixed; st.u32 [%d2], 1", "cvta.const.u64 %d2, fixed; ld.u32 %r2, [%d2]", "read-only"),
+        (
+            "list: .branchtargets on; brx.idx %t, list; on:",
+            "list: .branchtargets on; brx.idx %b, list; on:",
+            "invalid target",
+        ),
+        ("call %g, (), form", "mov.u64 %d2, idle; call %d2, (), form", "invalid target"),
+    ],
+)
+def test_invalid_access_is_a_finding(shop, bad, good, words):
+    def run(line):
+        body = f".local .align 4 .b8 stack[16]; form: .callprototype _ ();\n{INDEX}\n{line}; // [here]"
+        return shop.ptx(body, declarations=".const .u32 fixed; .func idle() { ret; }")
+
+    failed = run(bad)
+    assert failed.verdicts() == ["error invalid-access here"]
+    assert words in failed.report.findings[0].message
+    assert run(good).report.exit_code == 0
+
+
+def test_out_of_bounds_names_the_buffer_offset_and_thread(shop):
+    (finding,) = shop.ptx(f"{INDEX} st.global.u32 [%d1+65300], 1;").report.findings
+    assert (finding.place.name, finding.place.offset) == ("argument 1", 65536)
+    assert (finding.count, finding.sites[0].thread) == (5, (59, 0, 0))
+
+
+def test_endless_recursion_overflows_the_stack(shop):
+    run = shop.ptx("call again;", declarations=".func again() {\ncall again; // [call]\nret; }")
+    assert run.verdicts() == ["error invalid-access call"]
+
+
+FAILING = """
+#include <cassert>
+#include <cstdio>
+__global__ void check(int* data, int limit) {
+  assert(threadIdx.x < limit);  // [assert]
+  __syncthreads();
+  data[threadIdx.x] = 1;  // [store]
+}
+int main(int, char** argv) {
+  int* data;
+  cudaMalloc(&data, 256);
+  if (*argv[1] == 'f') cudaFree(data);
+  check<<<1, 64>>>(data, *argv[1] == 'a' ? 63 : 64);
+  int error = cudaDeviceSynchronize();
+  printf("%d %d\\n", error, cudaMalloc(&data, 4));
+}
+"""
+
+
+def test_asserts_and_freed_memory_fail_the_launch_as_on_a_gpu(shop, capfd):
+    assert shop.cuda(FAILING, "assert").verdicts() == ["error assert-failed assert"]
+    printed = capfd.readouterr()
+    assert printed.out == "710 710\n"
+    assert "thread: [63,0,0] Assertion `threadIdx.x < limit` failed." in printed.err
+    freed = shop.cuda(FAILING, "free")
+    assert freed.verdicts() == ["error invalid-access store"]
+    assert "freed" in freed.report.findings[0].message
+    assert shop.cuda(FAILING, "ok").report.exit_code == 0
+    assert capfd.readouterr().out == "700 700\n0 0\n"
+
+
+SPLIT = "setp.lt.u32 %p1, %t, 32; setp.lt.u32 %p2, %t, 16;"
+
+
+@pytest.mark.parametrize(
+    "first, second, expected",
+    [
+        ("@%p1 bar.sync 0", "@!%p1 bar.sync 0", ["error barrier-divergence a b"]),
+        ("@%p1 barrier.sync 0", "@!%p1 barrier.sync 0", []),
+        ("@%p1 bar.sync 0, 64", "@!%p1 bar.sync 0, 64", []),
+        ("@%p2 bar.sync 0, 64", "@!%p2 bar.sync 0, 64", ["error barrier-divergence a b"]),
+        ("@%p1 bar.sync 1", "@!%p1 bar.sync 2", ["error deadlock a b"]),
+        ("bar.sync 1, 96", "", ["error deadlock a"]),
+        ("@%p1 bar.sync 1, 64", "", []),
+        ("bar.sync 1, 48", "", ["error barrier-divergence a"]),
+        ("bar.sync 16", "", ["error barrier-divergence a"]),
+        ("@%p1 bar.arrive 1, 64", "@%p1 bar.arrive 1, 64", ["error barrier-divergence b"]),
+        ("@%p1 barrier.sync 1", "@!%p1 barrier.red.or.pred %p3, 1, %p2", ["error barrier-divergence b"]),
+        ("@%p2 bar.warp.sync -1", "bar.sync 0", ["error barrier-divergence a"]),
+        ("@%p2 bar.warp.sync -1", "", []),
+        ("@%p1 bar.warp.sync 0xffff", "", ["error barrier-divergence a"]),
+        ("@%p2 trap", "bar.sync 0", ["error assert-failed a"]),
+    ],
+)
+def test_barriers_that_threads_do_not_reach_together(shop, first, second, expected):
+    assert shop.ptx(f"{SPLIT}\n{first}; // [a]\n{second}; // [b]").verdicts() == expected
+
+
+@pytest.mark.parametrize(
+    "loop",
+    [
+        "again: bra again;",
+        "again: bar.sync 0; bra again;",
+        "again: ld.volatile.global.u32 %r1, [%g]; setp.eq.u32 %p1, %r1, 0; @%p1 bra again;",
+        "list: .branchtargets again; again: brx.idx 0, list;",
+    ],
+)
+def test_endless_kernel_stops_at_the_limit(shop, loop):
+    report = shop.ptx(loop, grid=3, max_steps=200_000).report
+    assert report.exit_code == 3
+    assert "200,000 steps" in report.gaps[0]
+    assert "--max-steps" in report.gaps[0]
+
+
+@pytest.mark.parametrize("guard, code", [("", 3), ("@%p1", 0)])
+@pytest.mark.parametrize(
+    "instruction", ["tex.1d.v4.f32.s32 {%r1, %r2, %r3, %r4}, [%g, {%t}]", "add.novel.u32 %r1, %t, 1"]
+)
+def test_unsupported_instruction_is_named_if_it_runs(shop, instruction, guard, code):
+    report = shop.ptx(f"setp.gt.u32 %p1, %t, 999; {guard} {instruction};").report
+    assert report.exit_code == code
+    assert all(f"`{instruction.split()[0]}` is not supported" in gap for gap in report.gaps)
+
+
+def test_a_race_before_an_unsupported_instruction_is_still_reported(shop):
+    report = shop.ptx("st.shared.u32 [s], %t; novel.u32 %r1;").report
+    assert (report.exit_code, report.complete) == (1, False)
+
+
+INCOMPLETE = """
+__global__ void fill(int* data) { data[threadIdx.x] = 1; }
+int main(int, char** argv) {
+  int* data;
+  cudaMalloc(&data, 256);
+  cudaStream_t stream;
+  cudaStreamCreateWithFlags(&stream, *argv[1] == 's' ? cudaStreamNonBlocking : cudaStreamDefault);
+  if (*argv[1] == 'n') return 0;
+  fill<<<1, 64>>>(data);
+  fill<<<1, *argv[1] == 'l' ? 2048 : 64, 0, stream>>>(data);
+  cudaIpcMemHandle_t handle;
+  if (*argv[1] == 'u') cudaIpcGetMemHandle(&handle, data);
+  if (*argv[1] == 'c') cudaMemset(data, 0, 257);
+  if (*argv[1] == 'k') __builtin_trap();
+  return *argv[1] == 'f';
+}
+"""
+
+
+@pytest.mark.parametrize(
+    "mode, reason",
+    [
+        ("none", "no kernel ran"),
+        ("launch", "a launch of fill failed"),
+        ("unsupported", "cudaIpcGetMemHandle, which is not supported"),
+        ("copy", "cudaMemset failed: 257 bytes"),
+        ("killed", "the program itself failed"),
+        ("fail", "exit status 1"),
+        ("stream", "streams that nothing orders"),
+    ],
+)
+def test_what_was_not_checked_makes_the_run_incomplete(shop, mode, reason):
+    report = shop.cuda(INCOMPLETE, mode).report
+    assert report.exit_code == 3
+    assert reason in report.gaps[0]
+    assert shop.cuda(INCOMPLETE, "ok").report.exit_code == 0

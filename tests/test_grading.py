@@ -1,0 +1,48 @@
+import pytest
+
+from harness import PROGRAMS
+
+GRADES = {
+    "constant": ["pedantic data-race constant"],
+    "replicated": ["pedantic data-race replicated"],
+    "reduced": ["pedantic data-race reduced"],
+    "same_each_turn": ["pedantic data-race turn"],
+    "accident": ["warning data-race accident"],
+    "accident_by_warp": ["warning data-race accident"],
+    "accident_of_sums": ["warning data-race accident"],
+    "different": ["error data-race different"],
+    "volatile_data": ["warning data-race read write"],
+    "volatile_polled": [],
+    "exits_early": ["pedantic barrier-divergence barrier"],
+}
+
+
+@pytest.mark.parametrize("flags", [(), ("-G",)], ids=["optimised", "debug"])
+def test_grades(shop, flags):
+    runs = {kernel: shop.run(PROGRAMS / "grades.cu", kernel, flags=flags) for kernel in GRADES}
+    assert {kernel: run.verdicts(pedantic=True) for kernel, run in runs.items()} == GRADES
+    assert {kernel: run.report.exit_code for kernel, run in runs.items()} == {
+        kernel: int(any("pedantic" not in verdict for verdict in verdicts)) for kernel, verdicts in GRADES.items()
+    }
+
+
+@pytest.mark.parametrize(
+    "use, severity",
+    [
+        ("", "pedantic"),
+        ("@%p1 st.global.u32 [%g+64], %r2;", "pedantic"),
+        ("setp.eq.u32 %p2, %t, 40; @%p2 st.global.u32 [%g+64], %r2;", "error"),
+        ("shfl.sync.idx.b32 %r3, %r2, 0, 31, -1;", "error"),
+        ("setp.eq.u32 %p2, %r2, 77; @%p2 st.global.u32 [%g+64], 1;", "error"),
+        ("setp.eq.u32 %p2, %r2, 77; @%p2 bra end; end:", "error"),
+        ("and.b32 %r3, %r2, 0; mad.wide.u32 %d1, %r3, 4, %g; ld.global.u32 %r4, [%d1+64];", "error"),
+    ],
+)
+def test_a_replicated_load_is_pedantic_while_its_value_goes_nowhere(shop, use, severity):
+    body = f"""
+ld.global.u32 %r1, [%g];  // [read]
+add.u32 %r2, %r1, 1; setp.eq.u32 %p1, %t, 0;
+@%p1 st.global.u32 [%g], %r2;  // [write]
+{use}
+"""
+    assert shop.ptx(body).verdicts(pedantic=True) == [f"{severity} data-race read write"]

@@ -1,0 +1,98 @@
+"""Whole CUDA programs that check their own results."""
+
+import pytest
+
+from harness import PROGRAMS, SAMPLES
+from racetrace.catalogue import load_sample
+
+BUILDS = pytest.mark.parametrize("flags", [(), ("-G",)], ids=["optimised", "debug"])
+
+
+@BUILDS
+@pytest.mark.parametrize("name", ["language", "cooperation", "runtime"])
+def test_correct_program_prints_ok_and_is_clean(shop, capfd, name, flags):
+    report = shop.run(PROGRAMS / f"{name}.cu", flags=flags).report
+    assert capfd.readouterr().out == "OK\n"
+    assert (report.gaps, report.listed(pedantic=False)) == ((), ())
+
+
+def test_cub_and_thrust_give_right_numbers_and_no_finding(shop, capfd):
+    report = shop.run(PROGRAMS / "libraries.cu", defines=["FIXED"]).report
+    assert capfd.readouterr().out == "OK\n"
+    assert report.exit_code == 0
+
+
+def test_race_inside_cub_is_reported_at_the_users_lines(shop):
+    run = shop.run(PROGRAMS / "libraries.cu")
+    assert run.verdicts() == ["error data-race first second"]
+    assert all("cub" in side.stack[0].file for side in run.report.findings[0].sites)
+
+
+@pytest.mark.parametrize("fixed", [False, True], ids=["racy", "fixed"])
+@pytest.mark.parametrize("name", sorted(path.stem for path in SAMPLES.glob("*.cu")))
+def test_sample_gives_the_verdict_that_it_states(tmp_path, name, fixed):
+    sample = load_sample(name)
+    report = sample.check(fixed, tmp_path / "trace")
+    assert sample.expected
+    assert sample.as_expected(report, fixed), report
+    assert not sample.as_expected(report, not fixed)
+
+
+@pytest.mark.parametrize(
+    "threads, between", [(18, "lanes of one warp"), (96, "lanes of one warp"), (120, "warps of one block")]
+)
+def test_rotary_race_is_found_within_a_warp_and_across_warps(shop, capfd, threads, between):
+    run = shop.run(SAMPLES / "rotary_embedding.cu", threads)
+    assert run.verdicts(pedantic=True) == ["error data-race rotate stage"]
+    assert between in run.report.findings[0].message
+    capfd.readouterr()
+    assert shop.run(SAMPLES / "rotary_embedding.cu", threads, defines=["FIXED"]).report.exit_code == 0
+    assert capfd.readouterr().out == "OK\n"
+
+
+@BUILDS
+def test_softmax_has_two_races_and_one_pedantic_store(shop, flags):
+    run = shop.run(SAMPLES / "softmax_backward.cu", flags=flags)
+    assert run.verdicts(pedantic=True) == [
+        "error data-race load store",
+        "error data-race store zero",
+        "pedantic data-race store",
+    ]
+
+
+PRINTING = r"""
+#include <cstdio>
+#define SHOW printf("%d|%5.2f|%-4s|%llx|%c|%u|%+e|%03hd|%*d|%%|%g|%#o\n", \
+  -7, 2.5, "ab", 1ull << 40, 'x', -1, 1e-3, (short)9, 4, 12, 1e10, 8)
+__global__ void show() { SHOW; }
+__global__ void lanes() { printf("%d ", threadIdx.x); }
+int main() { SHOW; show<<<1, 1>>>(); lanes<<<1, 3>>>(); cudaDeviceSynchronize(); puts("end"); lanes<<<1, 2>>>(); }
+"""
+
+
+def test_device_printf_matches_the_hosts(shop, capfd):
+    shop.cuda(PRINTING)
+    host, device, *rest = capfd.readouterr().out.split("\n")
+    assert device == host
+    assert rest == ["0 1 2 end", "0 1 "]
+
+
+CALLED = """
+__device__ __noinline__ void put(int* at, int value) { *at = value; }  // [put]
+__global__ void k(int* data) {
+  put(data + threadIdx.x, 1);  // [caller]
+  atomicAdd(data + 40, 1);  // [atomic]
+  if (threadIdx.x == 0) data[50] = data[40] + data[1];  // [read]
+}
+int main() { int* data; cudaMalloc(&data, 256); k<<<1, 33>>>(data); }
+"""
+
+
+@BUILDS
+def test_sites_are_the_innermost_frame_in_the_users_code(shop, flags):
+    run = shop.cuda(CALLED, flags=flags)
+    assert run.verdicts() == ["error data-race atomic read", "error data-race put read"]
+    put = run.report.findings[0].sites[0]
+    assert [(frame.function, frame.line) for frame in put.stack] == [("put", 2), ("k", 4)]
+    atomic = next(side for side in run.report.findings[1].sites if side.op == "atomic")
+    assert any(frame.file.endswith("device_atomic_functions.hpp") for frame in atomic.stack)
