@@ -1,5 +1,6 @@
 """The `racetrace` command. Each command imports what it needs when it runs, which keeps --help quick."""
 
+import gc
 import signal
 import sys
 from typing import Annotated
@@ -54,6 +55,7 @@ def _terminate(number: int, frame: object) -> None:
 
 def main() -> None:
     signal.signal(signal.SIGTERM, _terminate)
+    gc.set_threshold(100_000)  # Imports and clocks make many objects and few cycles.
     try:
         app(prog_name="racetrace")
     except (RacetraceError, OSError) as error:

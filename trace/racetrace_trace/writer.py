@@ -22,7 +22,6 @@ _ENCODINGS = {
 }
 _PARQUET = {
     "compression": "zstd",
-    "compression_level": 1,
     "use_dictionary": False,
     "write_statistics": ["seq", "launch", "block", "epoch", "space", "allocation", "base", "pattern"],
     "write_batch_size": 1 << 14,
@@ -87,7 +86,10 @@ class TraceWriter:
 
     def _write_file(self, name: str, pieces: Sequence[pa.Table]) -> TableFile:
         sink = pa.BufferOutputStream()
-        with pq.ParquetWriter(sink, TABLES[name], column_encoding=_ENCODINGS.get(name), **_PARQUET) as writer:
+        level = -5 if name in ("accesses", "syncs") else 1  # Events repeat so much that entropy coding gains nothing.
+        with pq.ParquetWriter(
+            sink, TABLES[name], column_encoding=_ENCODINGS.get(name), compression_level=level, **_PARQUET
+        ) as writer:
             for piece in pieces:
                 writer.write_table(piece, _ROW_GROUP)
         data, rows = sink.getvalue(), sum(piece.num_rows for piece in pieces)

@@ -101,6 +101,8 @@ def _compile(compiler: Compiler, source: Path, arch: str, settings: Build, ptx_o
     ]
     if not {"-G", "--device-debug"} & set(settings.nvcc_flags):
         flags.append("-lineinfo")
+    if not any(flag.startswith(("-O", "--optimize")) for flag in settings.nvcc_flags):
+        flags.append("-O1")  # For host code only, which nvcc would otherwise leave unoptimised.
     if ptx_only:
         flags.append("-ptx")
     else:
