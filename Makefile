@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 COMMA := ,
 EXTRAS := dev$(if $(shell command -v nvcc),,$(COMMA)nvcc)
 
-.PHONY: setup demo test lint bench
+.PHONY: setup demo test test-full lint bench
 
 setup: $(VENV)/installed
 
@@ -19,6 +19,11 @@ demo: setup
 
 test: setup
 	$(BIN)/pytest -q -n auto
+
+# Adds the tests that build CUTLASS kernels. Only the wheel's headers are needed.
+test-full: setup
+	$(BIN)/pip install --quiet --disable-pip-version-check --no-deps -c constraints.txt nvidia-cutlass
+	$(BIN)/pytest -q -n auto -m "slow or not slow"
 
 lint: setup
 	$(BIN)/ruff check .

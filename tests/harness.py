@@ -79,10 +79,15 @@ class Workshop:
     def cuda(self, text, *arguments, **options):
         return self.run(stable_file("program.cu", text), *arguments, **options)
 
-    def ptx(self, body, grid=1, block=64, shared=None, target="sm_80", declarations="", **options):
+    def ptx(self, body, grid=1, block=64, shared=None, cluster=None, target="sm_80", declarations="", **options):
         path = self.folder / f"{next(self._numbers)}.ptx"
         path.write_text(ptx_kernel(body, target, declarations))
-        return self.run(path, "zeros:65536", launch=SingleLaunch(None, str(grid), str(block), shared), **options)
+        return self.run(
+            path,
+            "zeros:65536",
+            launch=SingleLaunch(None, str(grid), str(block), shared, cluster and str(cluster)),
+            **options,
+        )
 
 
 def racetrace(*arguments, stdin="", **environment):

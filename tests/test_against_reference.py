@@ -4,10 +4,15 @@ from collections import Counter
 
 import pytest
 
+import random_pipelines
 import reference
+import reference_engines
 from harness import ptx_kernel
 from racetrace_analyzer.catalog import Catalog
-from racetrace_analyzer.conflicts import search
+from racetrace_analyzer.checks.barrier_phase import PhaseCheck
+from racetrace_analyzer.checks.block_lifetime import LifetimeCheck
+from racetrace_analyzer.checks.execution import check_execution
+from racetrace_analyzer.conflicts import candidates, search
 from racetrace_analyzer.conflicts.units import UNIT_ROWS, plan
 from racetrace_analyzer.ordering.rules import Assume
 from racetrace_collector.options import SingleLaunch
@@ -50,8 +55,8 @@ def test_random_programs(shop, first):
 
 
 def test_compiled_sweep_in_several_passes(shop, monkeypatch):
-    monkeypatch.setattr(search, "INTERPRETED_LANES", 0)
-    monkeypatch.setattr(search, "SPAN_LANES", 16)
+    monkeypatch.setattr(candidates, "INTERPRETED_LANES", 0)
+    monkeypatch.setattr(candidates, "SPAN_LANES", 16)
     assert sum(compare(shop, seed)[0] for seed in range(200, 250))
 
 
@@ -62,3 +67,28 @@ def test_release_and_acquire_patterns_need_one_location_of_one_size(shop, seed):
 
 def test_tiny_units(shop):
     assert sum(compare(shop, seed, unit_rows=6)[0] for seed in range(250, 275))
+
+
+def compare_engines(shop, seed):
+    generator = random_pipelines.Generator(seed)
+    path, blocks = shop.folder / f"{seed}.ptx", str(generator.blocks)
+    path.write_text(ptx_kernel(generator.program(), "sm_100a", random_pipelines.DECLARATIONS))
+    threads = "128" if generator.family == "wgmma" else "64"
+    trace = shop.collect(path, "zeros:1024", launch=SingleLaunch(None, blocks, threads, None, blocks))
+    assert not trace.gaps
+    with trace.connect() as db:
+        finder = search.Search(Catalog(db))
+        examples = [race.examples[0] for unit in plan(db, UNIT_ROWS).units for race in finder.races(unit)]
+        races = {(example.first.site, example.second.site) for example in examples}
+        assert races == reference_engines.races(db), seed
+        findings = list(check_execution(finder, (PhaseCheck, LifetimeCheck)))
+        barriers = {f.place.address % (1 << 24) for f in findings if f.kind == "barrier-phase"}
+        sites = {f.sites[0].site for f in findings if f.kind == "invalid-access"}
+        assert (barriers, sites) == reference_engines.misordered(db), seed
+    return bool(races), bool(barriers), bool(sites)
+
+
+@pytest.mark.parametrize("first", [0, 50])
+def test_random_pipelines(shop, first):
+    results = [compare_engines(shop, seed) for seed in range(first, first + 50)]
+    assert all(set(outcomes) == {False, True} for outcomes in zip(*results, strict=True))

@@ -6,11 +6,15 @@ from dataclasses import replace
 from racetrace_analyzer.catalog import Catalog
 from racetrace_analyzer.checks.assert_failed import failed_assertions
 from racetrace_analyzer.checks.barrier_divergence import barrier_divergences
+from racetrace_analyzer.checks.barrier_phase import PhaseCheck, misused_mbarriers
+from racetrace_analyzer.checks.block_lifetime import LifetimeCheck
 from racetrace_analyzer.checks.coverage import gaps
 from racetrace_analyzer.checks.data_race import data_races
 from racetrace_analyzer.checks.deadlock import deadlocks
+from racetrace_analyzer.checks.execution import check_execution
 from racetrace_analyzer.checks.faults import load_faults
 from racetrace_analyzer.checks.invalid_access import invalid_accesses
+from racetrace_analyzer.checks.registers import register_races
 from racetrace_analyzer.conflicts.search import Race, Search
 from racetrace_analyzer.conflicts.units import UNIT_ROWS, Unit, plan
 from racetrace_analyzer.findings import Finding, Report
@@ -25,8 +29,16 @@ def analyze(trace: Trace, progress: Progress = no_progress, unit_rows: int = UNI
         search, faults = Search(catalog), load_faults(catalog)
         work = plan(db, unit_rows)
         findings = list(data_races(catalog, _races(search, work.units, progress)))
-        for check in (invalid_accesses, failed_assertions, deadlocks, barrier_divergences):
+        for check in (
+            invalid_accesses,
+            failed_assertions,
+            deadlocks,
+            barrier_divergences,
+            misused_mbarriers,
+            register_races,
+        ):
             findings += check(catalog, faults)
+        findings += check_execution(search, (PhaseCheck, LifetimeCheck))
         return Report(
             findings=tuple(sorted(_merge(findings), key=_listing_order)),
             gaps=tuple(dict.fromkeys(gaps(trace, catalog, faults))),

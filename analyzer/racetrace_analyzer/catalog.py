@@ -8,7 +8,7 @@ from typing import Any
 from racetrace_analyzer.findings import Dim3, Frame, Kind, Side
 from racetrace_analyzer.queries import Database
 from racetrace_trace.cache import digest
-from racetrace_trace.vocabulary import WARP_SIZE, Op, Scope, Semantics
+from racetrace_trace.vocabulary import WARP_SIZE, Engine, Op, Proxy, Scope, Semantics
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,8 @@ class Site:
     polls: bool | None
     inputs: tuple[int, ...] | None
     pooled: bool | None
+    engine: Engine
+    proxy: Proxy
 
     @property
     def writes(self) -> bool:
@@ -52,7 +54,21 @@ class Launch:
     kernel: str
     grid: Dim3
     block: Dim3
+    cluster: Dim3
     arguments: tuple[int | None, ...]
+
+    def cluster_of(self, block: int) -> int:
+        """The number of the cluster's first block."""
+        x, y, z = self._within_cluster(block)
+        return block - x - self.grid[0] * (y + self.grid[1] * z)
+
+    def rank_of(self, block: int) -> int:
+        x, y, z = self._within_cluster(block)
+        return x + self.cluster[0] * (y + self.cluster[1] * z)
+
+    def _within_cluster(self, block: int) -> Dim3:
+        x, y, z = _coordinates(block, self.grid)
+        return x % self.cluster[0], y % self.cluster[1], z % self.cluster[2]
 
     @property
     def threads(self) -> int:
@@ -80,10 +96,6 @@ class Event:
         return self.warp * WARP_SIZE + self.lane
 
 
-def first_lane(mask: int) -> int:
-    return (mask & -mask).bit_length() - 1
-
-
 def _coordinates(linear: int, shape: Dim3) -> Dim3:
     return linear % shape[0], linear // shape[0] % shape[1], linear // (shape[0] * shape[1])
 
@@ -93,19 +105,24 @@ class Catalog:
         self.db = db
         self.sites = {row["site"]: _site(row) for row in db.sql("FROM stored.sites").to_arrow_table().to_pylist()}
         self.launches = {
-            row[0]: Launch(row[0], row[1], row[2:5], row[5:8], tuple(row[8] or ()))
+            row[0]: Launch(row[0], row[1], row[2:5], row[5:8], row[8:11], tuple(row[11] or ()))
             for row in db.sql(
-                "SELECT launch, kernel, grid_x, grid_y, grid_z, block_x, block_y, block_z, arguments "
-                "FROM stored.launches"
+                "SELECT launch, kernel, grid_x, grid_y, grid_z, block_x, block_y, block_z, "
+                "cluster_x, cluster_y, cluster_z, arguments FROM stored.launches"
             ).fetchall()
         }
+        self.has_engines = any(launch.cluster != (1, 1, 1) for launch in self.launches.values()) or any(
+            site.engine != Engine.THREAD or site.proxy != Proxy.GENERIC or (site.op == Op.BARRIER and site.scope)
+            for site in self.sites.values()
+        )
+        """Whether any launch uses clusters, mbarriers or engines."""
         self._sources: dict[str, list[str]] = {}
 
     def source(self, file: str) -> list[str]:
         """The file's lines, or none if the trace does not carry it."""
         if file not in self._sources:
-            row = self.db.execute("SELECT text FROM stored.sources WHERE file = ?", [file]).fetchone()
-            self._sources[file] = row[0].split("\n") if row else []
+            rows = self.db.execute("SELECT text FROM stored.sources WHERE file = ?", [file]).fetchall()
+            self._sources[file] = rows[0][0].split("\n") if rows else []
         return self._sources[file]
 
     def quote(self, file: str, line: int) -> str | None:
@@ -146,4 +163,6 @@ def _site(row: dict[str, Any]) -> Site:
         row["polls"],
         None if row["inputs"] is None else tuple(row["inputs"]),
         row["pooled"],
+        Engine(row["engine"]),
+        Proxy(row["proxy"]),
     )

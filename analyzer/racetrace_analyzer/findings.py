@@ -8,6 +8,7 @@ Dim3 = tuple[int, int, int]
 
 class Kind(StrEnum):
     DATA_RACE = "data-race"
+    BARRIER_PHASE = "barrier-phase"
     BARRIER_DIVERGENCE = "barrier-divergence"
     DEADLOCK = "deadlock"
     INVALID_ACCESS = "invalid-access"

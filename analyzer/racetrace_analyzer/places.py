@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from racetrace_analyzer.catalog import Catalog, Event
 from racetrace_analyzer.findings import Place
 from racetrace_analyzer.queries import run
-from racetrace_trace.vocabulary import Space
+from racetrace_trace.vocabulary import RANK_SHIFT, Space
 
 _COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
 _PARAMETER_NAME = re.compile(r"\w[\w\s:<>*&]*[\s*&>](\w+)\s*(?:\[[^\]]*\]\s*)*(?:=.*)?", re.DOTALL)
@@ -18,21 +18,27 @@ class Buffer:
     address: int
     bytes: int
     freed: bool
+    shared: bool
 
     def place(self, address: int) -> Place:
-        return Place(self.name, address - self.address, address)
+        within = address % (1 << RANK_SHIFT) if self.shared and address > 0 else address
+        return Place(self.name, within - self.address, address)
 
 
 def nearest_buffer(catalog: Catalog, event: Event, space: Space, address: int) -> Buffer | None:
     """The allocation or variable that holds `address`, or else one that it narrowly misses."""
-    row = run(
-        catalog.db, "nearest_buffer", launch=event.launch, shared=space == Space.SHARED, address=address
-    ).fetchone()
-    if row is None:
+    if space == Space.TENSOR:
         return None
-    number, kind, start, size, name, freed = row
+    if space == Space.SHARED and address > 0:
+        address %= 1 << RANK_SHIFT
+    rows = run(
+        catalog.db, "nearest_buffer", launch=event.launch, shared=space == Space.SHARED, address=address
+    ).fetchall()
+    if not rows:
+        return None
+    number, kind, start, size, name, freed = rows[0]
     name = f"`{name}`" if name else _argument_name(catalog, event, start, size) or f"{kind} allocation {number}"
-    return Buffer(name, start, size, freed)
+    return Buffer(name, start, size, freed, space == Space.SHARED)
 
 
 def _argument_name(catalog: Catalog, event: Event, start: int, size: int) -> str | None:

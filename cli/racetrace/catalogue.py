@@ -16,7 +16,7 @@ _INSTALLED = Path(__file__).with_name("samples")
 FOLDER = _INSTALLED if _INSTALLED.is_dir() else Path(__file__).parents[2] / "samples"
 
 Verdict = tuple[str, str, frozenset[int]]
-"""A finding's severity, kind and lines."""
+"""A finding's severity, kind and lines in the kernel itself."""
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Sample:
     def as_expected(self, report: Report, fixed: bool) -> bool:
         """A fixed sample checks its own numbers: a wrong one fails the program, which makes the run incomplete."""
         listed = report.listed(pedantic=False)
-        found = {(f.severity.value, f.kind.value, frozenset(side.line for side in f.sites)) for f in listed}
+        found = {(f.severity.value, f.kind.value, frozenset(side.stack[-1].line for side in f.sites)) for f in listed}
         return report.exit_code == 0 if fixed else found == self.expected and len(listed) == len(found)
 
 

@@ -20,10 +20,20 @@ def demangle(symbol: str) -> str:
     function.restype = ctypes.c_void_p
     pointer = function(symbol.encode(), None, None, None)
     if not pointer:
-        return symbol
+        return _outer_name(symbol)
     name = ctypes.string_at(pointer).decode(errors="replace")
     _runtime().free(ctypes.c_void_p(pointer))
     return _INTERNAL.sub("", name)
+
+
+def _outer_name(symbol: str) -> str:
+    """The runtime refuses very long symbols, such as CUTLASS's. Their leading names are easy to read."""
+    names, rest = [], symbol.removeprefix("_Z").removeprefix("N")
+    while match := re.match(r"\d{1,4}", rest):
+        end = match.end() + int(match[0])
+        names.append(rest[match.end() : end])
+        rest = rest[end:]
+    return "::".join(names) + "<...>" * rest.startswith("I") if names else symbol
 
 
 def function_name(symbol: str) -> str:

@@ -26,6 +26,7 @@ class SingleLaunch:
     grid: str | None = None
     block: str | None = None
     shared: int | None = None
+    cluster: str | None = None
 
 
 @dataclass(frozen=True)

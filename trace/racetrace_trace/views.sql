@@ -5,6 +5,8 @@ CREATE MACRO has_lane(mask, lane) AS ((mask::BIGINT >> lane) & 1) = 1;
 -- bit_count takes a step for each bit, and most masks are full.
 CREATE MACRO lane_count(mask) AS CASE WHEN mask = 4294967295::UINTEGER THEN 32 ELSE bit_count(mask::BIGINT) END;
 
+CREATE MACRO lowest_lane(mask) AS bit_count((mask::BIGINT & -mask::BIGINT) - 1)::INTEGER;
+
 -- A pattern lists one value for each active lane, lowest lane first.
 CREATE MACRO lane_value(list, mask, lane) AS list[bit_count(mask::BIGINT & ((1::BIGINT << lane) - 1)) + 1];
 
@@ -30,7 +32,12 @@ SELECT a.seq, a.launch, a.block, a.warp, lane::INTEGER AS lane, (a.warp::INTEGER
        a.epoch, a.site, a.space, a.allocation, a.base + lane_value(p.offsets, a.mask, lane) AS address,
        a.bytes, a.op, a.file, a.line
 FROM accesses a JOIN stored.patterns p USING (pattern), range(32) lanes(lane)
-WHERE has_lane(a.mask, lane);
+WHERE has_lane(a.mask, lane) AND p.lengths IS NULL
+UNION ALL
+SELECT a.seq, a.launch, a.block, a.warp, lowest_lane(a.mask), (a.warp::INTEGER * 32 + lowest_lane(a.mask))::INTEGER,
+       a.epoch, a.site, a.space, a.allocation, a.base + unnest(p.offsets), unnest(p.lengths), a.op, a.file, a.line
+FROM accesses a JOIN stored.patterns p USING (pattern)
+WHERE p.lengths IS NOT NULL;
 
 CREATE VIEW faults AS
 SELECT f.* REPLACE (fault_name(f.kind) AS kind, space_name(f.space) AS space), s.opcode, s.file, s.line

@@ -1,9 +1,19 @@
 """The enumerations of the format. Numbers and names are stored in traces: add members, never change one."""
 
 from enum import IntEnum, StrEnum
+from functools import lru_cache
 
 WARP_SIZE = 32
 ALL_LANES = (1 << WARP_SIZE) - 1
+
+
+def first_lane(mask: int) -> int:
+    return (mask & -mask).bit_length() - 1
+
+
+@lru_cache(4096)
+def lanes_of(mask: int) -> tuple[int, ...]:
+    return tuple(lane for lane in range(WARP_SIZE) if mask >> lane & 1)
 
 
 class Space(IntEnum):
@@ -64,6 +74,65 @@ class SyncKind(IntEnum):
     FENCE = 4
     SHUFFLE = 5
     COLLECTIVE = 6
+    CLUSTER_ARRIVE = 7
+    CLUSTER_WAIT = 8
+    EXIT = 9
+    MBARRIER_INIT = 10
+    MBARRIER_INVAL = 11
+    MBARRIER_ARRIVE = 12
+    MBARRIER_EXPECT = 13
+    MBARRIER_COMPLETE = 14
+    MBARRIER_PHASE = 15
+    MBARRIER_WAIT = 16
+    GROUP_COMMIT = 17
+    GROUP_WAIT = 18
+    ISSUE = 19
+    PROXY_FENCE = 20
+    WARPGROUP = 21
+
+
+class Engine(StrEnum):
+    """Who performs a site's accesses. All but the first two are asynchronous."""
+
+    THREAD = "thread"
+    WARP = "warp"
+    COPY = "copy"
+    BULK_GROUP = "bulk_group"
+    BULK = "bulk"
+    """A copy that completes on an mbarrier."""
+    WGMMA = "wgmma"
+    TENSOR_LOAD = "tensor_load"
+    TENSOR_STORE = "tensor_store"
+    TENSOR_MMA = "tensor_mma"
+    TENSOR_COPY = "tensor_copy"
+    TENSOR_SHIFT = "tensor_shift"
+
+    @property
+    def asynchronous(self) -> bool:
+        return self not in (Engine.THREAD, Engine.WARP)
+
+    @property
+    def warp_wide(self) -> bool:
+        return self in (Engine.WARP, Engine.WGMMA, Engine.TENSOR_LOAD, Engine.TENSOR_STORE)
+
+    @property
+    def pipelined(self) -> bool:
+        return self in (Engine.TENSOR_MMA, Engine.TENSOR_COPY, Engine.TENSOR_SHIFT)
+
+
+class Proxy(StrEnum):
+    GENERIC = "generic"
+    ASYNC = "async"
+    TENSORMAP = "tensormap"
+
+
+class Covers(IntEnum):
+    """The `object` column of a fence."""
+
+    ALL = 0
+    GLOBAL = 1
+    SHARED = 2
+    TENSOR = 3
 
 
 class FaultKind(IntEnum):
@@ -80,6 +149,9 @@ class FaultKind(IntEnum):
     """A warp instruction whose mask names lanes that never came."""
     NOT_IN_MASK = 9
     BAD_BARRIER = 10
+    BAD_MBARRIER = 11
+    BAD_OPERAND = 12
+    REGISTER_IN_FLIGHT = 13
 
 
 class Misuse(IntEnum):
@@ -108,5 +180,6 @@ class CallKind(StrEnum):
 
 
 LEGACY_STREAM = 0
-THREAD_ENGINE = "thread"
-"""The `engine` of a site whose accesses are part of its thread's program order."""
+MAX_CLUSTER = 16
+RANK_SHIFT = 24
+"""In a cluster, a shared or tensor memory address holds its block's rank from this bit up."""

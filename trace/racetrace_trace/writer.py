@@ -72,7 +72,10 @@ class TraceWriter:
         if not self._begun:
             return
         queued = {name: [pa.Table.from_pylist(rows, TABLES[name])] for name, rows in self._rows.items()}
-        tables = {name: [p for p in pieces if p.num_rows] for name, pieces in {**queued, **(columns or {})}.items()}
+        tables = {
+            name: [piece for source in (queued, columns or {}) for piece in source.get(name, ()) if piece.num_rows]
+            for name in TABLES
+        }
         self._rows.clear()
         if files := [self._write_file(name, pieces) for name, pieces in tables.items() if pieces]:
             self._manifest.parts.append(files)

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from racetrace_analyzer.catalog import Catalog, Event, first_lane
+from racetrace_analyzer.catalog import Catalog, Event
 from racetrace_analyzer.checks.faults import Account, Fault, make_finding, one_for_each_line
 from racetrace_analyzer.findings import Finding, Kind, Severity
 from racetrace_analyzer.queries import run
-from racetrace_trace.vocabulary import FaultKind, Misuse
+from racetrace_trace.vocabulary import FaultKind, Misuse, first_lane
 
 _KIND = Kind.BARRIER_DIVERGENCE
 _MISUSES = {

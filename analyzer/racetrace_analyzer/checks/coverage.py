@@ -9,9 +9,9 @@ from racetrace_analyzer.checks.faults import Fault
 from racetrace_analyzer.ordering.streams import HostCall, Queue, order_calls
 from racetrace_analyzer.queries import run
 from racetrace_trace.reader import Trace
-from racetrace_trace.vocabulary import THREAD_ENGINE, CallKind, FaultKind
+from racetrace_trace.vocabulary import CallKind, FaultKind
 
-_SURVIVABLE = (FaultKind.ABSENT_LANES, FaultKind.NOT_IN_MASK)
+_SURVIVABLE = (FaultKind.ABSENT_LANES, FaultKind.NOT_IN_MASK, FaultKind.REGISTER_IN_FLIGHT)
 
 
 @dataclass(frozen=True)
@@ -32,10 +32,6 @@ def gaps(trace: Trace, catalog: Catalog, faults: list[Fault]) -> Iterator[str]:
     for fault in faults:
         if fault.kind not in _SURVIVABLE:
             yield f"some threads of kernel {catalog.launches[fault.event.launch].kernel} did not run to their end"
-    for (opcode,) in catalog.db.execute(
-        "SELECT opcode FROM stored.sites WHERE engine != ?", [THREAD_ENGINE]
-    ).fetchall():
-        yield f"the asynchronous operation `{opcode}` is not checked"
     yield from _concurrent_work(catalog)
 
 

@@ -5,8 +5,10 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from racetrace_analyzer.catalog import Catalog, Site
+from racetrace_analyzer.checks.engine_words import explain_engines
 from racetrace_analyzer.checks.grading import Grade, grade
-from racetrace_analyzer.conflicts.search import Example, Nature, Race
+from racetrace_analyzer.conflicts.candidates import Example
+from racetrace_analyzer.conflicts.search import Nature, Race
 from racetrace_analyzer.findings import Finding, Kind, Severity
 from racetrace_analyzer.places import nearest_buffer
 from racetrace_trace.vocabulary import Op, Scope
@@ -38,6 +40,10 @@ _EXPLANATIONS = {
     Grade.UNUSED_LOAD: (
         "The racing load's value reaches no store, address or branch in its thread.",
         "To meet the letter of the memory model, load only in the threads that need the value.",
+    ),
+    Grade.PRODUCTION: (
+        "The letter of the ISA does not order these accesses, but shipping libraries rely on the same pattern.",
+        "No change is needed. The ordering page lists these patterns.",
     ),
     Grade.THROUGH_SHUFFLE: (
         "One lane acquired the other warp's work and passed a shuffle on. By the ISA, a shuffle orders no memory.",
@@ -84,7 +90,7 @@ def _finding(catalog: Catalog, group: list[_Graded]) -> Finding:
     events = [example.first, example.second]
     first, second = (catalog.sites[event.site] for event in events)
     buffer = nearest_buffer(catalog, example.second, space, example.address)
-    relation, reason, barrier = _relation(example, first, second)
+    relation, reason, barrier = explain_engines(worst.grade, first, second) or _relation(example, first, second)
     why, advice = _EXPLANATIONS.get(worst.grade, (reason, "{barrier}"))
     shape = "write-write" if first.writes and second.writes else "read-write"
     memory = f"{space.name.lower()} memory"

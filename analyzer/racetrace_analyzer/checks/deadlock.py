@@ -8,6 +8,8 @@ from racetrace_analyzer.checks.faults import Account, Fault, make_finding
 from racetrace_analyzer.findings import Finding, Kind
 from racetrace_trace.vocabulary import FaultKind
 
+_NAMED_BARRIERS = 16
+
 
 def deadlocks(catalog: Catalog, faults: list[Fault]) -> Iterator[Finding]:
     launches: dict[int, list[Fault]] = defaultdict(list)
@@ -15,14 +17,15 @@ def deadlocks(catalog: Catalog, faults: list[Fault]) -> Iterator[Finding]:
         if fault.kind == FaultKind.STUCK:
             launches[fault.event.launch].append(fault)
     for stuck in launches.values():
-        waits = " ".join(
-            f"Line {catalog.sites[f.event.site].line} waits at barrier {f.address}, "
-            f"where {f.actual} of {f.expected} threads count as arrived."
-            for f in stuck
-        )
         account = Account(
-            "threads wait at barriers that cannot complete",
-            f"{waits} A warp counts only once all its lanes are at the same barrier.",
-            "Make every thread that a barrier counts reach it, or correct the count.",
+            "threads wait for something that cannot happen",
+            " ".join(f"Line {catalog.sites[fault.event.site].line} waits {_awaited(fault)}." for fault in stuck),
+            "Make every arrival and byte that a barrier counts reach it, or correct the count. "
+            "At a block barrier, a warp counts only once all its lanes are there.",
         )
         yield make_finding(catalog, Kind.DEADLOCK, "", [f.event for f in stuck], sum(f.threads for f in stuck), account)
+
+
+def _awaited(fault: Fault) -> str:
+    barrier = f"barrier {fault.address}" if fault.address < _NAMED_BARRIERS else "the cluster barrier"
+    return fault.message or f"at {barrier}, where {fault.actual} of {fault.expected} threads count as arrived"

@@ -9,7 +9,7 @@ WITH transfers AS (
 kernels AS (
     SELECT launch, allocation, writes, min(base) AS low, max(base + reach + bytes) AS high
     FROM stored.accesses JOIN site_facts USING (site)
-    JOIN (SELECT pattern, list_max(offsets) AS reach FROM stored.patterns) USING (pattern)
+    JOIN (SELECT pattern, list_max(offsets) + coalesce(lengths[-1], 0) AS reach FROM stored.patterns) USING (pattern)
     WHERE space = space_code('global') GROUP BY ALL
 )
 SELECT call, name, allocation, writes, low, high

@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
-from racetrace_analyzer.catalog import Catalog, Event, first_lane
+from racetrace_analyzer.catalog import Catalog, Event
 from racetrace_analyzer.findings import Finding, Kind, Place, Severity
-from racetrace_trace.vocabulary import FaultKind, Space
+from racetrace_trace.vocabulary import FaultKind, Space, first_lane
 
 
 @dataclass(frozen=True)

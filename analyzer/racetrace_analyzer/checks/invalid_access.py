@@ -15,6 +15,7 @@ _KINDS = (
     FaultKind.READ_ONLY,
     FaultKind.STACK_OVERFLOW,
     FaultKind.BAD_JUMP,
+    FaultKind.BAD_OPERAND,
 )
 _NULL_PAGE = 1 << 16
 
@@ -29,6 +30,11 @@ def _describe(catalog: Catalog, fault: Fault) -> Account:
     if fault.kind == FaultKind.STACK_OVERFLOW:
         why = f"The call needs more than the {fault.expected} bytes of stack that racetrace gives a thread."
         return Account("stack overflow", why, "Look for a recursion that does not end.", Space.LOCAL)
+    if fault.kind == FaultKind.BAD_OPERAND:
+        message = f"{'.'.join(catalog.sites[fault.event.site].opcode.split('.')[:2])} is invalid: {fault.message}"
+        return Account(
+            message, "The ISA leaves the result undefined.", "Check the instruction's operands.", fault.space
+        )
     if fault.kind == FaultKind.BAD_JUMP:
         if fault.space == Space.LOCAL:
             why = "A store ran past the end of a local variable."
@@ -44,7 +50,8 @@ def _describe(catalog: Catalog, fault: Fault) -> Account:
     if fault.space == Space.SHARED and address >> 31:
         address -= 1 << 32
     buffer = None if fault.space == Space.LOCAL else nearest_buffer(catalog, fault.event, fault.space, address)
-    access, place = f"{site.op} of {site.bytes} bytes", buffer.place(address) if buffer else None
+    size = f"of {site.bytes} bytes" if site.bytes else f"by {site.opcode}"
+    access, place = f"{site.op if site.bytes else 'access'} {size}", buffer.place(address) if buffer else None
     if fault.kind == FaultKind.MISALIGNED:
         why = f"The address {address:#x} is not a multiple of {site.bytes}."
         words = (f"misaligned {access}", why, "Align the pointer, or access it in smaller pieces.")
@@ -54,10 +61,10 @@ def _describe(catalog: Catalog, fault: Fault) -> Account:
             "Kernels cannot change constant memory or parameters.",
             "Write to a copy.",
         )
-    elif buffer and (buffer.freed or 0 <= address - buffer.address <= buffer.bytes - site.bytes):
+    elif buffer and (buffer.freed or 0 <= address - buffer.address <= buffer.bytes - max(site.bytes, 1)):
         words = (f"{access} in freed memory", f"{_capital(buffer.name)} had been freed.", "Free it after its last use.")
     elif buffer:
-        why = f"It is at byte {address - buffer.address} of {buffer.name}, which has {buffer.bytes} bytes."
+        why = f"It is at byte {buffer.place(address).offset} of {buffer.name}, which has {buffer.bytes} bytes."
         dynamic = ", and the size of dynamic shared memory in the launch" if fault.space == Space.SHARED else ""
         words = (f"out-of-bounds {access}", why, f"Check the index against the size{dynamic}.")
     elif fault.space == Space.GLOBAL:

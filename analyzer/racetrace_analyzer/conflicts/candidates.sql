@@ -3,15 +3,25 @@
 CREATE OR REPLACE TEMP TABLE candidates AS
 WITH footprints AS MATERIALIZED (
     -- The same lanes on the same bytes count once, which discards a thread's conflicts with itself.
+    -- An engine's access can race with its own thread's, so it never merges.
     SELECT launch, owner, part, block, warp, mask, base, pattern, bytes, bit_or(traits) AS traits
-    FROM suspects GROUP BY ALL
+    FROM suspects GROUP BY launch, owner, part, block, warp, mask, base, pattern, bytes, CASE WHEN NOT ordinary THEN seq END
+),
+layouts AS MATERIALIZED (
+    FROM (SELECT DISTINCT pattern, bytes, base & 63 AS skew FROM footprints) JOIN stored.patterns USING (pattern)
+),
+pieces AS (
+    SELECT pattern, bytes, skew, skew + unnest(offsets) AS position, bytes AS size FROM layouts WHERE lengths IS NULL
+    UNION ALL
+    SELECT pattern, bytes, skew, greatest(start, line << 6), least(start + length, (line + 1) << 6) - greatest(start, line << 6)
+    FROM (SELECT *, unnest(generate_series(start >> 6, (start + length - 1) >> 6)) AS line
+          FROM (SELECT pattern, bytes, skew, skew + unnest(offsets) AS start, unnest(lengths) AS length
+                FROM layouts WHERE lengths IS NOT NULL))
 ),
 shapes AS MATERIALIZED (
-    SELECT pattern, bytes, skew, position >> 6 AS step, (count(*) * bytes)::INTEGER AS total,
-           bit_or(((1::UBIGINT << bytes::UBIGINT) - 1::UBIGINT) << (position & 63)::UBIGINT) AS bits
-    FROM (SELECT pattern, bytes, skew, skew + unnest(offsets) AS position
-          FROM (SELECT DISTINCT pattern, bytes, base & 63 AS skew FROM footprints) JOIN stored.patterns USING (pattern))
-    GROUP BY pattern, bytes, skew, step
+    SELECT pattern, bytes, skew, position >> 6 AS step, sum(size)::INTEGER AS total,
+           bit_or((18446744073709551615::UBIGINT >> (64 - size)::UBIGINT) << (position & 63)::UBIGINT) AS bits
+    FROM pieces GROUP BY pattern, bytes, skew, step
 ),
 touches AS NOT MATERIALIZED (
     SELECT f.*, (base >> 6) + step AS line, bits, total, traits & 1 != 0 AS writes
@@ -25,7 +35,7 @@ lines AS (
     FROM touches GROUP BY launch, owner, part, line
 ),
 contested AS MATERIALIZED (
-    FROM lines WHERE may_race(traits, $shared) AND (written & only_read != 0 OR stores > bit_count(written))
+    FROM lines WHERE may_race(traits, in_one_block(launch, $space)) AND (written & only_read != 0 OR stores > bit_count(written))
 )
 FROM suspects
 SEMI JOIN (FROM touches SEMI JOIN contested USING (launch, owner, part, line))

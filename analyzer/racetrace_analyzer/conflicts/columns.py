@@ -2,10 +2,14 @@
 
 # One row for each candidate, in order of domain and then of time.
 SEQ, SITE, MASK, BASE, OFFSETS, UNCHANGED, UNUSED, WARP, BLOCK, EPOCH, STATE, POLL_BIAS = range(12)
-ROW_COLUMNS = 12
+CLUSTER, RUNS, AGENT, LANES = range(12, 16)
+"""RUNS: for a region, its number of runs. AGENT: for an asynchronous access, who completes it, or else -1.
+LANES: if the access is not each lane's own, the lanes of its agent that can vouch for it, or else 0."""
+ROW_COLUMNS = 16
 
 # One row for each site.
-BYTES, ELEMENT, WRITES, UPDATES, OBSERVES, SCOPE, VOLATILE = range(7)
+BYTES, ELEMENT, WRITES, UPDATES, OBSERVES, SCOPE, VOLATILE, WARP_WIDE, PLANE = range(9)
+SITE_COLUMNS = 9
 
 # One row for each lane's access to a cell of 16 bytes. Its index is its time.
 ROW, LANE, PREVIOUS, COVERS, CHAIN = range(5)
@@ -28,5 +32,5 @@ HEAD = 1
 # How many rows of each table are in use.
 CELLS, HISTORIES, ENTRIES, RESULTS = range(4)
 
-PLAIN, EQUAL_STORES, UNUSED_LOAD, ONLY_VOLATILE = range(4)
-NATURES = 4
+PLAIN, EQUAL_STORES, UNUSED_LOAD, ONLY_VOLATILE, IN_FLIGHT, NO_PROXY_FENCE = range(6)
+NATURES = 6

@@ -1,6 +1,6 @@
 -- The candidates, one domain after another, with the lanes whose loaded value went nowhere.
 SELECT seq, warp_key(launch, block, warp) AS warp, epoch, site, c.mask, base, pattern, unchanged,
-       coalesce(u.mask, 0) AS unused, owner, part
+       coalesce(u.mask, 0) AS unused, owner, part, cluster_of(launch, block) AS cluster
 FROM candidates c JOIN site_facts USING (site)
 LEFT JOIN (FROM stored.unused_loads WHERE launch BETWEEN $first_launch AND $last_launch) u
 USING (launch, block, warp, instruction)

@@ -1,10 +1,12 @@
 -- The first filter keeps the rows of the domains that could hold a race.
 CREATE OR REPLACE TEMP TABLE suspects AS
-SELECT a.*, traits, bytes
-FROM (SELECT *, domain_owner($space, block) AS owner, domain_part($space, epoch, allocation) AS part
+SELECT a.*, traits, bytes, ordinary
+FROM (SELECT *, domain_owner(launch, $space, block) AS owner,
+             domain_part(launch, $space, epoch, allocation) AS part
       FROM stored.accesses
       WHERE space = $space AND launch BETWEEN $first_launch AND $last_launch
-        AND block BETWEEN $first_block AND $last_block AND epoch BETWEEN $first_epoch AND $last_epoch
+        AND cluster_of(launch, block) BETWEEN $first_block AND $last_block
+        AND (has_engines(launch) OR epoch BETWEEN $first_epoch AND $last_epoch)
         AND allocation BETWEEN $first_allocation AND $last_allocation AND base < $high) a
 SEMI JOIN (FROM domains WHERE suspect AND space = $space AND launch BETWEEN $first_launch AND $last_launch)
 USING (launch, owner, part)

@@ -7,79 +7,25 @@ vouches for all those. A history remembers the last viewpoint that found it orde
 with at most PARTNERS racing entries of one history, after which the count is marked as a lower bound.
 """
 
-from typing import NamedTuple
-
 import numpy as np
-from numpy.typing import NDArray
 
 from racetrace_analyzer.conflicts import columns as c
-from racetrace_analyzer.ordering.clocks import FANOUT_BITS
+from racetrace_analyzer.conflicts.precedence import (
+    KNOWN,
+    Access,
+    Order,
+    Table,
+    finished,
+    morally_strong,
+    ordered,
+    scope_between,
+    started,
+)
 from racetrace_trace.vocabulary import Scope
-
-Table = NDArray[np.int64]
 
 PARTNERS = 64
 _CELL = 16
-_GPU = int(Scope.GPU)
-_UNORDERED, _KNOWN, _SAME_THREAD = 0, 1, 2
-
-
-class Order(NamedTuple):
-    """The pools of ordering/clocks.py and ordering/threads.py, as tables."""
-
-    states: Table
-    clocks: Table
-    nodes: Table
-    leaves: Table
-    depth: int
-
-
-class Access(NamedTuple):
-    """One lane's access to one cell."""
-
-    entry: int
-    row: int
-    lane: int
-    clock: int
-    bits: int
-
-
-def _leaf_knows(leaves: Table, leaf: int, lane: int, time: int) -> bool:
-    while leaf and leaves[leaf, 0] >= time:
-        if leaves[leaf, 1] >> lane & 1:
-            return True
-        leaf = leaves[leaf, 2]
-    return False
-
-
-def _knows(order: Order, clock: int, agent: int, lane: int, time: int) -> bool:
-    if order.clocks[clock, 1] == agent and _leaf_knows(order.leaves, order.clocks[clock, 2], lane, time):
-        return True
-    node, level = order.clocks[clock, 0], order.depth
-    while node and level:
-        level -= 1
-        node = order.nodes[node, agent >> FANOUT_BITS * level & (1 << FANOUT_BITS) - 1]
-    return _leaf_knows(order.leaves, node, lane, time)
-
-
-def _ordered(rows: Table, order: Order, entries: Table, entry: int, now: Access) -> int:
-    """Whether an earlier entry happens before `now`, and how."""
-    row, lane = entries[entry, c.ROW], entries[entry, c.LANE]
-    if rows[row, c.BLOCK] == rows[now.row, c.BLOCK] and rows[row, c.EPOCH] < rows[now.row, c.EPOCH]:
-        return _KNOWN
-    if now.clock and (
-        _knows(order, now.clock, rows[row, c.WARP], lane, rows[row, c.SEQ])
-        or _knows(order, now.clock, rows[row, c.BLOCK], 0, rows[row, c.EPOCH])
-    ):
-        return _KNOWN
-    return _SAME_THREAD if rows[row, c.WARP] == rows[now.row, c.WARP] and lane == now.lane else _UNORDERED
-
-
-def _morally_strong(sites: Table, first: int, second: int, same_block: bool) -> bool:
-    """ISA 8.7. Accesses are aligned, so elements of one size that overlap are the same bytes."""
-    scope = min(sites[first, c.SCOPE], sites[second, c.SCOPE])
-    alike = sites[first, c.ELEMENT] == sites[second, c.ELEMENT] or sites[first, c.UPDATES] & sites[second, c.UPDATES]
-    return bool(alike and scope > 0 and (same_block or scope >= _GPU))
+_CTA, _GPU = int(Scope.CTA), int(Scope.GPU)
 
 
 def _is_polled(polled: Table, key: int) -> bool:
@@ -110,7 +56,7 @@ def _observed(
         if sites[histories[history, c.OWNER], c.OBSERVES] and histories[history, c.BITS] & bits == bits:
             read = histories[history, c.LAST]
             while read > write:
-                if 0 <= entries[read, c.CHAIN] <= write and _ordered(rows, order, entries, read, now):
+                if 0 <= entries[read, c.CHAIN] <= write and ordered(rows, sites, order, entries, read, now):
                     return entries[read, c.CHAIN], read
                 read = entries[read, c.PREVIOUS]
         history = histories[history, c.NEXT]
@@ -131,9 +77,9 @@ def _check_history(
 ) -> int:
     """Fills `partners` with the history's entries that race with `now`, latest first, and returns their number."""
     site, other = rows[now.row, c.SITE], histories[history, c.OWNER]
-    block, epoch = rows[now.row, c.BLOCK], rows[now.row, c.EPOCH]
+    block, epoch = rows[now.row, c.BLOCK], rows[now.row, c.EPOCH] * 8 + sites[site, c.PLANE]
     volatile = (sites[site, c.VOLATILE] or sites[other, c.VOLATILE]) and not polled
-    if not volatile and _morally_strong(sites, site, other, histories[history, c.ONE_BLOCK] == block):
+    if not volatile and morally_strong(sites, site, other, _CTA if histories[history, c.ONE_BLOCK] == block else _GPU):
         return 0
     seen_before = (
         histories[history, c.CLEAN_CLOCK] == now.clock
@@ -143,11 +89,11 @@ def _check_history(
     entry, floor = histories[history, c.LAST], histories[history, c.CLEAN_UP_TO] if seen_before else -1
     clean, found, vouched_from, vouched_to = True, 0, now.entry, now.entry
     while entry > floor and found < len(partners):
-        how = _ordered(rows, order, entries, entry, now)
-        clean = clean and how == _KNOWN
+        how = ordered(rows, sites, order, entries, entry, now)
+        clean = clean and how == KNOWN
         if how:
             floor = max(floor, entries[entry, c.COVERS])
-        elif volatile or not _morally_strong(sites, site, other, rows[entries[entry, c.ROW], c.BLOCK] == block):
+        elif volatile or not morally_strong(sites, site, other, scope_between(rows, entries[entry, c.ROW], now.row)):
             if sites[other, c.WRITES] and sites[other, c.SCOPE] and entry < vouched_from:
                 bits = now.bits & histories[history, c.BITS]
                 vouched_from, vouched_to = _observed(rows, sites, order, histories, entries, head, bits, entry, now)
@@ -163,20 +109,23 @@ def _check_history(
     return found
 
 
-def _nature(rows: Table, sites: Table, entries: Table, entry: int, now: Access, changed: int) -> int:
+def _nature(rows: Table, sites: Table, order: Order, entries: Table, entry: int, now: Access, changed: int) -> int:
     """`changed` is the last write that altered the bytes of `now`: stores from there on wrote equal values."""
     row = entries[entry, c.ROW]
     first, second = rows[row, c.SITE], rows[now.row, c.SITE]
     if (rows[row, c.UNUSED] >> entries[entry, c.LANE] | rows[now.row, c.UNUSED] >> now.lane) & 1:
         return c.UNUSED_LOAD
+    if sites[second, c.PLANE] and finished(rows, sites, order, row, entries[entry, c.LANE], now, 0):
+        return c.NO_PROXY_FENCE
+    if rows[row, c.AGENT] >= 0 and started(rows, sites, order, row, entries[entry, c.LANE], now, 0):
+        return c.IN_FLIGHT
     if (
         entry >= changed
         and sites[first, c.WRITES] > sites[first, c.UPDATES]
         and sites[second, c.WRITES] > sites[second, c.UPDATES]
     ):
         return c.EQUAL_STORES
-    same_block = rows[row, c.BLOCK] == rows[now.row, c.BLOCK]
-    return c.ONLY_VOLATILE if _morally_strong(sites, first, second, same_block) else c.PLAIN
+    return c.ONLY_VOLATILE if morally_strong(sites, first, second, scope_between(rows, row, now.row)) else c.PLAIN
 
 
 def _count_pair(results: Table, slot: int, rows: Table, entries: Table, entry: int, now: Access, address: int) -> None:
@@ -193,12 +142,12 @@ def _count_pair(results: Table, slot: int, rows: Table, entries: Table, entry: i
             results[slot, start + 2], results[slot, start + 3], results[slot, start + 4] = now.row, now.lane, address
 
 
-def _covered(rows: Table, order: Order, entries: Table, now: Access, patience: int) -> int:
+def _covered(rows: Table, sites: Table, order: Order, entries: Table, now: Access, patience: int) -> int:
     """How much of its own history precedes `now`. It gives up after `patience` unordered entries."""
     entry = entries[now.entry, c.PREVIOUS]
     floor, covers = -1, entry
     while entry > floor:
-        if _ordered(rows, order, entries, entry, now):
+        if ordered(rows, sites, order, entries, entry, now):
             floor = max(floor, entries[entry, c.COVERS])
         else:
             patience -= 1
@@ -223,11 +172,11 @@ def _append(
     entries[now.entry, c.ROW], entries[now.entry, c.LANE] = now.row, now.lane
     entries[now.entry, c.PREVIOUS], entries[now.entry, c.CHAIN] = histories[history, c.LAST], -1
     patience = 32 if histories[history, c.LENGTH] % 16 == 15 else 1
-    entries[now.entry, c.COVERS] = _covered(rows, order, entries, now, patience)
+    entries[now.entry, c.COVERS] = _covered(rows, sites, order, entries, now, patience)
     if last_write >= 0 and (sites[site, c.OBSERVES] or sites[site, c.UPDATES]):
         source = entries[last_write, c.ROW]
-        written, same_block = rows[source, c.SITE], rows[source, c.BLOCK] == block
-        if sites[written, c.ELEMENT] == sites[site, c.ELEMENT] and _morally_strong(sites, site, written, same_block):
+        written, between = rows[source, c.SITE], scope_between(rows, source, now.row)
+        if sites[written, c.ELEMENT] == sites[site, c.ELEMENT] and morally_strong(sites, site, written, between):
             carried = entries[last_write, c.CHAIN]
             entries[now.entry, c.CHAIN] = carried if carried >= 0 else last_write
     histories[history, c.LAST] = now.entry
@@ -252,7 +201,7 @@ def _survey(
     while history >= 0:
         if histories[history, c.BITS] & now.bits:
             other = histories[history, c.OWNER]
-            if other == site and histories[history, c.DROPPED] == dropped:
+            if other == site and histories[history, c.DROPPED] == dropped and histories[history, c.BITS] == now.bits:
                 own = history
             if sites[other, c.WRITES]:
                 last_write, changed = (
@@ -299,19 +248,26 @@ def _sweep_rows(
 ) -> None:
     """Works through `span` from its first row, and stops early where a table could run out of room."""
     rivals, partners = scratch[PARTNERS + 1 :], scratch[: PARTNERS + 1]
-    while span[0] < span[1] and _has_room(cells, histories, entries, results, sites, used):
+    while span[0] < span[1] and _has_room(
+        cells, histories, entries, results, sites, used, _reach(rows, offsets, span[0])
+    ):
         row = span[0]
         span[0] += 1
-        site, position = rows[row, c.SITE], rows[row, c.OFFSETS] - 1
-        size = sites[site, c.BYTES]
-        for lane in range(32):
-            if not rows[row, c.MASK] >> lane & 1:
-                continue
-            position += 1
-            start = rows[row, c.BASE] + offsets[position]
-            for address in range(max(start, span[2]), min(start + size, span[3]), _CELL):
-                bits = (1 << min(size, _CELL)) - 1 << address % _CELL
-                now = Access(used[c.ENTRIES], row, lane, order.states[rows[row, c.STATE], lane], bits)
+        site, lane, pieces = rows[row, c.SITE], -1, rows[row, c.MASK]
+        for piece in range(rows[row, c.OFFSETS], rows[row, c.OFFSETS] + (rows[row, c.RUNS] or 32)):
+            # The next active lane. All the runs of a region belong to its first.
+            if lane < 0 or not rows[row, c.RUNS]:
+                if not pieces >> lane + 1:
+                    break
+                lane += 1
+                while not pieces >> lane & 1:
+                    lane += 1
+            start = rows[row, c.BASE] + offsets[0, piece]
+            end = min(start + (offsets[1, piece] or sites[site, c.BYTES]), span[3])
+            clock = order.states[rows[row, c.STATE], 32 if sites[site, c.WARP_WIDE] else lane]
+            for line in range(max(start, span[2]) // _CELL * _CELL, end, _CELL):
+                address = max(start, line)
+                now = Access(used[c.ENTRIES], row, lane, clock, (1 << min(end - line, _CELL)) - (1 << address - line))
                 cell = _slot(cells, address // _CELL + 1)
                 head = cells[cell, c.HEAD] if cells[cell, c.KEY] else -1
                 count, own, last_write, changed = _survey(rows, sites, histories, head, now, rivals)
@@ -320,7 +276,7 @@ def _sweep_rows(
                     found = _check_history(rows, sites, order, histories, entries, head, rival, now, watched, partners)
                     for entry in partners[: min(found, PARTNERS)]:
                         pair = histories[rival, c.OWNER] * len(sites) + site + 1
-                        key = pair * c.NATURES + _nature(rows, sites, entries, entry, now, changed)
+                        key = pair * c.NATURES + _nature(rows, sites, order, entries, entry, now, changed)
                         slot = _slot(results, key)
                         used[c.RESULTS] += results[slot, c.KEY] == 0
                         results[slot, c.KEY] = key
@@ -336,12 +292,22 @@ def _sweep_rows(
                 used[c.ENTRIES] += 1
 
 
-def _has_room(cells: Table, histories: Table, entries: Table, results: Table, sites: Table, used: Table) -> bool:
-    """For one more row, which touches at most 64 cells and pairs its site with at most every site."""
+def _reach(rows: Table, offsets: Table, row: int) -> int:
+    """At least as many cells as the row touches."""
+    cells = 64
+    for run in range(rows[row, c.OFFSETS], rows[row, c.OFFSETS] + rows[row, c.RUNS]):
+        cells += offsets[1, run] // _CELL + 2
+    return cells
+
+
+def _has_room(
+    cells: Table, histories: Table, entries: Table, results: Table, sites: Table, used: Table, reach: int
+) -> bool:
+    """For one more row, which pairs its site with at most every site."""
     return bool(
-        2 * (used[c.CELLS] + 64) <= len(cells)
-        and used[c.HISTORIES] + 64 <= len(histories)
-        and used[c.ENTRIES] + 64 <= len(entries)
+        2 * (used[c.CELLS] + reach) <= len(cells)
+        and used[c.HISTORIES] + reach <= len(histories)
+        and used[c.ENTRIES] + reach <= len(entries)
         and 2 * (used[c.RESULTS] + c.NATURES * len(sites)) <= len(results)
     )
 
@@ -372,14 +338,15 @@ def sweep(rows: Table, spans: Table, offsets: Table, sites: Table, order: Order,
     """Each of `spans` is a range of rows in one domain, and a range of addresses in it. Returns the results table."""
     histories, entries = np.zeros((256, c.HISTORY_COLUMNS), np.int64), np.zeros((256, c.ENTRY_COLUMNS), np.int64)
     results, used = np.zeros((64, c.RESULT_COLUMNS), np.int64), np.zeros(4, np.int64)
-    scratch = np.zeros(PARTNERS + 1 + 2 * _CELL * len(sites), np.int64)
+    scratch = np.zeros(PARTNERS + 1 + _CELL * _CELL * len(sites), np.int64)
     for span in spans.copy():
         cells = np.zeros((512, 2), np.int64)
         used[c.CELLS] = used[c.HISTORIES] = used[c.ENTRIES] = 0
         while span[0] < span[1]:
-            cells = grown(cells, 2 * (used[c.CELLS] + 64), True)
-            histories = grown(histories, used[c.HISTORIES] + 64, False)
-            entries = grown(entries, used[c.ENTRIES] + 64, False)
+            reach = _reach(rows, offsets, span[0])
+            cells = grown(cells, 2 * (used[c.CELLS] + reach), True)
+            histories = grown(histories, used[c.HISTORIES] + reach, False)
+            entries = grown(entries, used[c.ENTRIES] + reach, False)
             results = grown(results, 2 * (used[c.RESULTS] + c.NATURES * len(sites)), True)
             _sweep_rows(rows, span, offsets, sites, order, polled, cells, histories, entries, results, scratch, used)
     return results

@@ -25,7 +25,7 @@ class Unit:
     last_block: int = _LAST
     first_epoch: int = 0
     last_epoch: int = _LAST
-    first_allocation: int = 0
+    first_allocation: int = -1  # Tensor memory belongs to none.
     last_allocation: int = _LAST
     low: int = 0
     high: int = _END
@@ -84,7 +84,7 @@ def _split_launch(parts: list[_Part], limit: int) -> Iterator[Unit]:
     for batch in _batches([[part] for part in parts], limit):
         first, last = batch[0][0], batch[-1][0]
         unit, pieces = Unit(Space(first.space), first.launch, first.launch), -(-first.rows // limit)
-        if unit.space == Space.SHARED:
+        if unit.space != Space.GLOBAL:
             unit = replace(unit, first_block=first.part, last_block=last.part)
             cuts = [0, *range(0, first.last_epoch + 1, first.last_epoch // pieces + 1)[1:], _LAST + 1]
             yield from (replace(unit, first_epoch=a, last_epoch=b - 1) for a, b in pairwise(cuts))

@@ -1,27 +1,33 @@
 """Fences, release and acquire (ISA 8.8, 8.9.2 and 8.9.4).
 
-Knowledge is kept at two reaches: for the thread's own block, and for the whole device.
+Knowledge is kept at three reaches: for the thread's own block, its cluster, and the whole device.
 The run-time order of fence.sc pairs gives no edge, since it would let a lucky schedule hide a race.
 """
 
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 from racetrace_analyzer.catalog import Site
 from racetrace_analyzer.ordering.clocks import EMPTY
+from racetrace_analyzer.ordering.events import Row
 from racetrace_analyzer.ordering.rules import Assume
-from racetrace_analyzer.ordering.threads import Threads, Warp, lanes_of
-from racetrace_trace.vocabulary import WARP_SIZE, Scope
+from racetrace_analyzer.ordering.threads import Threads, Warp
+from racetrace_trace.vocabulary import WARP_SIZE, Scope, lanes_of
 
 SECTOR_BITS = 5
 
+Reach = tuple[int, ...]
+"""One clock for each of block, cluster and device."""
+NOTHING: Reach = (EMPTY,) * 3
+_Location = tuple[int, int, int]
+"""A memory (a launch's global memory, or one cluster's shared memory), an address in it and a size."""
 
-class Reach(NamedTuple):
-    block: int = EMPTY
-    device: int = EMPTY
+
+def _reaches(scope: Scope) -> int:
+    return min(scope, Scope.GPU)
 
 
-_NOTHING = Reach()
+def up_to(scope: Scope, clock: int) -> Reach:
+    return ((clock,) * _reaches(scope) + NOTHING)[:3]
 
 
 @dataclass(frozen=True)
@@ -35,28 +41,40 @@ class _Moment:
 
 @dataclass
 class _Lanes:
-    fenced: list[tuple[_Moment | None, _Moment | None]] = field(default_factory=lambda: [(None, None)] * WARP_SIZE)
-    """Each lane's latest releasing fence of any scope, and its latest of device scope."""
-    observed: list[Reach] = field(default_factory=lambda: [_NOTHING] * WARP_SIZE)
+    fenced: list[tuple[_Moment | None, ...]] = field(default_factory=lambda: [(None,) * 3] * WARP_SIZE)
+    """Each lane's latest releasing fence of each reach."""
+    observed: list[Reach] = field(default_factory=lambda: [NOTHING] * WARP_SIZE)
     """What each lane's strong reads saw released: an acquiring fence makes it known."""
 
 
 @dataclass
-class _Sequence:
-    """The releases that a read of one location would observe: the last write's, and those its updates carried on."""
+class Releases:
+    """What has been released on one location, by whom it may be acquired."""
 
-    size: int
-    scope: Scope
-    block: int
-    device: int = EMPTY
-    blocks: dict[int, int] = field(default_factory=dict)
+    clocks: dict[tuple[int, int], int] = field(default_factory=dict)
 
-    def is_strong_with(self, size: int, scope: Scope, block: int) -> bool:
-        return size == self.size and (block == self.block or min(scope, self.scope) >= Scope.GPU)
+    def seen_by(self, warp: Warp) -> Reach:
+        return tuple(self.clocks.get(audience, EMPTY) for audience in enumerate((warp.block, warp.cluster, 0)))
 
 
-Location = tuple[int, int, int]
-"""A memory (a launch's global memory, or one block's shared memory), an address in it and a size."""
+@dataclass
+class _Sequence(Releases):
+    """The last write to a location, with its release and those that its updates carried on."""
+
+    size: int = 0
+    scope: Scope = Scope.NONE
+    writer: Warp | None = None
+
+    def is_strong_with(self, size: int, scope: Scope, warp: Warp) -> bool:
+        assert self.writer
+        needed = (
+            Scope.CTA
+            if warp.block == self.writer.block
+            else Scope.CLUSTER
+            if warp.cluster == self.writer.cluster
+            else Scope.GPU
+        )
+        return size == self.size and min(scope, self.scope) >= needed
 
 
 class Atomics:
@@ -65,83 +83,85 @@ class Atomics:
         self._reads_acquire = Assume.READS_ACQUIRE in assume
         self._lanes: dict[Warp, _Lanes] = {}
         self._sectors: dict[tuple[int, int], dict[int, _Sequence]] = {}
-        self._released: dict[tuple[Warp, int, Location], Reach] = {}
-        self._observed: dict[tuple[Warp, int, Location], Reach] = {}
+        self._released: dict[tuple[Warp, int, _Location], Reach] = {}
+        self._observed: dict[tuple[Warp, int, _Location], Reach] = {}
+        self._traits: dict[int, tuple[Scope, bool, bool]] = {}
 
-    def fence(self, warp: Warp, mask: int, seq: int, epoch: int, site: Site) -> None:
-        state, wide = self._state(warp), self._assume.scope(site) >= Scope.GPU
+    def fence(self, warp: Warp, row: Row, site: Site) -> None:
+        state, scope = self._state(warp), self._assume.scope(site)
         if site.semantics.acquires:
-            for lane in lanes_of(mask):
-                self._acquire(warp, lane, state.observed[lane], wide)
+            for lane in lanes_of(row.mask):
+                self._acquire(warp, 1 << lane, state.observed[lane], scope)
         if site.semantics.releases:
-            moment = _Moment(tuple(warp.clocks), seq, epoch)
-            for lane in lanes_of(mask):
-                state.fenced[lane] = (moment, moment if wide else state.fenced[lane][1])
+            moments = (_Moment(tuple(warp.clocks), row.seq, row.epoch),) * _reaches(scope)
+            for lane in lanes_of(row.mask):
+                state.fenced[lane] = moments + state.fenced[lane][len(moments) :]
 
-    def access(self, warp: Warp, lane: int, seq: int, epoch: int, site: Site, memory: int, start: int) -> None:
+    def access(self, warp: Warp, row: Row, site: Site) -> None:
         """A vector access is one access for each element (ISA 8.2.4)."""
-        scope, size = self._assume.scope(site), site.element_bytes
-        for address in range(start, start + site.bytes, size):
-            sector = self._sectors.setdefault((memory, address >> SECTOR_BITS), {})
-            sequence = sector.get(address)
-            if sequence and not (scope and sequence.is_strong_with(size, scope, warp.block)):
+        if site.id not in self._traits:
+            self._traits[site.id] = (self._assume.scope(site), self._assume.acquires(site), self._assume.releases(site))
+        (scope, acquires, releases), size, lane = self._traits[site.id], site.element_bytes, row.mask.bit_length() - 1
+        for address in range(row.target, row.target + site.bytes, size):
+            sector = self._sectors.setdefault((row.operand, address >> SECTOR_BITS), {})
+            sequence, key = sector.get(address), (warp, lane, (row.operand, address, size))
+            if sequence and not sequence.is_strong_with(size, scope, warp):
                 sequence = None
             if site.observes:
-                seen = Reach(sequence.blocks.get(warp.block, EMPTY), sequence.device) if sequence else _NOTHING
-                self._read(warp, lane, site, scope, (memory, address, size), seen)
+                # An acquire pattern ends with a fence, or with an acquiring read of the same location.
+                seen = self.merge(self._observed.get(key, NOTHING), sequence.seen_by(warp) if sequence else NOTHING)
+                if seen != NOTHING:
+                    self._observed[key] = seen
+                    self.observe(warp, row.mask, seen, scope if acquires else Scope.NONE)
             if not site.writes:
                 continue
             for other in [a for a, s in sector.items() if a < address + size and address < a + s.size]:
                 del sector[other]
             if scope:
-                sequence = sector[address] = (
-                    sequence if sequence and site.updates else _Sequence(size, scope, warp.block)
-                )
-                sequence.scope, sequence.block = scope, warp.block
-                released = self._release(warp, lane, seq, epoch, site, scope, (memory, address, size))
-                sequence.device = self._join(sequence.device, released.device)
-                sequence.blocks[warp.block] = self._join(sequence.blocks.get(warp.block, EMPTY), released.block)
+                sequence = sector[address] = sequence if sequence and site.updates else _Sequence(size=size)
+                sequence.scope, sequence.writer = scope, warp
+                # A release pattern starts with a fence, or with a releasing write to the same location.
+                if releases:
+                    now = up_to(scope, self._threads.publish(warp, row.mask, row.seq + 1, row.epoch))
+                    self._released[key] = self.merge(self._released.get(key, NOTHING), now)
+                self.add(sequence, warp, self.merge(self._released.get(key, NOTHING), self.fenced(warp, row.mask)))
 
-    def _read(self, warp: Warp, lane: int, site: Site, scope: Scope, location: Location, seen: Reach) -> None:
-        """An acquire pattern ends with a fence, or with an acquiring read of the same location."""
-        key = (warp, lane, location)
-        if site.semantics.acquires or self._reads_acquire:
-            self._acquire(
-                warp,
-                lane,
-                self._merge(self._observed.get(key, _NOTHING), seen),
-                scope >= Scope.GPU or self._reads_acquire,
-            )
-        if seen != _NOTHING:
-            state = self._state(warp)
-            state.observed[lane] = self._merge(state.observed[lane], seen)
-            self._observed[key] = self._merge(self._observed.get(key, _NOTHING), seen)
+    def observe(self, warp: Warp, mask: int, seen: Reach, acquired: Scope) -> None:
+        """These lanes read a location. They acquire up to `acquired` now, and a later fence may acquire the rest."""
+        self._acquire(warp, mask, seen, Scope.SYS if self._reads_acquire else acquired)
+        if seen != NOTHING and any(seen[_reaches(acquired) :]):
+            observed, merged = self._state(warp).observed, {}
+            for lane in lanes_of(mask):
+                if (old := observed[lane]) not in merged:
+                    merged[old] = self.merge(old, seen)
+                observed[lane] = merged[old]
 
-    def _acquire(self, warp: Warp, lane: int, seen: Reach, wide: bool) -> None:
-        self._threads.learn(warp, 1 << lane, self._join(seen.block, seen.device) if wide else seen.block)
+    def fenced(self, warp: Warp, mask: int) -> Reach:
+        """What these lanes' earlier fences release through a strong write."""
+        state, threads, released = self._lanes.get(warp), self._threads, NOTHING
+        for lane in lanes_of(mask) if state else ():
+            assert state
+            clocks, last = [], None
+            for moment in state.fenced[lane]:
+                if moment is None or moment is last:
+                    clocks.append(clocks[-1] if moment else EMPTY)
+                else:
+                    earlier = self._join(moment.clocks[lane], threads.earlier_epochs(warp, moment.epoch))
+                    clocks.append(self._join(earlier, threads.own_work(warp, 1 << lane, moment.seq)))
+                last = moment
+            released = self.merge(released, tuple(clocks))
+        return released
 
-    def _release(
-        self, warp: Warp, lane: int, seq: int, epoch: int, site: Site, scope: Scope, location: Location
-    ) -> Reach:
-        """A release pattern starts with a fence, or with a releasing write to the same location."""
-        key = (warp, lane, location)
-        released = self._released.get(key, _NOTHING)
-        if site.semantics.releases:
-            now = self._publish(warp, lane, warp.clocks[lane], seq + 1, epoch)  # The write itself is included.
-            released = self._released[key] = Reach(now, now if scope >= Scope.GPU else released.device)
-        fenced = (
-            m and self._publish(warp, lane, m.clocks[lane], m.seq, m.epoch) for m in self._state(warp).fenced[lane]
-        )
-        return self._merge(released, Reach(*(clock or EMPTY for clock in fenced)))
+    def add(self, releases: Releases, warp: Warp, released: Reach) -> None:
+        for audience, clock in zip(enumerate((warp.block, warp.cluster, 0)), released, strict=True):
+            if clock:
+                releases.clocks[audience] = self._join(releases.clocks.get(audience, EMPTY), clock)
 
-    def _publish(self, warp: Warp, lane: int, known: int, seq: int, epoch: int) -> int:
-        earlier = self._join(known, self._threads.earlier_epochs(warp, epoch))
-        return self._join(earlier, self._threads.own_work(warp, 1 << lane, seq))
+    def merge(self, first: Reach, second: Reach) -> Reach:
+        return second if first == NOTHING else tuple(map(self._join, first, second))
 
-    def _merge(self, first: Reach, second: Reach) -> Reach:
-        if first == _NOTHING:
-            return second
-        return Reach(self._join(first.block, second.block), self._join(first.device, second.device))
+    def _acquire(self, warp: Warp, mask: int, seen: Reach, scope: Scope) -> None:
+        self._threads.learn(warp, mask, self._threads.join_all(seen[: _reaches(scope)]))
 
     def _state(self, warp: Warp) -> _Lanes:
         return self._lanes.get(warp) or self._lanes.setdefault(warp, _Lanes())

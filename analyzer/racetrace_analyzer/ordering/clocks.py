@@ -34,8 +34,9 @@ class Pool(Generic[_Item]):
 
 
 class Clocks:
-    def __init__(self, agents: int) -> None:
-        self.depth = max(1, -(-(agents - 1).bit_length() // FANOUT_BITS))
+    def __init__(self, agents: int, planes: bool = False) -> None:
+        """With `planes`, the root's branches are whole clocks side by side. Agents' entries go into the first."""
+        self.depth = max(1, -(-(agents - 1).bit_length() // FANOUT_BITS)) + planes
         self.leaves = Pool((0, 0, EMPTY))
         """(time, lanes, next leaf): a list from the latest time down, in which each lane appears once."""
         self.nodes: Pool[tuple[int, ...]] = Pool((EMPTY,) * _FANOUT)
@@ -58,6 +59,32 @@ class Clocks:
         elif leaf:
             root = self._join_nodes(root, self._path(agent, leaf, self.depth), self.depth)
         return self.clocks.number((self._join_nodes(root, other_root, self.depth), other_agent, other_leaf))
+
+    def knows(self, clock: int, agent: int, time: int, lanes: int) -> bool:
+        """Whether any of these lanes of `agent` is known up to `time`."""
+        node = self._root(clock)
+        for level in range(self.depth, 0, -1):
+            node = self.nodes.items[node][_branch(agent, level)]
+        while node:
+            latest, known, node = self.leaves.items[node]
+            if latest >= time and known & lanes:
+                return True
+        return False
+
+    def covers(self, clock: int, other: int) -> bool:
+        root = self._root(clock)
+        return self._join_nodes(root, self._root(other), self.depth) == root
+
+    def copy_plane(self, clock: int, source: int, target: int) -> int:
+        """A clock that has nothing but the plane `source` of `clock`, as its plane `target`."""
+        planes = [EMPTY] * _FANOUT
+        planes[target] = self.nodes.items[self._root(clock)][source]
+        return self.clocks.number((self.nodes.number(tuple(planes)), _NO_AGENT, EMPTY))
+
+    def _root(self, clock: int) -> int:
+        """The whole clock as one tree."""
+        root, agent, leaf = self.clocks.items[clock]
+        return self._join_nodes(root, self._path(agent, leaf, self.depth), self.depth) if leaf else root
 
     def without(self, clock: int, agent: int) -> int:
         root, outside, leaf = self.clocks.items[clock]

@@ -1,31 +1,52 @@
--- The events that can order the candidates. Block-wide barriers are already in the epoch column,
--- so they, fences and shuffles matter only in a block that takes part in a release or an acquire.
-WITH signalling AS (SELECT DISTINCT launch, block FROM signals),
-involved AS (FROM signalling UNION SELECT launch, block FROM candidates),
-events AS NOT MATERIALIZED (FROM stored.syncs WHERE launch BETWEEN $first_launch AND $last_launch),
-named AS MATERIALIZED (
-    FROM events SEMI JOIN involved USING (launch, block)
-    WHERE kind IN (sync_code('barrier_sync'), sync_code('barrier_arrive'))
+-- The events that can order the accesses of the clusters in `involved`. Block-wide barriers are already in the epoch
+-- column, so they, fences and shuffles matter only where there is a release, an acquire or an engine.
+-- For execution order, every event that makes a thread wait matters.
+WITH signalling AS (
+    SELECT launch, cluster_of(launch, block) AS cluster FROM signals
+    UNION SELECT launch, cluster FROM involved WHERE has_engines(launch)
+),
+events AS NOT MATERIALIZED (
+    SELECT *, cluster_of(launch, block) AS cluster, sync_name(kind) AS name
+    FROM stored.syncs WHERE launch BETWEEN $first_launch AND $last_launch
+),
+engine_accesses AS NOT MATERIALIZED (
+    SELECT a.*, cluster_of(launch, block) AS cluster, pipelined
+    FROM stored.accesses a JOIN site_facts USING (site)
+    WHERE $engines AND launch BETWEEN $first_launch AND $last_launch
 )
-SELECT seq, kind, warp_key(launch, block, warp), mask, epoch, site, target, detail, sources
+SELECT seq, kind, warp_key(launch, block, warp), mask, epoch, site, target, phase, number, operand, sources
 FROM (
     SELECT seq, -1 AS kind, launch, block, warp, 1::BIGINT << lane AS mask, epoch, site,
-           address AS target, memory AS detail, NULL::BIGINT[] AS sources
+           address AS target, 0 AS phase, 0 AS number, memory AS operand, NULL::BIGINT[] AS sources
     FROM signals
     UNION ALL
-    SELECT seq, kind, launch, block, warp, mask, epoch, site,
-           object, (seq = max(seq) OVER (PARTITION BY launch, block, object, phase))::BIGINT, NULL
-    FROM named
+    -- `number` marks the last arrival of a round.
+    SELECT seq, kind, launch, block, warp, mask, epoch, site, object, phase,
+           (seq = max(seq) OVER (PARTITION BY launch, block, object, phase))::INTEGER, 0, NULL
+    FROM events SEMI JOIN (FROM signalling UNION FROM involved) USING (launch, cluster)
+    WHERE kind IN (sync_code('barrier_sync'), sync_code('barrier_arrive')) OR ($execution AND kind = sync_code('block_sync'))
     UNION ALL
-    SELECT seq, kind, launch, block, warp, mask, epoch, site, object, 0, NULL
-    FROM events SEMI JOIN involved USING (launch, block) WHERE kind = sync_code('warp_sync')
+    SELECT seq, kind, launch, block, warp, mask, epoch, site, object, 0, 0, 0, NULL
+    FROM events SEMI JOIN (FROM signalling UNION FROM involved) USING (launch, cluster) WHERE kind = sync_code('warp_sync')
     UNION ALL
-    SELECT seq, kind, launch, block, warp, mask, epoch, site, object, 0, NULL
-    FROM events SEMI JOIN signalling USING (launch, block)
-    WHERE kind = sync_code('fence') OR (kind = sync_code('block_sync') AND warp = 0)
+    SELECT seq, kind, launch, block, warp, mask, epoch, site, object, phase, count, operand, NULL
+    FROM events SEMI JOIN signalling USING (launch, cluster) JOIN site_facts USING (site)
+    WHERE CASE WHEN name IN ('barrier_sync', 'barrier_arrive', 'warp_sync') THEN false
+               WHEN name = 'block_sync' THEN warp = 0 AND NOT $execution
+               WHEN name IN ('shuffle', 'collective', 'warpgroup', 'exit') THEN $execution
+               WHEN name = 'issue' THEN pipelined
+               ELSE true END
     UNION ALL
-    SELECT seq, kind, launch, block, warp, mask, epoch, site, object, 0, offsets
-    FROM events SEMI JOIN signalling USING (launch, block) JOIN stored.patterns ON operand = pattern
+    SELECT seq, kind, launch, block, warp, mask, epoch, site, object, 0, 0, 0, offsets
+    FROM events SEMI JOIN signalling USING (launch, cluster) JOIN stored.patterns ON operand = pattern
     WHERE $shuffles AND kind = sync_code('shuffle')
+    UNION ALL
+    SELECT seq, -2, launch, block, warp, mask, epoch, site, base, 0, 0, base + offsets[-1] + lengths[-1], NULL
+    FROM engine_accesses SEMI JOIN involved USING (launch, cluster) JOIN stored.patterns USING (pattern)
+    WHERE space = space_code('tensor') AND pipelined
+    UNION ALL
+    SELECT seq, -3, launch, block, warp, mask, epoch, site, base >> 24, 0, 0, base, NULL
+    FROM engine_accesses SEMI JOIN involved USING (launch, cluster)
+    WHERE $execution AND space = space_code('shared') AND base >> 24 != rank_of(launch, block)
 )
-ORDER BY seq, mask
+ORDER BY seq, kind, mask

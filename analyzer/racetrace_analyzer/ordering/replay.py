@@ -1,45 +1,73 @@
-"""Feeds a unit's synchronisation events to the rules, in the order in which they happened."""
+"""Feeds synchronisation events to the rules, in the order in which they happened."""
 
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping
 
 import pyarrow as pa
 
 from racetrace_analyzer.catalog import Site
 from racetrace_analyzer.ordering.atomics import Atomics
 from racetrace_analyzer.ordering.barriers import Barriers
+from racetrace_analyzer.ordering.events import Derived, Row, rows_of
+from racetrace_analyzer.ordering.groups import Groups
+from racetrace_analyzer.ordering.mbarriers import Mbarriers
+from racetrace_analyzer.ordering.proxies import covers, proxy_fence
 from racetrace_analyzer.ordering.rules import Assume
-from racetrace_analyzer.ordering.threads import Threads
-from racetrace_trace.vocabulary import SyncKind
+from racetrace_analyzer.ordering.tcgen05 import Pipelines
+from racetrace_analyzer.ordering.threads import Threads, Warp
+from racetrace_trace.vocabulary import Space, SyncKind
 
-_STRONG_ACCESS = -1
-_BATCH_ROWS = 1 << 16
-
-
-def _rows(events: pa.Table) -> Iterator[tuple[Any, ...]]:
-    for batch in events.to_batches(_BATCH_ROWS):
-        yield from zip(*(column.to_pylist() for column in batch.columns), strict=True)
+Rule = Callable[[Warp, Row, Site], None]
 
 
-def replay(events: pa.Table, sites: Mapping[int, Site], threads: Threads, assume: Assume) -> None:
-    """`events` is the result of events.sql."""
-    barriers, atomics = Barriers(threads), Atomics(threads, assume)
-    now = -1
-    for seq, kind, key, mask, epoch, site, target, detail, sources in _rows(events):
-        if seq != now:
+def _rules(threads: Threads, assume: Assume) -> dict[int, Rule]:
+    barriers, atomics, groups = Barriers(threads), Atomics(threads, assume), Groups(threads, assume)
+    pipelines = Pipelines(threads, assume)
+    mbarriers = Mbarriers(threads, atomics, pipelines, assume)
+    rules: dict[int, Rule] = {
+        Derived.SIGNAL: atomics.access,
+        Derived.TENSOR_RANGE: lambda _, row, site: pipelines.note_range(row, site),
+        SyncKind.BLOCK_SYNC: lambda warp, *_: threads.end_epoch(warp.key),
+        SyncKind.BARRIER_SYNC: barriers.named,
+        SyncKind.BARRIER_ARRIVE: barriers.named,
+        SyncKind.WARP_SYNC: barriers.warp_sync,
+        SyncKind.FENCE: atomics.fence,
+        SyncKind.CLUSTER_ARRIVE: mbarriers.cluster_arrive,
+        SyncKind.CLUSTER_WAIT: mbarriers.cluster_wait,
+        SyncKind.MBARRIER_INIT: mbarriers.initialize,
+        SyncKind.MBARRIER_ARRIVE: mbarriers.contribute,
+        SyncKind.MBARRIER_COMPLETE: mbarriers.contribute,
+        SyncKind.MBARRIER_PHASE: mbarriers.end_phase,
+        SyncKind.MBARRIER_WAIT: mbarriers.wait,
+        SyncKind.ISSUE: pipelines.issue,
+    }
+    if Assume.EXECUTION in assume:
+        rules |= dict.fromkeys((SyncKind.SHUFFLE, SyncKind.COLLECTIVE), barriers.warp_sync)
+        return rules | {
+            SyncKind.BLOCK_SYNC: barriers.named,
+            SyncKind.WARPGROUP: barriers.warpgroup,
+            SyncKind.MBARRIER_EXPECT: mbarriers.contribute,
+        }
+    return rules | {
+        SyncKind.SHUFFLE: barriers.shuffle,
+        SyncKind.GROUP_COMMIT: groups.commit,
+        SyncKind.GROUP_WAIT: groups.wait,
+        SyncKind.PROXY_FENCE: lambda warp, row, site: proxy_fence(threads, warp, row, site),
+    }
+
+
+def replay(
+    events: pa.Table, sites: Mapping[int, Site], threads: Threads, assume: Assume, space: Space
+) -> Iterator[tuple[Warp, Row]]:
+    """Yields each event just before it takes effect. The clocks serve `space`, as some fences cover only one."""
+    rules, now = _rules(threads, assume), -1
+    for row in rows_of(events):
+        if row.seq != now:
             threads.save(now)
-            now = seq
-        warp = threads.warp(key)
-        if kind == _STRONG_ACCESS:
-            atomics.access(warp, mask.bit_length() - 1, seq, epoch, sites[site], detail, target)
-        elif kind == SyncKind.FENCE:
-            atomics.fence(warp, mask, seq, epoch, sites[site])
-        elif kind == SyncKind.BLOCK_SYNC:
-            threads.end_epoch(key)
-        elif kind == SyncKind.WARP_SYNC:
-            barriers.warp_sync(warp, mask, seq, target)
-        elif kind != SyncKind.SHUFFLE:
-            barriers.named(warp, mask, seq, target, waits=kind == SyncKind.BARRIER_SYNC, last=bool(detail))
-        elif Assume.SHUFFLES_FORWARD in assume:
-            barriers.shuffle(warp, mask, sources)
+            now = row.seq
+        warp = threads.warp(row.key)
+        yield warp, row
+        if row.kind in (SyncKind.FENCE, SyncKind.PROXY_FENCE) and not covers(row, space):
+            continue
+        if rule := rules.get(row.kind):
+            rule(warp, row, sites[row.site])
     threads.save(now)

@@ -3,14 +3,14 @@ CREATE OR REPLACE TEMP TABLE signals AS
 WITH rows AS NOT MATERIALIZED (
     SELECT a.*, f.strong, f.writes, f.releases, memory_key(launch, space, block) AS memory
     FROM stored.accesses a JOIN site_facts f USING (site)
-    WHERE launch BETWEEN $first_launch AND $last_launch AND launch IN (SELECT launch FROM candidates)
+    WHERE launch BETWEEN $first_launch AND $last_launch AND launch IN (SELECT launch FROM involved) AND ordinary AND pattern >= 0
 ),
 releasers AS (
     SELECT launch, block, warp, min(seq) AS since
-    FROM (SELECT launch, block, warp, seq FROM rows WHERE releases
+    FROM (SELECT launch, block, warp, seq FROM rows WHERE releases OR ($execution AND strong)
           UNION ALL
           SELECT launch, block, warp, seq FROM stored.syncs JOIN site_facts USING (site)
-          WHERE launch BETWEEN $first_launch AND $last_launch AND releases)
+          WHERE launch BETWEEN $first_launch AND $last_launch AND releases AND kind = sync_code('fence'))
     GROUP BY ALL
 ),
 sectors AS MATERIALIZED (

@@ -1,31 +1,35 @@
 """Every thread's clock during a replay, and the history of those clocks that the conflict search reads."""
 
 from bisect import bisect_right
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache, reduce
+from functools import reduce
 
+from racetrace_analyzer.catalog import Launch
 from racetrace_analyzer.ordering.clocks import EMPTY, Clocks, Pool
-from racetrace_trace.vocabulary import ALL_LANES, WARP_SIZE
+from racetrace_trace.vocabulary import ALL_LANES, WARP_SIZE, lanes_of
 
-WARP_BITS = 6
+WARP_BITS, BLOCK_BITS = 6, 31
 WHOLE_BLOCK = WARP_SIZE
-"""A key is `(launch << 31 | block) << WARP_BITS | warp`, and this stands for the block itself in place of a warp."""
-
-
-@lru_cache(4096)
-def lanes_of(mask: int) -> tuple[int, ...]:
-    return tuple(lane for lane in range(WARP_SIZE) if mask >> lane & 1)
+"""A key is `(launch << BLOCK_BITS | block) << WARP_BITS | warp`, and this stands for the block in place of a warp."""
 
 
 @dataclass(eq=False)
 class Warp:
-    block: int
+    key: int
+    cluster: int
     agent: int | None
-    """None if it made no access that is being checked: then nobody needs to know its time."""
+    """None if nobody needs to know its time."""
     times: Sequence[int]
-    """When it made those accesses."""
+    """When it made the accesses that are being checked."""
     clocks: list[int]
+
+    @property
+    def block(self) -> int:
+        return self.key >> WARP_BITS
+
+    def clocks_of(self, mask: int) -> list[int]:
+        return self.clocks if mask == ALL_LANES else [self.clocks[lane] for lane in lanes_of(mask)]
 
 
 @dataclass
@@ -37,23 +41,41 @@ class _Block:
 
 
 class Threads:
-    def __init__(self, agents: dict[int, int], times: dict[int, Sequence[int]]) -> None:
-        """`agents` numbers the keys of the warps and blocks whose accesses are being checked."""
-        self.clocks = Clocks(len(agents))
-        self.states: Pool[tuple[int, ...]] = Pool((EMPTY,) * WARP_SIZE)
+    def __init__(
+        self,
+        launches: Mapping[int, Launch],
+        agents: dict[Hashable, int],
+        times: Mapping[int, Sequence[int]],
+        spare: int = 0,
+    ) -> None:
+        """`agents` numbers those whose accesses are being checked: warps and blocks by key, queues and operations.
+
+        With `spare` numbers to give out, every warp becomes an agent and keeps exact time, as the engines' rules need.
+        """
+        self.clocks = Clocks(len(agents) + spare, planes=spare > 0)
+        self.states: Pool[tuple[int, ...]] = Pool((EMPTY,) * (WARP_SIZE + 1))
+        """A clock for each lane, and one for what the warp does as a whole."""
         self.history: list[tuple[int, int, int]] = []
-        """(agent, seq, state): the warp's 32 clocks from that moment on."""
-        self._agents, self._times = agents, times
+        """(agent, seq, state): the agent's state after that moment."""
+        self.agents, self._launches, self._times, self._exact = dict(agents), launches, times, spare > 0
         self._blocks: dict[int, _Block] = {}
         self._unsaved: dict[Warp, None] = {}
+
+    def enrol(self, key: Hashable) -> int:
+        return self.agents.setdefault(key, len(self.agents))
+
+    def entry(self, key: Hashable, time: int, lanes: int = ALL_LANES) -> int:
+        """The clock that knows an agent up to `time`, if anybody needs to."""
+        return self.clocks.entry(self.agents[key], time, lanes) if key in self.agents else EMPTY
 
     def warp(self, key: int) -> Warp:
         number, index = divmod(key, 1 << WARP_BITS)
         block = self._blocks.get(number) or self._blocks.setdefault(number, _Block())
         if index not in block.warps:
-            block.warps[index] = Warp(
-                number, self._agents.get(key), self._times.get(key, ()), [block.common] * WARP_SIZE
-            )
+            launch, linear = divmod(number, 1 << BLOCK_BITS)
+            cluster = launch << BLOCK_BITS | self._launches[launch].cluster_of(linear)
+            agent = self.enrol(key) if self._exact else self.agents.get(key)
+            block.warps[index] = Warp(key, cluster, agent, self._times.get(key, ()), [block.common] * WARP_SIZE)
         return block.warps[index]
 
     def join_all(self, clocks: Iterable[int]) -> int:
@@ -61,18 +83,19 @@ class Threads:
 
     def own_work(self, warp: Warp, mask: int, seq: int) -> int:
         """The clock that knows what these lanes did before `seq`."""
+        if self._exact:
+            return self.entry(warp.key, seq - 1, mask)
         done = bisect_right(warp.times, seq - 1)
-        return self.clocks.entry(warp.agent, warp.times[done - 1], mask) if done and warp.agent is not None else EMPTY
+        return self.entry(warp.key, warp.times[done - 1], mask) if done else EMPTY
 
     def earlier_epochs(self, warp: Warp, epoch: int) -> int:
-        """Inside a block, epochs are compared directly. Only other blocks need them in a clock."""
-        agent = self._agents.get(warp.block << WARP_BITS | WHOLE_BLOCK)
-        return self.clocks.entry(agent, epoch - 1, ALL_LANES) if epoch and agent is not None else EMPTY
+        """Inside a block, epochs are compared directly. Only other blocks and other proxies need them in a clock."""
+        return self.entry(warp.block << WARP_BITS | WHOLE_BLOCK, epoch - 1) if epoch else EMPTY
 
-    def publish(self, warp: Warp, mask: int, seq: int) -> int:
-        """All that precedes these lanes at `seq`, for threads of the same block."""
-        known = warp.clocks if mask == ALL_LANES else [warp.clocks[lane] for lane in lanes_of(mask)]
-        return self.clocks.join(self.join_all(known), self.own_work(warp, mask, seq))
+    def publish(self, warp: Warp, mask: int, seq: int, epoch: int = 0) -> int:
+        """All that precedes these lanes at `seq`. Without the epoch, it serves only threads of the same block."""
+        known = self.clocks.join(self.join_all(warp.clocks_of(mask)), self.earlier_epochs(warp, epoch))
+        return self.clocks.join(known, self.own_work(warp, mask, seq))
 
     def learn(self, warp: Warp, mask: int, clock: int) -> None:
         if clock == EMPTY:
@@ -88,9 +111,15 @@ class Threads:
     def save(self, seq: int) -> None:
         """Notes the clocks that the event at `seq` changed, where a later access will need them."""
         for warp in self._unsaved:
-            if warp.agent is not None and warp.times[-1] > seq:
-                self.history.append((warp.agent, seq, self.states.number(tuple(warp.clocks))))
+            if warp.agent is not None and len(warp.times) and warp.times[-1] > seq:
+                together = self.join_all(warp.clocks) if self._exact else EMPTY
+                self.history.append((warp.agent, seq, self.states.number((*warp.clocks, together))))
         self._unsaved.clear()
+
+    def start(self, operation: Hashable, seq: int, clock: int) -> None:
+        """Gives an operation a clock of its own, in place of its issuer's."""
+        if operation in self.agents:
+            self.history.append((self.agents[operation], seq - 1, self.states.number((clock,) * (WARP_SIZE + 1))))
 
     def end_epoch(self, key: int) -> None:
         """Every thread of the block passed one barrier, so each knows what any of them knew."""
@@ -99,7 +128,7 @@ class Threads:
             block.common = self.join_all(clock for warp in block.warps.values() for clock in warp.clocks)
             for index in range(WARP_SIZE):
                 other = key >> WARP_BITS << WARP_BITS | index
-                if index in block.warps or other in self._agents:
+                if index in block.warps or other in self.agents:
                     warp = self.warp(other)
                     warp.clocks = [block.common] * WARP_SIZE
                     self._unsaved[warp] = None

@@ -45,7 +45,8 @@ def heading(finding: Finding) -> Text:
 
 
 def notes(finding: Finding) -> list[tuple[str, str]]:
-    where = f"kernel {finding.kernel}"
+    shortened = finding.kernel.partition("<")[0] + "<...>" * ("<" in finding.kernel)
+    where = f"kernel {finding.kernel if len(finding.kernel) <= _WIDTH else shortened}"
     if finding.place:
         where += f", byte {finding.place.offset} of {finding.place.name}"
     count = plural(finding.count, "racing pair" if finding.kind == Kind.DATA_RACE else "thread")

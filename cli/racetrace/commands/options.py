@@ -39,6 +39,9 @@ Grid = Annotated[str | None, typer.Option("--grid", metavar="X[,Y[,Z]]", help="S
 Block = Annotated[
     str | None, typer.Option("--block", metavar="X[,Y[,Z]]", help="Single launch: the threads in a block.")
 ]
+Cluster = Annotated[
+    str | None, typer.Option("--cluster", metavar="X[,Y[,Z]]", help="Single launch: the blocks in a cluster.")
+]
 Shared = Annotated[
     int | None, typer.Option("--shared", metavar="BYTES", min=0, help="Single launch: dynamic shared memory.")
 ]
@@ -67,7 +70,7 @@ def collector_options(context: typer.Context) -> Options:
         backend=Backend(given["backend"]),
         arch=given["arch"],
         build=Build(*(tuple(given[name] or ()) for name in ("defines", "includes", "nvcc_flags"))),
-        launch=SingleLaunch(given["entry"], given["grid"], given["block"], given["shared"]),
+        launch=SingleLaunch(given["entry"], given["grid"], given["block"], given["shared"], given["cluster"]),
         max_steps=given["max_steps"],
         force=given["force"],
     )

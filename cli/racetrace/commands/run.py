@@ -32,6 +32,7 @@ def command(
     entry: o.Entry = None,
     grid: o.Grid = None,
     block: o.Block = None,
+    cluster: o.Cluster = None,
     shared: o.Shared = None,
     max_steps: o.MaxSteps = DEFAULT_MAX_STEPS,
 ) -> None:

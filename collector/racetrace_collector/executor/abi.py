@@ -5,6 +5,7 @@ from enum import IntEnum, IntFlag
 import numpy as np
 import pyarrow as pa
 
+from racetrace_trace import vocabulary
 from racetrace_trace.schema import TABLES
 from racetrace_trace.vocabulary import FaultKind, Misuse, Space, SyncKind
 
@@ -22,12 +23,17 @@ class Kind(IntEnum):
     CALL = 7
     RETURN = 8
     EXIT = 9
-    FENCE = 10
+    MARK = 10
+    """Only records a row in `syncs`."""
     BARRIER = 11
     COLLECTIVE = 12
     SLEEP = 13
     TRAP = 14
     HOST = 15
+    CLUSTER_ARRIVE = 16
+    CLUSTER_WAIT = 17
+    SITE = 18
+    """Does nothing: it stands in the trace for one part of the instruction before it."""
 
 
 class Flag(IntFlag):
@@ -49,6 +55,7 @@ class Window(IntEnum):
     SHARED = 2
     LOCAL = 3
     PARAM = 4
+    CLUSTER = 5
 
 
 class Rounding(IntEnum):
@@ -69,6 +76,17 @@ class Source(IntEnum):
     LANES_BELOW = 6
     LANES_FROM = 7
     LANE_BIT = 8
+    CLUSTER_AXIS = 9
+    RANK_AXIS = 10
+    RANK = 11
+
+
+class Patience(IntEnum):
+    """What a lane that would have to wait in Python is to do."""
+
+    WAIT = 0
+    TIME_OUT = 1
+    GIVE_UP = 2
 
 
 class Status(IntEnum):
@@ -91,6 +109,7 @@ class Table(IntEnum):
     SITES = 6
     CONTEXTS = 7
     SHARED_ACCESSES = 8
+    TENSOR_ACCESSES = 9
 
 
 class Layout(IntEnum):
@@ -105,6 +124,7 @@ class Layout(IntEnum):
     CARRY = 644
     FIRST_REGISTER = 704
     FRAME_ALIGN = 32
+    RANK_SHIFT = vocabulary.RANK_SHIFT
     SHARED_START = 1024
     LOCAL_START = 16
     WINDOW_BYTES = 1 << 32
@@ -155,11 +175,13 @@ PROGRAM = _struct(
     register_bytes=_I32,
     stack_bytes=_I32,
     loads=_I32,
+    waits_for_cluster=_I32,
 )
 LAUNCH = _struct(
     launch=_I32,
     grid=(_I32, 3),
     block=(_I32, 3),
+    cluster=(_I32, 3),
     shared_bytes=_I32,
     shared_allocation=_I32,
     max_resident=_I32,
@@ -170,7 +192,22 @@ LAUNCH = _struct(
     max_steps=_I64,
 )
 PROGRESS = _struct(blocks_done=_I64, lane_accesses=_I64, clock=_I64, pc=_I32)
-HOST_CALL = _struct(registers=_I64, local=_I64, shared=_I64, block=_I32, warp=_I32, pc=_I32, site=_I32, mask=np.uint32)
+HOST_CALL = _struct(
+    registers=_I64,
+    local=_I64,
+    shared=_I64,
+    cluster=_I32,
+    rank=_I32,
+    block=_I32,
+    warp=_I32,
+    pc=_I32,
+    mask=np.uint32,
+    patience=_I32,
+    waiting=np.uint32,
+    faulted=np.uint32,
+    signalled=_I32,
+)
+"""`shared` is the whole cluster's. Python sets the last three fields."""
 SITE = _struct(instruction=_I32, context=_I32)
 CONTEXT = _struct(parent=_I32, call=_I32, reported=_I32)
 """One call path. `call` is an instruction number, and `reported` the same path without its recursion."""
@@ -178,6 +215,7 @@ CONTEXT = _struct(parent=_I32, call=_I32, reported=_I32)
 ROWS = {
     Table.GLOBAL_ACCESSES: _row("accesses"),
     Table.SHARED_ACCESSES: _row("accesses"),
+    Table.TENSOR_ACCESSES: _row("accesses"),
     Table.SYNCS: _row("syncs"),
     Table.UNUSED_LOADS: _row("unused_loads"),
     Table.FAULTS: _row("faults"),
@@ -207,7 +245,21 @@ _STRUCTS = {
 
 def header() -> str:
     lines = ["#include <cstdint>"]
-    for enum in (Kind, Flag, Window, Rounding, Source, Status, Table, Layout, Space, SyncKind, FaultKind, Misuse):
+    for enum in (
+        Kind,
+        Flag,
+        Window,
+        Rounding,
+        Source,
+        Patience,
+        Status,
+        Table,
+        Layout,
+        Space,
+        SyncKind,
+        FaultKind,
+        Misuse,
+    ):
         members = ", ".join(f"{name} = {member.value}" for name, member in enum.__members__.items())
         lines.append(f"namespace {enum.__name__} {{ constexpr int64_t {members}; }}")
     for name, struct in _STRUCTS.items():

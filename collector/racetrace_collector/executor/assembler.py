@@ -1,6 +1,9 @@
 """Appends one function's steps to a program, turning PTX operands into offsets and constants."""
 
 import struct
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 
 from racetrace_collector.executor.abi import Kind, Layout, Window
@@ -8,7 +11,7 @@ from racetrace_collector.executor.handlers import handler_address
 from racetrace_collector.executor.image import Image, Routine
 from racetrace_collector.executor.op import Form, OperandError, Slot, UnsupportedError
 from racetrace_collector.executor.program import Program, Step, Value
-from racetrace_collector.executor.specials import CLOCKS
+from racetrace_collector.executor.specials import CLOCKS, SHARED_BASE
 from racetrace_collector.executor.storage import FRAME_POINTER, STAGES, Area, RegisterFile, storage_bits
 from racetrace_collector.ptx.syntax import (
     Address,
@@ -24,7 +27,7 @@ from racetrace_collector.ptx.syntax import (
     Variable,
     Vector,
 )
-from racetrace_collector.ptx.types import B32, B64
+from racetrace_collector.ptx.types import B32, B64, PRED, Type
 from racetrace_trace.vocabulary import ALL_LANES
 
 
@@ -33,6 +36,34 @@ class Assembler:
         self.program, self.image, self.registers, self.routine, self.frame = program, image, registers, routine, frame
         self.current = Instruction("ret", (), (), None, routine.function.line, None)
         """The PTX instruction that new steps belong to. They inherit its guard."""
+        self._has_clusters = int("0" + "".join(filter(str.isdigit, routine.module.target))) >= 90
+        self._scratch: dict[Type, list[Register]] = defaultdict(list)
+        self._taken: Counter[Type] = Counter()
+
+    def begin(self, instruction: Instruction) -> None:
+        self.current = instruction
+        self._taken.clear()
+
+    def scratch(self, kind: Type) -> Register:
+        """A register that keeps its value until the next instruction."""
+        pool = self._scratch[kind]
+        if self._taken[kind] == len(pool):
+            pool.append(Register("%scratch", kind))
+            self.registers.add(pool[-1])
+        self._taken[kind] += 1
+        return pool[self._taken[kind] - 1]
+
+    @contextmanager
+    def only_if(self, condition: Operand) -> Iterator[None]:
+        """Steps emitted inside run in the lanes where both `condition` and the instruction's guard hold."""
+        outer, both = self.current, self.scratch(PRED)
+        self.current = replace(outer, guard=None)
+        self.compute("and.pred", both, condition, outer.guard or Immediate(1))
+        self.current, first = replace(outer, guard=both), len(self.program.steps)
+        yield
+        self.current = outer
+        for step in self.program.steps[first:]:
+            step.origin = outer
 
     def emit(self, kind: Kind) -> Step:
         step = Step(self.routine, self.current, kind)
@@ -74,7 +105,7 @@ class Assembler:
         if isinstance(base, Variable) and base in self.frame.offsets:
             return self.value(FRAME_POINTER), self.frame.offsets[base] + offset, Window.LOCAL
         if isinstance(base, Variable) and base.space == "shared":
-            window = Window.SHARED
+            return Value(self._address(base)), offset, Window.SHARED
         return self.value(base), offset, window
 
     def _slot(self, operand: Operand, words: list[int]) -> Slot:
@@ -115,6 +146,10 @@ class Assembler:
             case Variable() if operand in self.frame.offsets:
                 self.compute("add.u32", STAGES[32], FRAME_POINTER, Immediate(self.frame.offsets[operand] + offset))
                 return STAGES[32]
+            case Variable(space="shared") if self._has_clusters:
+                address = self.scratch(B32)
+                self.compute("add.u32", address, self._special(SHARED_BASE), Immediate(self._address(operand) + offset))
+                return address
             case Variable():
                 return Immediate(self._address(operand) + offset)
         return operand
@@ -129,10 +164,14 @@ class Assembler:
             raise UnsupportedError
         return storage.address
 
-    def _special(self, name: str) -> Register:
+    def _special(self, name: str, kind: Type | None = None) -> Register:
         if name in CLOCKS:
             self.emit(Kind.CLOCK)
             return STAGES[64]
+        if name == "%is_explicit_cluster" and kind is None:
+            flag = self.scratch(PRED)
+            self.compute("setp.ne.u32", flag, self._special(name, B32), Immediate(0))
+            return flag
         if name.partition(".")[2] not in ("", "x", "y", "z"):
             raise UnsupportedError
         if name not in self.registers.specials:

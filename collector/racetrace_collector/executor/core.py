@@ -22,6 +22,11 @@ _FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "rt_load": (_POINTER, _POINTER, _POINTER),
     "rt_start": (_POINTER, _POINTER, _POINTER, _POINTER),
     "rt_run": (_INT, _POINTER, _INT),
+    "rt_site": (_INT, _POINTER, _INT),
+    "rt_access": (None, _POINTER, *[_INT] * 7),
+    "rt_sync": (_INT, _POINTER, *[_INT] * 7),
+    "rt_fault": (None, _POINTER, *[_INT] * 6),
+    "rt_cancel_cluster": (_INT, _POINTER),
     "rt_buffered_rows": (_INT, _POINTER),
     "rt_rows": (_INT, _POINTER, _INT, _POINTER),
     "rt_clear_rows": (None, _POINTER),
@@ -89,6 +94,22 @@ class Core:
             self._error = None
             raise error
         return status
+
+    def site(self, part: int = 0) -> int:
+        """This and the next four serve a host call. dispatch/core.cpp describes them."""
+        return int(self._library.rt_site(self._machine, part))
+
+    def access(self, part: int, seq: int, mask: int, space: int, allocation: int, base: int, pattern: int) -> None:
+        self._library.rt_access(self._machine, part, seq, mask, space, allocation, base, pattern)
+
+    def sync(self, part: int, mask: int, kind: int, target: int, phase: int, count: int, operand: int) -> int:
+        return int(self._library.rt_sync(self._machine, part, mask, kind, target, phase, count, operand))
+
+    def fault(self, mask: int, kind: int, space: int, address: int, expected: int, actual: int) -> None:
+        self._library.rt_fault(self._machine, mask, kind, space, address, expected, actual)
+
+    def cancel_cluster(self) -> int:
+        return int(self._library.rt_cancel_cluster(self._machine))
 
     def buffered_rows(self) -> int:
         return int(self._library.rt_buffered_rows(self._machine))

@@ -9,7 +9,14 @@ from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
 
 from racetrace_collector.executor.callgraph import CallGraph, parse_call
-from racetrace_collector.executor.effects import COLLECTIVES, MEMORY_OPS, destination, effect_of, sources
+from racetrace_collector.executor.effects import (
+    COLLECTIVES,
+    MEMORY_OPS,
+    destination,
+    effect_of,
+    is_plain_access,
+    sources,
+)
 from racetrace_collector.executor.flow import Block
 from racetrace_collector.executor.image import Routine
 from racetrace_collector.ptx.syntax import Address, Instruction, Operand, Register, Variable, leaves
@@ -107,7 +114,7 @@ class _Graph:
                 for argument, parameter in zip(call.arguments, callee.function.parameters, strict=False):
                     self._link(_nodes([argument]), [parameter])
                 self._link(callee.function.results, _nodes(call.results))
-        elif instruction.name in MEMORY_OPS:
+        elif is_plain_access(instruction):
             place = _private_place(routine, instruction)
             if place is not None and targets:
                 self._link([place], targets)

@@ -11,17 +11,20 @@ import numpy as np
 from racetrace_collector.demangle import function_name, variable_name
 from racetrace_collector.executor import abi
 from racetrace_collector.executor.core import Core, record
+from racetrace_collector.executor.engines.regions import RegionPatterns
+from racetrace_collector.executor.engines.request import FaultError, Launch, Request
 from racetrace_collector.executor.image import Image, Routine
 from racetrace_collector.executor.linker import UNSUPPORTED, link
 from racetrace_collector.executor.memory import Memory
+from racetrace_collector.executor.op import UnsupportedError
 from racetrace_collector.executor.program import Program, Tables
 from racetrace_collector.executor.recorder import PART_ROWS, Recorder
 from racetrace_collector.executor.services import BUILT_INS, BadPointerError, Output, threads_of
-from racetrace_collector.executor.specials import MULTIPROCESSORS, Shape, special_value
+from racetrace_collector.executor.specials import MULTIPROCESSORS, Dim3, Shape, special_value
 from racetrace_collector.locations import frames_of, user_frame
 from racetrace_collector.ptx.syntax import Module
 from racetrace_trace.progress import Progress
-from racetrace_trace.vocabulary import FaultKind, Space
+from racetrace_trace.vocabulary import MAX_CLUSTER, FaultKind, Space
 from racetrace_trace.writer import TraceWriter
 
 MAX_PARAMETER_BYTES = 32764
@@ -61,6 +64,11 @@ class Kernel:
     tables: Tables
     handle: int
 
+    @property
+    def required_cluster(self) -> Dim3 | None:
+        x, y, z, *_ = (*(sizes := self.program.kernel.function.directives.get("reqnctapercluster", ())), 1, 1, 1)
+        return (x, y, z) if sizes else None
+
     def refusal(self, shape: Shape, shared_limit: int) -> str | None:
         """Why a device would not start this launch."""
         directives, threads = self.program.kernel.function.directives, math.prod(shape.block)
@@ -73,6 +81,15 @@ class Kernel:
             return f"a block of {threads} threads is above the limit of {most}"
         if required != shape.block:
             return f"the kernel requires a block of {required}, not {shape.block}"
+        cluster = shape.cluster_shape
+        if (
+            min(cluster) < 1
+            or math.prod(cluster) > MAX_CLUSTER
+            or any(g % c for g, c in zip(shape.grid, cluster, strict=True))
+        ):
+            return f"a cluster of {cluster} must divide the grid {shape.grid} and have at most {MAX_CLUSTER} blocks"
+        if self.required_cluster not in (None, cluster):
+            return f"the kernel requires a cluster of {self.required_cluster}, not {cluster}"
         if shared > shared_limit:
             return f"{shared} bytes of shared memory are above the limit of {shared_limit}"
         if self.program.parameters.bytes > MAX_PARAMETER_BYTES:
@@ -94,7 +111,7 @@ class _Running:
     kernel: Kernel
     shape: Shape
     outcome: Outcome
-    messages: dict[tuple[int, int], str] = field(default_factory=dict)
+    engines: Launch = field(init=False)
 
 
 class Device:
@@ -103,6 +120,7 @@ class Device:
         self._core = Core(self._serve)
         self.memory = Memory(self._core, writer)
         self._recorder = Recorder(self._core, writer)
+        self._regions = RegionPatterns(writer)
         self._kernels: dict[Routine, Kernel] = {}
         self._modules, self._images, self._launches = count(), count(), count()
         self._running: _Running
@@ -148,6 +166,9 @@ class Device:
         self._parameters[: len(parameters)] = np.frombuffer(parameters, np.uint8)
         announce(number)
         shared_bytes, shared_allocation = program.shared.bytes + shape.dynamic_shared, self._describe(running)
+        running.engines = Launch(
+            self._core, self.memory, self._regions, program, shape, self._parameters, shared_allocation
+        )
         if blocks > MAX_GRID[0]:
             self._give_up(f"its {blocks} blocks are above racetrace's limit of {MAX_GRID[0]}")
             return running.outcome
@@ -160,6 +181,7 @@ class Device:
             launch=number,
             grid=shape.grid,
             block=shape.block,
+            cluster=shape.cluster_shape,
             shared_bytes=shared_bytes,
             shared_allocation=shared_allocation,
             max_resident=MULTIPROCESSORS
@@ -184,14 +206,16 @@ class Device:
             )
         elif status == abi.Status.OUT_OF_MEMORY:
             self._give_up("the executor ran out of memory")
-        running.outcome.faults = [FaultKind(kind) for kind in self._recorder.add_faults(running.messages)["kind"]]
+        running.outcome.faults = [
+            FaultKind(kind) for kind in self._recorder.add_faults(running.engines.messages)["kind"]
+        ]
         self._recorder.write_if_due()
         return running.outcome
 
     def _describe(self, running: _Running) -> int:
         """Adds the launch and its shared memory to the trace, and returns the id of that allocation."""
         program, shape, number = running.kernel.program, running.shape, running.outcome.launch
-        dimensions = zip(("grid", "block", "cluster"), (shape.grid, shape.block, (1, 1, 1)), strict=True)
+        dimensions = zip(("grid", "block", "cluster"), (shape.grid, shape.block, shape.cluster_shape), strict=True)
         shared_bytes = program.shared.bytes + shape.dynamic_shared
         self.writer.add(
             "launches",
@@ -218,27 +242,40 @@ class Device:
         running = self._running
         program = running.kernel.program
         step = program.steps[request["pc"]]
-        assert step.service is not None
-        site = int(request["site"])
-        if built_in := BUILT_INS.get(step.service.name):
+        if step.engine and self._run_engine(step.engine, request):
+            return True
+        if step.service is None or step.service.name == UNSUPPORTED:
+            problem = (
+                f"the instruction `{step.origin.opcode}` is not supported{' with these operands' * bool(step.engine)}"
+            )
+        elif built_in := BUILT_INS.get(step.service.name):
             shared_bytes = program.shared.bytes + running.shape.dynamic_shared
             try:
                 for thread in threads_of(
                     request, step.service, self.memory, running.shape, program.stack_bytes, shared_bytes
                 ):
                     if message := built_in(thread, running.outcome.output):
-                        running.messages.setdefault(self._core.rows(abi.Table.SITES)[site].tolist(), message)
+                        running.engines.messages.setdefault((self._core.site(1), FaultKind.ASSERT), message)
             except BadPointerError:
                 problem = f"an invalid pointer was passed to {step.service.name.removeprefix('v')}"
             else:
                 return True
-        elif step.service.name == UNSUPPORTED:
-            problem = f"the instruction `{step.origin.opcode}` is not supported"
         else:
             problem = f"the device function `{function_name(step.service.name)}` is not supported"
-        frame = self._recorder.frame_at(site)
+        frame = self._recorder.frame_at(self._core.site())
         self._give_up(f"{problem} ({frame.file}:{frame.line})")
         return False
+
+    def _run_engine(self, engine: Callable[[Request], None], call: np.void) -> bool:
+        request = Request(self._running.engines, call)
+        try:
+            with np.errstate(all="ignore"):
+                engine(request)
+        except FaultError as fault:
+            request.fail(fault)
+        except UnsupportedError:
+            return False
+        return True
 
     def _give_up(self, reason: str) -> None:
         self._running.outcome.finished = False

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from racetrace_collector.executor.abi import Window
 from racetrace_collector.ptx.syntax import Address, Instruction, Operand
 from racetrace_collector.ptx.types import TYPES
-from racetrace_trace.vocabulary import Op, Scope, Semantics
+from racetrace_trace.vocabulary import Engine, Op, Proxy, Scope, Semantics
 
 MEMORY_OPS = {"ld": Op.READ, "ldu": Op.READ, "st": Op.WRITE, "atom": Op.ATOMIC, "red": Op.REDUCTION}
 COLLECTIVES = ("shfl", "vote", "match", "redux", "elect")
@@ -14,7 +14,7 @@ WINDOWS = {
     "const": Window.GLOBAL,
     "shared": Window.SHARED,
     "shared::cta": Window.SHARED,
-    "shared::cluster": Window.SHARED,
+    "shared::cluster": Window.CLUSTER,
     "local": Window.LOCAL,
     "param": Window.PARAM,
     "param::entry": Window.PARAM,
@@ -35,6 +35,8 @@ class Effect:
     bytes: int = 0
     element_bytes: int = 0
     aligned: bool | None = None
+    engine: Engine = Engine.THREAD
+    proxy: Proxy = Proxy.GENERIC
 
     @property
     def loads(self) -> bool:
@@ -45,21 +47,30 @@ class Effect:
         return self.window in (Window.LOCAL, Window.PARAM)
 
 
+def is_plain_access(instruction: Instruction) -> bool:
+    return instruction.name in MEMORY_OPS and not {"async", "bulk"} & set(instruction.modifiers)
+
+
 def effect_of(instruction: Instruction) -> Effect:
     name, words = instruction.name, instruction.modifiers
     semantics = next((SEMANTICS[word] for word in words if word in SEMANTICS), None)
     scope = next((SCOPES[word] for word in words if word in SCOPES), None)
-    if op := MEMORY_OPS.get(name):
+    if is_plain_access(instruction):
+        op = MEMORY_OPS[name]
         semantics = semantics or (Semantics.WEAK if op in (Op.READ, Op.WRITE) else Semantics.RELAXED)
-        default = {Semantics.WEAK: Scope.NONE, Semantics.VOLATILE: Scope.SYS}.get(semantics, Scope.GPU)
+        usual = {Semantics.WEAK: Scope.NONE, Semantics.VOLATILE: Scope.SYS}.get(semantics, Scope.GPU)
         window = next((WINDOWS[word] for word in words if word in WINDOWS), Window.GENERIC)
         kind = next((TYPES[word] for word in words if word in TYPES), TYPES["b8"])
         length = next((int(word[1]) for word in words if word in ("v2", "v4", "v8")), 1)
-        return Effect(op, semantics, scope or default, window, kind.bytes * length, kind.element.bytes)
+        return Effect(op, semantics, scope or usual, window, kind.bytes * length, kind.element.bytes)
     if name in ("fence", "membar"):
         return Effect(
             Op.FENCE, semantics or (Semantics.SC if name == "membar" else Semantics.ACQ_REL), scope or Scope.NONE
         )
+    if name == "mbarrier" or (name == "barrier" and "cluster" in words):
+        default = Semantics.RELEASE if {"arrive", "arrive_drop"} & set(words) else Semantics.RELAXED
+        default = Semantics.ACQUIRE if {"wait", "try_wait", "test_wait"} & set(words) else default
+        return Effect(Op.BARRIER, semantics or default, Scope.CLUSTER if name == "barrier" else scope or Scope.CTA)
     if name in ("bar", "barrier"):
         return Effect(Op.BARRIER, aligned="warp" not in words and (name == "bar" or "aligned" in words))
     return Effect(Op.COLLECTIVE if name in COLLECTIVES else Op.CONTROL)
@@ -77,10 +88,16 @@ def data_modifiers(instruction: Instruction) -> tuple[str, ...]:
 
 def destination(instruction: Instruction) -> Operand | None:
     name, operands = instruction.name, instruction.operands
-    if not operands or isinstance(operands[0], Address) or name in _NO_DESTINATION:
+    if (
+        not operands
+        or isinstance(operands[0], Address)
+        or name in _NO_DESTINATION
+        or "dealloc" in instruction.modifiers
+    ):
         return None
     return None if name in ("bar", "barrier") and "red" not in instruction.modifiers else operands[0]
 
 
 def sources(instruction: Instruction) -> tuple[Operand, ...]:
-    return instruction.operands[destination(instruction) is not None :]
+    """A wgmma reads its accumulator too."""
+    return instruction.operands[destination(instruction) is not None and instruction.name != "wgmma" :]

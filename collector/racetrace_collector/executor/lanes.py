@@ -189,6 +189,15 @@ class Lanes:
         """The same bits as `count` elements: turns a mask into one predicate for each lane, and back."""
         return replace(self, count=count)._derive(f"bitcast {self} to {{}}", self.bits * self.count // count)
 
+    def followed_by(self, other: "Lanes") -> "Lanes":
+        return self.permute(list(range(2 * self.count)), other)
+
+    def permute(self, indices: "list[int]", more: "Lanes | None" = None) -> "Lanes":
+        """Element i of the result is element `indices[i]`."""
+        mask = ", ".join(f"i32 {index}" for index in indices)
+        shuffle = f"shufflevector {self}, {more or self}, <{len(indices)} x i32> <{mask}>"
+        return replace(self, count=len(indices))._derive(shuffle)
+
     def scalar(self) -> str:
         return f"{self.element} {self.code.value(f'extractelement {self}, i32 0')}"
 

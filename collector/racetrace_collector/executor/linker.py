@@ -7,11 +7,12 @@ from racetrace_collector.executor.abi import Flag, Kind, Layout
 from racetrace_collector.executor.assembler import Assembler
 from racetrace_collector.executor.callgraph import CallGraph, parse_call
 from racetrace_collector.executor.dataflow import find_facts
+from racetrace_collector.executor.engines import RegisterWatch
 from racetrace_collector.executor.flow import Block, branch_labels
 from racetrace_collector.executor.image import Image, Routine
-from racetrace_collector.executor.lowering import LOWERINGS, arithmetic, memory, operands_of
+from racetrace_collector.executor.lowering import lowering_for, memory, operands_of
 from racetrace_collector.executor.op import OperandError, UnsupportedError
-from racetrace_collector.executor.program import Program, Service, Step
+from racetrace_collector.executor.program import Program, Service, Step, Value
 from racetrace_collector.executor.storage import Area, RegisterFile
 from racetrace_collector.ptx.syntax import Address, Instruction, Operand, PtxError, Register, Symbol, Variable, leaves
 from racetrace_collector.ptx.types import B64
@@ -38,6 +39,9 @@ def link(image: Image, kernel: Routine) -> Program:
         program.functions.insert(0, linker.link())
         deepest = max((depth.get(callee, 0) for callee in calls.callees[routine]), default=0)
         depth[routine] = linker.asm.frame.bytes + _CALL_BYTES + deepest
+    program.specials.update(
+        (f"%tag{n}", Value(registers.offsets[tag], 4)) for n, tag in enumerate(registers.tags.values())
+    )
     unbounded = calls.recursive or any(step.origin.name == "alloca" for step in program.steps)
     stack = max(depth.values()) + (_RECURSION_BYTES if unbounded else 0)
     program.stack_bytes, program.register_bytes = stack + -stack % Layout.FRAME_ALIGN, registers.bytes
@@ -70,6 +74,7 @@ class _FunctionLinker:
         if any(isinstance(p, Register) for p in function.parameters) and function.is_entry:
             raise PtxError(routine.module.name, function.line, "a kernel's parameters must be .param")
         self.asm = Assembler(program, calls.image, registers, routine, frame)
+        self.watch = RegisterWatch(self.asm, calls.instructions(routine))
         self.jumps: list[tuple[Step, Block, int]] = []
         self.tables: list[int] = []
         self.call_steps: list[Step] = []
@@ -106,7 +111,8 @@ class _FunctionLinker:
 
     def _lower(self, instruction: Instruction, block: Block) -> None:
         asm, steps = self.asm, self.program.steps
-        asm.current, first = instruction, len(steps)
+        asm.begin(instruction)
+        first = len(steps)
         try:
             try:
                 step = self._dispatch(instruction, block)
@@ -140,7 +146,8 @@ class _FunctionLinker:
                 return step
             case "call":
                 return self._call(instruction)
-        return LOWERINGS.get(instruction.name, arithmetic)(self.asm, instruction)
+        self.watch.before(instruction)
+        return lowering_for(instruction)(self.asm, instruction)
 
     def _call(self, instruction: Instruction) -> Step:
         """Arguments and results always travel through the caller's frame."""

@@ -1,31 +1,62 @@
 """Turns each PTX instruction into steps. Control flow and calls are in linker.py."""
 
 from collections.abc import Callable
+from dataclasses import replace
+from typing import TypeVar
 
 from racetrace_collector.executor.abi import Flag, Kind, Layout, Rounding, Window
 from racetrace_collector.executor.assembler import Assembler
-from racetrace_collector.executor.effects import COLLECTIVES, MEMORY_OPS, SCOPES, SEMANTICS, data_modifiers, effect_of
+from racetrace_collector.executor.effects import (
+    COLLECTIVES,
+    MEMORY_OPS,
+    SCOPES,
+    SEMANTICS,
+    Effect,
+    data_modifiers,
+    effect_of,
+)
 from racetrace_collector.executor.op import OperandError, UnsupportedError
 from racetrace_collector.executor.opcodes.integer import CARRYING
 from racetrace_collector.executor.program import Step, Value
+from racetrace_collector.executor.specials import SHARED_BASE
 from racetrace_collector.executor.storage import CARRY, STACK_POINTER, STAGES
-from racetrace_collector.ptx.syntax import Address, Immediate, Instruction, Operand, Variable
+from racetrace_collector.ptx.syntax import Address, Immediate, Instruction, Operand, Special, Variable
 from racetrace_trace.cache import digest
-from racetrace_trace.vocabulary import FaultKind, Op, SyncKind
+from racetrace_trace.vocabulary import ALL_LANES, Covers, FaultKind, Op, Proxy, SyncKind
 
 Lowering = Callable[[Assembler, Instruction], Step | None]
 """Returns the step that stands for the instruction in the trace."""
+_Lowering = TypeVar("_Lowering", bound=Lowering)
 LOWERINGS: dict[str, Lowering] = {}
 _DIRECTED = {"rz": Rounding.RZ, "rm": Rounding.RM, "rp": Rounding.RP}
 _REDUCTIONS = {"popc": Flag.POPC, "and": Flag.ALL, "or": Flag.ANY}
 
 
-def lowers(*names: str) -> Callable[[Lowering], Lowering]:
-    def register(lowering: Lowering) -> Lowering:
+def lowers(*names: str) -> Callable[[_Lowering], _Lowering]:
+    def register(lowering: _Lowering) -> _Lowering:
         LOWERINGS.update(dict.fromkeys(names, lowering))
         return lowering
 
     return register
+
+
+def lowering_for(instruction: Instruction) -> Lowering:
+    """The one registered for the longest start of the opcode, such as `cp.async.bulk`."""
+    words = [instruction.name, *instruction.modifiers]
+    starts = (".".join(words[:length]) for length in range(min(len(words), 5), 0, -1))
+    return next((LOWERINGS[start] for start in starts if start in LOWERINGS), arithmetic)
+
+
+def mark(asm: Assembler, kind: SyncKind, target: int = 0, count: int = 0, effect: Effect | None = None) -> Step:
+    step = asm.emit(Kind.MARK)
+    step.mode, step.target, step.size, step.effect = kind, target, count, effect
+    return step
+
+
+def converge(asm: Assembler) -> None:
+    """What .sync.aligned does first: waits for the whole warp."""
+    step = _meeting(asm.emit(Kind.COLLECTIVE), asm.current, Value(ALL_LANES), SyncKind.COLLECTIVE)
+    step.effect = Effect(Op.COLLECTIVE)
 
 
 def operands_of(instruction: Instruction, *counts: int) -> tuple[Operand, ...]:
@@ -52,7 +83,7 @@ def arithmetic(asm: Assembler, instruction: Instruction) -> Step:
 def memory(asm: Assembler, instruction: Instruction) -> Step:
     effect = effect_of(instruction)
     modifiers = data_modifiers(instruction)
-    if effect.op in (Op.ATOMIC, Op.REDUCTION) and effect.window != Window.SHARED:
+    if effect.op in (Op.ATOMIC, Op.REDUCTION) and effect.window not in (Window.SHARED, Window.CLUSTER):
         modifiers += ("ftz",)
     step = asm.compute(".".join((instruction.name, *modifiers)), *instruction.operands, kind=Kind.MEMORY)
     address = instruction.operands[effect.loads]
@@ -69,12 +100,45 @@ def memory(asm: Assembler, instruction: Instruction) -> Step:
 
 
 @lowers("fence", "membar")
-def fence(asm: Assembler, instruction: Instruction) -> Step:
-    only_modifiers(instruction, *SEMANTICS, *SCOPES)
+def fence(asm: Assembler, instruction: Instruction) -> Step | None:
+    words, effect = instruction.modifiers, effect_of(instruction)
+    restricted = any(word.startswith("sync_restrict") for word in words)
+    if "mbarrier_init" in words or "alias" in words:
+        return None  # An init is judged by execution order, and no memory here has two addresses.
+    if "proxy" in words:
+        covers = (
+            Covers.SHARED
+            if restricted or any(word.startswith("shared") for word in words)
+            else Covers.GLOBAL
+            if "global" in words
+            else Covers.ALL
+        )
+        proxy = Proxy.TENSORMAP if "tensormap::generic" in words else Proxy.ASYNC
+        return mark(asm, SyncKind.PROXY_FENCE, covers, effect=replace(effect, proxy=proxy))
+    only_modifiers(instruction, *SEMANTICS, *SCOPES, "sync_restrict::shared::cta", "sync_restrict::shared::cluster")
     operands_of(instruction, 0)
-    if not effect_of(instruction).scope:
+    if not effect.scope:
         raise OperandError("needs a scope")
-    return asm.emit(Kind.FENCE)
+    return mark(asm, SyncKind.FENCE, Covers.SHARED if restricted else Covers.ALL)
+
+
+@lowers("barrier.cluster")
+def cluster_barrier(asm: Assembler, instruction: Instruction) -> Step:
+    only_modifiers(instruction, "cluster", "arrive", "wait", "aligned", *SEMANTICS)
+    return asm.emit(Kind.CLUSTER_ARRIVE if "arrive" in instruction.modifiers else Kind.CLUSTER_WAIT)
+
+
+@lowers("isspacep.shared", "isspacep.shared::cta")
+def is_own_shared(asm: Assembler, instruction: Instruction) -> Step:
+    result, address = operands_of(instruction, 2)
+    asm.compute("sub.u64", STAGES[64], address, Special(SHARED_BASE))
+    asm.compute("sub.u64", STAGES[64], STAGES[64], Immediate(Layout.SHARED_WINDOW))
+    return asm.compute("setp.lt.u64", result, STAGES[64], Immediate(1 << Layout.RANK_SHIFT))
+
+
+@lowers("setmaxnreg")
+def register_budget(asm: Assembler, instruction: Instruction) -> None:
+    converge(asm)
 
 
 def _meeting(step: Step, instruction: Instruction, members: Value, kind: SyncKind) -> Step:
@@ -142,9 +206,9 @@ def sleep(asm: Assembler, instruction: Instruction) -> Step:
     return step
 
 
-@lowers("prefetch", "prefetchu", "applypriority", "pmevent")
+@lowers("prefetch", "prefetchu", "applypriority", "pmevent", "griddepcontrol", "cp.async.bulk.prefetch")
 def hint(asm: Assembler, instruction: Instruction) -> None:
-    """These change timing only."""
+    """These change timing only. Dependent launches do not overlap here, so griddepcontrol is among them."""
 
 
 @lowers("stacksave", "stackrestore")

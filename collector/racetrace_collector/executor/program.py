@@ -1,15 +1,21 @@
 """A kernel in the form that the core runs: tables of steps, operands and functions."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from racetrace_collector.executor import abi
 from racetrace_collector.executor.core import record
 from racetrace_collector.executor.dataflow import Facts
+from racetrace_collector.executor.effects import Effect
 from racetrace_collector.executor.image import Routine
 from racetrace_collector.executor.storage import Area
 from racetrace_collector.ptx.syntax import Instruction
+
+if TYPE_CHECKING:
+    from racetrace_collector.executor.engines.request import Request
 
 
 @dataclass(frozen=True)
@@ -50,6 +56,9 @@ class Step:
     x: Value = Value()
     y: Value = Value()
     service: Service | None = None
+    engine: "Callable[[Request], None] | None" = None
+    effect: Effect | None = None
+    """What its rows in the trace mean, where that is not plain from the instruction."""
 
 
 @dataclass
@@ -98,6 +107,7 @@ class Tables:
             register_bytes=program.register_bytes,
             stack_bytes=program.stack_bytes,
             loads=loads,
+            waits_for_cluster=any(step.kind == abi.Kind.CLUSTER_WAIT for step in program.steps),
         )
 
 

@@ -15,7 +15,6 @@ from racetrace_collector.executor.program import Program, Step
 from racetrace_collector.locations import Frame, frames_of, read_source, user_frame
 from racetrace_collector.ptx.syntax import Module
 from racetrace_trace.schema import TABLES
-from racetrace_trace.vocabulary import THREAD_ENGINE
 from racetrace_trace.writer import TraceWriter
 
 PART_ROWS = 1 << 19
@@ -23,7 +22,7 @@ _PART_SECONDS = 2.0
 _CACHED_ROWS = 1 << 12
 """Rows are turned into columns in pieces that fit the processor's cache."""
 _ROW_TABLES = {
-    "accesses": (Table.GLOBAL_ACCESSES, Table.SHARED_ACCESSES),
+    "accesses": (Table.GLOBAL_ACCESSES, Table.SHARED_ACCESSES, Table.TENSOR_ACCESSES),
     "syncs": (Table.SYNCS,),
     "unused_loads": (Table.UNUSED_LOADS,),
 }
@@ -62,12 +61,11 @@ class Recorder:
         return self._describe(site)[0]
 
     def add_faults(self, messages: dict[tuple[int, int], str]) -> NDArray[np.void]:
-        """`messages` is keyed by the instruction before the fault, and its call path."""
-        faults, sites = self._core.rows(Table.FAULTS), self._core.rows(Table.SITES)
+        """`messages` is keyed by site and kind."""
+        faults = self._core.rows(Table.FAULTS)
         for fault in faults:
-            instruction, context = sites[fault["site"]].tolist()
             row = dict(zip(fault.dtype.names, fault.tolist(), strict=True))
-            self._writer.add("faults", **row, message=messages.get((instruction - 1, context)))
+            self._writer.add("faults", **row, message=messages.get((row["site"], row["kind"])))
         return faults
 
     def write_if_due(self) -> None:
@@ -113,8 +111,8 @@ class Recorder:
         (loaded, step), (frame, stack) = self._step(instruction), self._describe(site)
         for file in {frame.file, *(other.file for other in stack if not other.toolkit)} - self._files:
             self._add_source(file, read_source(file))
-        origin, facts, effect = step.origin, loaded.program.facts, effect_of(step.origin)
-        inputs = facts.inputs.get(origin)
+        origin, facts, effect = step.origin, loaded.program.facts, step.effect or effect_of(step.origin)
+        inputs = facts.inputs.get(origin) if step.effect is None else None
         self._writer.add(
             "sites",
             site=site,
@@ -125,8 +123,8 @@ class Recorder:
             scope=effect.scope,
             bytes=effect.bytes,
             element_bytes=effect.element_bytes,
-            engine=THREAD_ENGINE,
-            proxy="generic",
+            engine=effect.engine,
+            proxy=effect.proxy,
             file=frame.file,
             line=frame.line,
             stack=[asdict(other) for other in stack],

@@ -13,7 +13,7 @@ from racetrace_collector.executor.memory import Memory, MemoryKind
 from racetrace_collector.executor.printf import format_printf
 from racetrace_collector.executor.program import Service
 from racetrace_collector.executor.specials import Shape
-from racetrace_trace.vocabulary import WARP_SIZE
+from racetrace_trace.vocabulary import WARP_SIZE, lanes_of
 
 _MAX_STRING = 1 << 16
 _MAX_OUTPUT = 64 << 20
@@ -63,6 +63,8 @@ class Thread:
         return self._from(address)[:_MAX_STRING].tobytes().partition(b"\0")[0]
 
     def _from(self, address: int) -> NDArray[np.uint8]:
+        if 0 <= address - Layout.SHARED_WINDOW < Layout.WINDOW_BYTES:
+            address &= ~(0xFF << Layout.RANK_SHIFT)
         for start, data in (
             (Layout.LOCAL_WINDOW, self.local),
             (Layout.SHARED_WINDOW + Layout.SHARED_START, self.shared),
@@ -79,9 +81,9 @@ def threads_of(
 ) -> list[Thread]:
     frames = view(int(request["registers"]) + Layout.FRAME_POINTER, np.uint32, WARP_SIZE)
     stacks = view(int(request["local"]), np.uint8, stack_bytes * WARP_SIZE).reshape(WARP_SIZE, -1)
-    shared = view(int(request["shared"]), np.uint8, shared_bytes)
+    shared = view(int(request["shared"]) + int(request["rank"]) * shared_bytes, np.uint8, shared_bytes)
     block, first = int(request["block"]), int(request["warp"]) * WARP_SIZE
-    lanes = [lane for lane in range(WARP_SIZE) if request["mask"] >> lane & 1]
+    lanes = lanes_of(int(request["mask"]))
     return [Thread(memory, service, shape, block, first + i, int(frames[i]), stacks[i], shared) for i in lanes]
 
 

@@ -1,5 +1,6 @@
 """The values of special registers (ISA 10)."""
 
+import math
 from dataclasses import dataclass
 
 from racetrace_collector.executor.abi import Layout, Source
@@ -8,7 +9,18 @@ Dim3 = tuple[int, int, int]
 CLOCKS = ("%clock", "%clock64", "%globaltimer", "%globaltimer_lo")
 MULTIPROCESSORS = 108
 
+SHARED_BASE = "%shared_base"
+"""What a block's rank adds to the address of its shared variables."""
+
+_PER_AXIS = {
+    "%tid": Source.THREAD_AXIS,
+    "%ctaid": Source.BLOCK_AXIS,
+    "%clusterid": Source.CLUSTER_AXIS,
+    "%cluster_ctaid": Source.RANK_AXIS,
+}
 _PER_THREAD = {
+    "%cluster_ctarank": (Source.RANK, 0),
+    SHARED_BASE: (Source.RANK, Layout.RANK_SHIFT),
     "%laneid": (Source.LANE, 0),
     "%warpid": (Source.WARP, 0),
     "%smid": (Source.MULTIPROCESSOR, 0),
@@ -27,21 +39,25 @@ class Shape:
     dynamic_shared: int = 0
     workspace: int = 0
     """Where a cooperative launch keeps its grid barrier."""
+    cluster: Dim3 | None = None
+
+    @property
+    def cluster_shape(self) -> Dim3:
+        return self.cluster or (1, 1, 1)
 
 
 def special_value(name: str, shape: Shape, launch: int, static_shared: int) -> tuple[Source, int]:
     stem, _, letter = name.partition(".")
     axis = "xyz".index(letter or "x")
-    if stem == "%tid":
-        return Source.THREAD_AXIS, axis
-    if stem in ("%ctaid", "%clusterid"):
-        return Source.BLOCK_AXIS, axis
+    if stem in _PER_AXIS:
+        return _PER_AXIS[stem], axis
     constants = {
         "%ntid": shape.block[axis],
         "%nctaid": shape.grid[axis],
-        "%nclusterid": shape.grid[axis],
-        "%cluster_nctaid": 1,
-        "%cluster_nctarank": 1,
+        "%nclusterid": shape.grid[axis] // shape.cluster_shape[axis],
+        "%cluster_nctaid": shape.cluster_shape[axis],
+        "%cluster_nctarank": math.prod(shape.cluster_shape),
+        "%is_explicit_cluster": shape.cluster is not None,
         "%envreg1": shape.workspace >> 32,
         "%envreg2": shape.workspace & 0xFFFFFFFF,
         "%nwarpid": 64,

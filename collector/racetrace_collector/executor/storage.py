@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
+from racetrace_collector.demangle import variable_name
 from racetrace_collector.executor.abi import Layout
 from racetrace_collector.executor.effects import destination, sources
 from racetrace_collector.executor.flow import Flow
@@ -38,6 +39,7 @@ class RegisterFile:
             CARRY: Layout.CARRY,
         }
         self.specials: dict[str, Register] = {}
+        self.tags: dict[Register, Register] = {}
         self._predicates: list[int] = []
 
     def add(self, register: Register) -> int:
@@ -51,6 +53,17 @@ class RegisterFile:
                 self._predicates = list(range(offset + 4, offset + 64, 4))
         self.offsets[register] = offset
         return offset
+
+    def tag(self, register: Register) -> Register:
+        """A companion register that starts as zero in every warp."""
+        if register not in self.tags:
+            self.tags[register] = Register("%tag", B32)
+            self.add(self.tags[register])
+        return self.tags[register]
+
+    def finished(self) -> Register:
+        """The number of the last wgmma that has been waited for."""
+        return self.tag(CARRY)
 
     def add_function(self, flow: Flow, fixed: Iterable[Register]) -> dict[int, int]:
         """Places a function's registers, and returns the width in bits of each place used.
@@ -104,3 +117,13 @@ class Area:
         self.offsets[variable] = self.bytes
         self.bytes += variable.bytes
         return self.offsets[variable]
+
+    def describe(self, offset: int) -> str:
+        variable = max(
+            (v for v, start in self.offsets.items() if start <= offset), key=self.offsets.__getitem__, default=None
+        )
+        return (
+            f"byte {offset - self.offsets[variable]} of `{variable_name(variable.name)}`"
+            if variable
+            else f"byte {offset}"
+        )

@@ -22,7 +22,7 @@ def prepare(program: str, arguments: Sequence[str], options: Options, progress: 
     if path.suffix != ".cu":
         if single:
             raise RacetraceError(
-                f"--entry, --grid, --block and --shared apply to a .cu or .ptx file, which {program} is not"
+                f"--entry, --grid, --block, --cluster and --shared apply to a .cu or .ptx file, which {program} is not"
             )
         return command.prepare(command.find_executable(program), [program, *arguments], options)
     progress(f"compiling {path.name}", 0, 1)

@@ -3,7 +3,7 @@
 import re
 import sys
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import count
 from pathlib import Path
 
@@ -49,7 +49,7 @@ def prepare(name: str, path: Path, arguments: Sequence[str], options: Options) -
     if architecture is None:
         raise RacetraceError(f"{name}: malformed PTX: the target {module.target} is not an architecture")
     required = ",".join(map(str, routine.function.directives.get("reqntid", ())))
-    shape = Shape(_size("--grid", launch.grid), _size("--block", launch.block or required), launch.shared or 0)
+    wanted = Shape(_size("--grid", launch.grid), _size("--block", launch.block or required), launch.shared or 0)
     layout, kernel_name = parameter_area(routine), function_name(routine.function.name)
     if len(arguments) != len(layout.offsets):
         kinds = ", ".join(v.type.name if v.bytes == v.type.bytes else f"{v.bytes} bytes" for v in layout.offsets)
@@ -61,6 +61,9 @@ def prepare(name: str, path: Path, arguments: Sequence[str], options: Options) -
 
     def run(device: Device) -> int:
         kernel = device.kernel(device.load([module]), routine)
+        shape = replace(
+            wanted, cluster=_size("--cluster", launch.cluster) if launch.cluster else kernel.required_cluster
+        )
         if reason := kernel.refusal(shape, architecture.max_shared_bytes):
             raise RacetraceError(f"cannot launch {kernel_name}: {reason}")
         parameters = bytearray(layout.bytes)

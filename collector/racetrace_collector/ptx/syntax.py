@@ -113,7 +113,9 @@ def leaves(operand: Operand) -> Iterator[Operand]:
         case Vector(items):
             for item in items:
                 yield from leaves(item)
-        case Address(base) | Offset(base) | Negated(base):
+        case Address(base, _, extra):
+            yield from leaves(Vector((base, *extra)))
+        case Offset(base) | Negated(base):
             yield from leaves(base)
         case _:
             yield operand

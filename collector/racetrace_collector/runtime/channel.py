@@ -22,6 +22,7 @@ class Command(IntEnum):
     KEEP_TEXT = 7
     CALL = 8
     CALL_WITH_STREAM = 9
+    FIND_SYMBOL = 10
 
 
 class Channel:
@@ -60,6 +61,11 @@ class Channel:
     def keep_text(self, text: str) -> int:
         """Copies `text` into the process for good, and returns its address."""
         self.send(Command.KEEP_TEXT, 0, len(text.encode()), data=text.encode())
+        return self._word()
+
+    def find_symbol(self, name: int) -> int:
+        """The address of the function whose name is at `name`, or 0."""
+        self.send(Command.FIND_SYMBOL, name)
         return self._word()
 
     def map(self, file: int, address: int, size: int) -> None:

@@ -2,6 +2,7 @@
 // which answers with commands (read this memory, write that) and at last a return value.
 // stubs.h holds one generated function for each exported name.
 #define _GNU_SOURCE
+#include <dlfcn.h>
 #include <errno.h>
 #include <pthread.h>
 #include <stddef.h>
@@ -112,6 +113,10 @@ static uint64_t forward(Request* request) {
         transfer(&text, sizeof text, 1);
         break;
       }
+      case FIND_SYMBOL:
+        next.a = (uint64_t)dlsym(RTLD_DEFAULT, (char*)next.a);
+        transfer(&next.a, sizeof next.a, 1);
+        break;
       case READ_STRING:
         next.b = strlen((char*)next.a);
         transfer(&next.b, sizeof next.b, 1);

@@ -32,6 +32,7 @@ class Code(IntEnum):
     LaunchFailure = 719, "unspecified launch failure"
     CooperativeLaunchTooLarge = 720, "too many blocks in cooperative launch"
     NotSupported = 801, "operation not supported"
+    InvalidClusterSize = 912, "a kernel launch error has occurred due to cluster misconfiguration"
     Unknown = 999, "unknown error"
 
     @property

@@ -45,7 +45,7 @@ def _build(soname: str, exported: list[str], version: int) -> Path:
         "exports.map": f"{soname if version else ''} {{ global: {'; '.join(exported)}; local: *; }};\n",
     }
     flags = [f"-Wl,-soname,{soname}", "-Wl,--version-script=exports.map", "-Wl,--as-needed", "-pthread"]
-    return build_library(soname, files, [*flags, "-x", "c", "client.c"])
+    return build_library(soname, files, [*flags, "-x", "c", "client.c", "-ldl"])
 
 
 @cache

@@ -22,7 +22,7 @@ _DRIVER_HINT = (
     ". A program that is linked to static cudart, nvcc's default, reaches the driver this way: "
     "rebuild it with `-cudart shared -lineinfo`"
 )
-_DRIVER_ENTRY_POINTS = ("cuInit", "cuDriverGetVersion", "cuGetProcAddress", "cuGetProcAddress_v2", "cuGetExportTable")
+_DRIVER_ENTRY_POINTS = ("cuDriverGetVersion", "cuGetProcAddress", "cuGetProcAddress_v2", "cuGetExportTable")
 _IDLE_SECONDS = 1.0
 
 

@@ -1,9 +1,5 @@
 // Instructions at which lanes wait for each other: block barriers and warp collectives (ISA 9.7.13).
 
-#define EACH_GROUP_IN(wanted, group, warp) \
-  for (Group *group = (warp).groups, *end_ = group + (warp).group_count; group < end_; ++group) \
-    if (group->mask && group->state == (wanted))
-
 // A warp arrives at a barrier once all its live lanes have. `x` is the barrier and `y` the thread count.
 void Machine::arrive(Warp& warp) {
   if (warp.arrived_at >= 0 || !warp.live) return;
@@ -123,15 +119,13 @@ void Machine::meet(Warp& warp, bool force) {
   }
 }
 
-// No lane of the block can run. Returns whether that could be changed; otherwise records who waits where.
+// No lane of the block can run. Returns whether that could be changed.
 bool Machine::unstick(Block& block) {
-  for (auto& warp : block.warps)
-    if (warp->parked) return false;
   for (int id = 0; id < BARRIERS; ++id) {
     // A barrier that waits only for exited warps is released (ISA 9.7.12.7).
     int here = 0;
     for (auto& warp : block.warps) here += warp->arrived_at == id;
-    if (here == block.live_warps && block.barriers[id].expected <= (int)block.warps.size()) {
+    if (here && here == block.live_warps && block.barriers[id].expected <= (int)block.warps.size()) {
       complete(block, id);
       return true;
     }
@@ -140,6 +134,10 @@ bool Machine::unstick(Block& block) {
       meet(*warp, true);
       return true;
     }
+  return false;
+}
+
+void Machine::record_stuck(Block& block) {
   for (auto& warp : block.warps) EACH_GROUP_IN(State::AT_BARRIER, group, *warp) {
       int64_t id = warp->read(at(*group).x, first_lane(group->mask));
       const Barrier& barrier = block.barriers[id & (BARRIERS - 1)];
@@ -147,5 +145,4 @@ bool Machine::unstick(Block& block) {
       record_fault(*warp, *group, group->mask, FaultKind::STUCK, 0, id, expected ? expected : block.live_warps * LANES,
                    barrier.warps * LANES);
     }
-  return false;
 }

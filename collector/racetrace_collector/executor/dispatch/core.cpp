@@ -7,6 +7,7 @@
 #include "memory.h"
 #include "calls.h"
 #include "barriers.h"
+#include "clusters.h"
 #include "warp.h"
 #include "scheduler.h"
 
@@ -43,7 +44,7 @@ Progress* rt_start(Machine* machine, Program* program, const LaunchSpec* launch)
   machine->resident.clear();
   machine->spare.clear();
   machine->faults.clear();
-  machine->next_block = machine->cursor = machine->slow_rounds = machine->status.blocks_done = 0;
+  machine->next_cluster = machine->cursor = machine->slow_rounds = machine->status.blocks_done = 0;
   machine->steps_left = launch->max_steps;
   machine->stopped = false;
   return &machine->status;
@@ -57,12 +58,51 @@ int64_t rt_run(Machine* machine, int64_t row_limit) {
   }
 }
 
+// The next five serve a call to Python. `part` picks the step, from the calling one on, that stands for the row.
+static Group calling(Machine* machine, int64_t part) {
+  Group group = machine->calling_group;
+  group.pc += part;
+  return group;
+}
+
+int64_t rt_site(Machine* machine, int64_t part) { return machine->site(calling(machine, part)); }
+
+// The rows of one operation share their `seq`.
+void rt_access(Machine* machine, int64_t part, int64_t seq, int64_t mask, int64_t space, int64_t allocation, int64_t base,
+               int64_t pattern) {
+  Warp& warp = *machine->calling_warp;
+  machine->accesses[space].push_back({seq, machine->launch.launch, warp.block->index, (int8_t)warp.index, warp.block->epoch,
+                                      machine->site(calling(machine, part)), (Mask)mask, (int8_t)space, (int)allocation,
+                                      base, pattern, 0});
+  ++machine->progress;
+}
+
+// Returns the row's `seq`.
+int64_t rt_sync(Machine* machine, int64_t part, int64_t mask, int64_t kind, int64_t object, int64_t phase, int64_t count,
+                int64_t operand) {
+  machine->record_sync(*machine->calling_warp, calling(machine, part), mask, kind, object, phase, count, operand);
+  return machine->seq - 1;
+}
+
+void rt_fault(Machine* machine, int64_t mask, int64_t kind, int64_t space, int64_t address, int64_t expected, int64_t actual) {
+  machine->record_fault(*machine->calling_warp, machine->calling_group, mask, kind, space, address, expected, actual);
+}
+
+// Takes over a cluster that has not started. Returns its first block, or -1.
+int64_t rt_cancel_cluster(Machine* machine) {
+  if (machine->next_cluster == machine->clusters()) return -1;
+  machine->status.blocks_done += machine->cluster_size();
+  machine->steps_left = machine->launch.max_steps;
+  return machine->block_of(machine->next_cluster++, 0);
+}
+
 int64_t rt_buffered_rows(Machine* machine) { return machine->buffered_rows(); }
 
 int64_t rt_rows(Machine* machine, int64_t table, void** data) {
   switch (table) {
     case Table::GLOBAL_ACCESSES: return expose(machine->accesses[Space::GLOBAL], data);
     case Table::SHARED_ACCESSES: return expose(machine->accesses[Space::SHARED], data);
+    case Table::TENSOR_ACCESSES: return expose(machine->accesses[Space::TENSOR], data);
     case Table::SYNCS: return expose(machine->syncs, data);
     case Table::UNUSED_LOADS: return expose(machine->unused, data);
     case Table::FAULTS: return expose(machine->faults, data);

@@ -19,7 +19,7 @@ constexpr int BARRIERS = 16;
 // A store returns the lanes that left memory as it was.
 using Handler = Mask (*)(char* registers, const int64_t* operands, Mask mask, const int64_t* lanes);
 // Returns nonzero to stop the launch.
-using HostHandler = int (*)(const HostCall*);
+using HostHandler = int (*)(HostCall*);
 
 inline int first_lane(Mask mask) { return __builtin_ctz(mask); }
 inline int lane_count(Mask mask) { return __builtin_popcount(mask); }
@@ -36,7 +36,7 @@ struct Pages {
   ~Pages() { free(raw); }
 };
 
-enum class State : uint8_t { READY, YIELDED, AT_BARRIER, AT_COLLECTIVE };
+enum class State : uint8_t { READY, YIELDED, AT_BARRIER, AT_COLLECTIVE, AWAITING_SIGNAL };
 
 // Lanes of one warp that are at the same instruction, by the same call path.
 struct Group {
@@ -44,15 +44,18 @@ struct Group {
   int pc, context;
   State state;
   uint64_t spin_signature, spin_progress;
+  int patience;  // for its next call to Python
 };
 
 struct Block;
+struct Cluster;
 
 struct Warp {
   Block* block;
   int index;
   Mask live;    // not exited
   Mask parked;  // live, but stopped for good by a fault
+  Mask in_cluster_round;  // arrived at the cluster barrier, which has not completed since
   int group_count;
   Group groups[LANES + 1];
   int arrived_at;     // the barrier that counts this warp as waiting, or -1
@@ -78,12 +81,29 @@ struct Barrier {
 };
 
 struct Block {
-  int index, epoch;
+  Cluster* cluster;
+  int index, rank, epoch;
   int live_warps;
   Barrier barriers[BARRIERS];
   std::vector<std::unique_ptr<Warp>> warps;
-  std::vector<char> shared;
 };
+
+// The unit of scheduling. In a launch without clusters it is one block.
+struct Cluster {
+  int index;
+  int64_t phase;   // of the cluster barrier
+  int timeouts;    // rounds in a row in which nothing happened but that waits timed out
+  bool signalled;  // something happened that lanes may be waiting for
+  std::vector<Block> blocks;
+  std::vector<char> shared;  // one block's after another
+};
+
+#define EACH_WARP(warp, cluster) \
+  for (Block& block_ : (cluster).blocks) \
+    for (auto& warp : block_.warps)
+#define EACH_GROUP_IN(wanted, group, warp) \
+  for (Group *group = (warp).groups, *end_ = group + (warp).group_count; group < end_; ++group) \
+    if (group->mask && group->state == (wanted))
 
 // What an instruction did last time, which is nearly always what it does next.
 struct alignas(64) Recent {
@@ -112,7 +132,7 @@ struct Machine {
 
   // Recording.
   int64_t seq = 0, first_pattern = 0;
-  std::vector<AccessRow> accesses[2];  // by space, so that a query for one space can skip the other
+  std::vector<AccessRow> accesses[3];  // by space, so that a query for one space can skip the other
   std::vector<SyncRow> syncs;
   std::vector<UnusedRow> unused;
   std::vector<FaultRow> faults;
@@ -126,8 +146,10 @@ struct Machine {
   Program* program = nullptr;
   LaunchSpec launch{};
   Progress status{};
-  std::vector<std::unique_ptr<Block>> resident, spare;
-  int64_t next_block = 0, steps_left = 0;
+  std::vector<std::unique_ptr<Cluster>> resident, spare;
+  Warp* calling_warp = nullptr;  // during a call to Python
+  Group calling_group{};
+  int64_t next_cluster = 0, steps_left = 0;
   uint64_t progress = 0;  // counts changes to memory that another thread could be waiting for
   uint64_t moves = 0;     // counts barriers passed, exits and preemptions
   size_t cursor = 0;
@@ -136,8 +158,10 @@ struct Machine {
   bool stopped = false;
 
   int threads() const { return launch.block[0] * launch.block[1] * launch.block[2]; }
+  int cluster_size() const { return launch.cluster[0] * launch.cluster[1] * launch.cluster[2]; }
+  int64_t clusters() const { return (int64_t)launch.grid[0] * launch.grid[1] * launch.grid[2] / cluster_size(); }
   size_t buffered_rows() const {
-    return accesses[0].size() + accesses[1].size() + syncs.size() + unused.size() + offsets.size() / 8;
+    return accesses[0].size() + accesses[1].size() + accesses[2].size() + syncs.size() + unused.size() + offsets.size() / 8;
   }
   const Instruction& at(const Group& group) const { return program->code()[group.pc]; }
   Mask invoke(Warp& warp, const Instruction& in, Mask mask, const int64_t* lanes) {
@@ -165,6 +189,13 @@ struct Machine {
   void run_collective(Warp&, const Group&, Mask, Mask present);
   void meet(Warp&, bool force);
   bool unstick(Block&);
+  void record_stuck(Block&);
+  // clusters.h
+  int block_of(int64_t cluster, int rank) const;
+  void finish_cluster_round(Cluster&);
+  void call_host(Warp&, int group, Mask);
+  bool wake(Cluster&, int patience);
+  bool unstick(Cluster&);
   // warp.h
   void retire(Warp&, int group, Mask, bool park);
   int64_t run_group(Warp&, int group, int limit, int64_t budget);
@@ -172,7 +203,7 @@ struct Machine {
   // scheduler.h
   void start_warp(Warp&, Block&, int index);
   void admit();
-  bool run_block(Block&);
+  bool run_cluster(Cluster&);
   int run(size_t row_limit);
 };
 

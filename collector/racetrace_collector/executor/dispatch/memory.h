@@ -4,10 +4,12 @@
 inline Region Machine::locate(Warp& warp, const Instruction& in, Recent& recent, int64_t address) {
   auto within = [&](int64_t window) { return (uint64_t)(address - window) < (uint64_t)Layout::WINDOW_BYTES; };
   bool generic = in.mode == Window::GENERIC;
-  if (in.mode == Window::SHARED || (generic && within(Layout::SHARED_WINDOW))) {
-    int64_t start = Layout::SHARED_START + (generic ? Layout::SHARED_WINDOW : 0);
-    return {start, start + launch.shared_bytes, (int64_t)warp.block->shared.data(), launch.shared_allocation,
-            Space::SHARED};
+  if (in.mode == Window::SHARED || in.mode == Window::CLUSTER || (generic && within(Layout::SHARED_WINDOW))) {
+    int64_t rank = (uint32_t)address >> Layout::RANK_SHIFT;
+    if (in.mode == Window::SHARED || rank >= cluster_size()) rank = warp.block->rank;
+    int64_t start = Layout::SHARED_START + (rank << Layout::RANK_SHIFT) + (generic ? Layout::SHARED_WINDOW : 0);
+    return {start, start + launch.shared_bytes, (int64_t)warp.block->cluster->shared.data() + rank * launch.shared_bytes,
+            launch.shared_allocation, Space::SHARED};
   }
   if (in.mode == Window::LOCAL || (generic && within(Layout::LOCAL_WINDOW)) || (in.mode == Window::PARAM && within(0))) {
     int64_t origin = generic ? Layout::LOCAL_WINDOW : 0;
@@ -34,7 +36,7 @@ inline void lane_addresses(Warp& warp, const Instruction& in, int64_t* __restric
     std::fill_n(addresses, LANES, in.x.value + offset);
   }
   // Shared addresses are 32 bits wide, whatever register holds them.
-  if (in.mode == Window::SHARED && in.x.width == 8)
+  if ((in.mode == Window::SHARED || in.mode == Window::CLUSTER) && in.x.width == 8)
     for (int i = 0; i < LANES; ++i) addresses[i] = (uint32_t)addresses[i];
 }
 
@@ -62,6 +64,9 @@ inline Mask Machine::access(Warp& warp, const Group& group, const Instruction& i
   alignas(64) int64_t addresses[LANES], hosts[LANES];
   Recent& recent = program->recent[in.slot];
   lane_addresses(warp, in, addresses);
+  // In a cluster, a block's own shared memory can be named with its rank or without.
+  if (in.mode == Window::SHARED && warp.block->rank)
+    for (int i = 0; i < LANES; ++i) addresses[i] |= (int64_t)warp.block->rank << Layout::RANK_SHIFT;
   Mask faulted = 0;
   while (todo) {
     int leader = first_lane(todo);
@@ -72,9 +77,8 @@ inline Mask Machine::access(Warp& warp, const Group& group, const Instruction& i
                 : first & (in.size - 1)                                         ? FaultKind::MISALIGNED
                 : region.space == Space::CONSTANT && (in.flags & Flag::WRITES) ? FaultKind::READ_ONLY
                                                                                 : -1;
-    int64_t origin = region.space == Space::SHARED ? region.start - Layout::SHARED_START
-                     : region.space == Space::LOCAL ? region.start - Layout::LOCAL_START
-                                                    : 0;
+    bool windowed = region.space == Space::SHARED || region.space == Space::LOCAL;
+    int64_t origin = windowed ? region.start & -Layout::WINDOW_BYTES : 0;
     if (fault >= 0) {
       record_fault(warp, group, 1u << leader, fault, region.space, first - origin, region.end - region.start);
       faulted |= 1u << leader;

@@ -14,7 +14,9 @@ void Machine::retire(Warp& warp, int index, Mask mask, bool park) {
     return;
   }
   Block& block = *warp.block;
-  if ((warp.live &= ~mask)) {
+  warp.live &= ~mask;
+  if (program->spec.waits_for_cluster) finish_cluster_round(*block.cluster);
+  if (warp.live) {
     meet(warp, false);
     arrive(warp);
     return;
@@ -103,12 +105,33 @@ int64_t Machine::run_group(Warp& warp, int index, int limit, int64_t budget) {
         status.clock += 256;
         EACH_LANE(lane, mask) warp.reg<int64_t>(Layout::STAGE_WIDE)[lane] = status.clock;
         break;
+      case Kind::SITE:
+        break;
       case Kind::SLEEP:
         status.clock += (uint32_t)warp.read(in.x, first_lane(mask));
         break;
-      case Kind::FENCE:
-        record_sync(warp, group, mask, SyncKind::FENCE);
+      case Kind::MARK:
+        record_sync(warp, group, mask, in.mode, in.target, 0, in.size);
         break;
+      case Kind::CLUSTER_ARRIVE:
+        record_sync(warp, group, mask, SyncKind::CLUSTER_ARRIVE, 0, warp.block->cluster->phase);
+        warp.in_cluster_round |= mask;
+        finish_cluster_round(*warp.block->cluster);
+        break;
+      case Kind::CLUSTER_WAIT:
+        if (!(mask & warp.in_cluster_round)) {
+          record_sync(warp, group, mask, SyncKind::CLUSTER_WAIT, 0, warp.block->cluster->phase - 1);
+          group.patience = Patience::WAIT;
+          break;
+        }
+        if (group.patience == Patience::GIVE_UP) {
+          int live = 0, arrived = 0;
+          EACH_WARP(other, *warp.block->cluster) live += lane_count(other->live), arrived += lane_count(other->in_cluster_round);
+          record_fault(warp, group, mask, FaultKind::STUCK, 0, BARRIERS, live, arrived);
+        }
+        part_from_unguarded();
+        group.state = State::AWAITING_SIGNAL;
+        return steps;
       case Kind::COLLECTIVE: {
         if (same_team(warp, in, mask)) {
           run_collective(warp, group, mask, mask);
@@ -149,17 +172,15 @@ int64_t Machine::run_group(Warp& warp, int index, int limit, int64_t budget) {
         part_from_unguarded();
         leave(warp, index, mask);
         return steps;
-      case Kind::HOST: {
-        HostCall request{(int64_t)registers, (int64_t)warp.local.data, (int64_t)warp.block->shared.data(),
-                         warp.block->index, warp.index, group.pc, site(group), mask};
-        stopped = host(&request);
-        if (stopped) return steps;
+      case Kind::HOST:
+        call_host(warp, index, mask);
+        if (stopped || group.mask != active || group.state != State::READY) return steps;
         break;
-      }
       case Kind::TRAP:
         record_fault(warp, group, mask, in.mode);
         [[fallthrough]];
       case Kind::EXIT:
+        if (in.kind == Kind::EXIT && cluster_size() > 1) record_sync(warp, group, mask, SyncKind::EXIT);
         group.pc = pc;
         retire(warp, index, mask, in.kind == Kind::TRAP);
         return steps;
@@ -180,6 +201,7 @@ inline bool merge_groups(Warp& warp) {
       if (other.pc != group.pc || other.context != group.context || other.state > State::YIELDED) continue;
       other.mask |= std::exchange(group.mask, 0);
       other.state = std::min(other.state, group.state);
+      other.patience = std::max(other.patience, group.patience);
       joined = true;
     }
     if (group.mask) warp.groups[kept++] = group;

@@ -2,9 +2,9 @@
 
 from racetrace_collector.executor.abi import Layout
 from racetrace_collector.executor.lanes import Lanes, pack
-from racetrace_collector.executor.op import Op, OperandError
+from racetrace_collector.executor.op import Op, OperandError, UnsupportedError
 from racetrace_collector.executor.opcodes.registry import ANY, opcode
-from racetrace_collector.ptx.types import TYPES, U64
+from racetrace_collector.ptx.types import TYPES, U32, U64
 
 # Global, constant and kernel-parameter addresses are generic addresses as they are.
 _WINDOWS = {
@@ -58,12 +58,38 @@ def is_in_space(op: Op) -> None:
     (address,) = op.sources(U64)
     space = op.required(*_WINDOWS)
     constant = address - Layout.CONSTANT_WINDOW < Layout.CODE_WINDOW - Layout.CONSTANT_WINDOW
+    if space in ("shared", "shared::cta"):
+        raise UnsupportedError  # Lowering turns it into a comparison with the block's own window.
     if _WINDOWS[space]:
         op.write(0, _within(address, _WINDOWS[space]))
     elif space == "global":
         op.write(0, ~(_within(address, Layout.SHARED_WINDOW) | _within(address, Layout.LOCAL_WINDOW) | constant))
     else:
         op.write(0, constant if space == "const" else _within(address, Layout.PARAMETER_WINDOW))
+
+
+@opcode("mapa getctarank", "u32 u64")
+def cluster_address(op: Op) -> None:
+    op.ignore("shared")
+    rank_bits = 0xFF << Layout.RANK_SHIFT
+    if op.name == "mapa":
+        address, rank = op.sources(op.type, U32)
+        op.write(0, address & ~rank_bits | rank.to(address.bits) << Layout.RANK_SHIFT & rank_bits)
+    else:
+        op.write(0, op.sources(op.type)[0].to(32) >> Layout.RANK_SHIFT)
+
+
+@opcode("clusterlaunchcontrol", "b128")
+def query_cancel(op: Op) -> None:
+    """The response is the first block's coordinates, and whether there is one."""
+    op.required("query_cancel")
+    *axes, cancelled = op.sources(op.type)[0].split(4)
+    query = op.required("is_canceled", "get_first_ctaid", *(f"get_first_ctaid::{axis}" for axis in "xyz"))
+    if query == "get_first_ctaid" and op.flag("v4"):
+        for target, value in zip(op.operands[0], [*axes, cancelled], strict=False):
+            op.write(target, value)
+    else:
+        op.write(0, cancelled.ne(0) if query == "is_canceled" else axes[max(0, "xyz".find(query[-1]))])
 
 
 @opcode("createpolicy", "b64")

@@ -19,8 +19,9 @@ from racetrace_trace.vocabulary import CallKind, FaultKind
 _MAX_DYNAMIC_SHARED = 8
 _ATTRIBUTE_BYTES = 72
 _COOPERATIVE = 2
+_PORTABLE_CLUSTER = 8
 _CLUSTER_DIMENSION = 4
-_SCHEDULING_HINTS = (0, 1, 3, 5, 8, 9, 10, 14)
+_SCHEDULING_HINTS = (0, 1, 3, 5, 8, 9, 10, 11, 14)
 """Launch attributes that change only timing: cache policies, priority and the like."""
 _FAULT_CODES = {
     FaultKind.OUT_OF_BOUNDS: Code.IllegalAddress,
@@ -30,6 +31,8 @@ _FAULT_CODES = {
     FaultKind.ASSERT: Code.Assert,
     FaultKind.TRAP: Code.LaunchFailure,
     FaultKind.BAD_JUMP: Code.LaunchFailure,
+    FaultKind.BAD_MBARRIER: Code.LaunchFailure,
+    FaultKind.BAD_OPERAND: Code.LaunchFailure,
     FaultKind.STUCK: Code.LaunchFailure,
 }
 _WORKSPACE_BYTES = 8
@@ -71,9 +74,16 @@ def _launch(call: Call, function: int, shape: Shape, arguments: int, handle: int
     if process.fault:
         process.fault_seen = True
         raise call.refuse(f"kernel {kernel.name} did not run, because an earlier kernel had failed", process.fault)
+    shape = replace(shape, cluster=shape.cluster or kernel.required_cluster)
     static, stream = kernel.program.shared.bytes, call.stream(handle)
     if reason := kernel.refusal(shape, static + _dynamic_limit(call, function, kernel)):
-        code = Code.InvalidValue if "shared memory" in reason else Code.InvalidConfiguration
+        code = (
+            Code.InvalidValue
+            if "shared memory" in reason
+            else Code.InvalidClusterSize
+            if "cluster" in reason
+            else Code.InvalidConfiguration
+        )
         raise call.refuse(f"a launch of {kernel.name} failed: {reason}", code)
     if cooperative:
         room = MULTIPROCESSORS * call.architecture.blocks_per_multiprocessor(
@@ -105,20 +115,39 @@ def launch(call: Call, function: int, grid: Dim3, block: Dim3, arguments: int, s
     _launch(call, function, Shape(grid, block, shared), arguments, stream, "Cooperative" in call.name)
 
 
-@api("cudaLaunchKernelExC", needs_device=False)
-def launch_with_attributes(call: Call, configuration: int, function: int, arguments: int) -> None:
-    require(configuration)
-    gx, gy, gz, bx, by, bz, shared, stream, attributes, count = call.channel.unpack("6IQQQI", configuration)
-    cooperative = False
+def _configuration(call: Call, address: int) -> tuple[Shape, int, bool]:
+    """A cudaLaunchConfig_t: its shape, its stream, and whether it is cooperative."""
+    require(address)
+    gx, gy, gz, bx, by, bz, shared, stream, attributes, count = call.channel.unpack("6IQQQI", address)
+    shape, cooperative = Shape((gx, gy, gz), (bx, by, bz), shared), False
     for index in range(count):
-        attribute, *value = call.channel.unpack("i4x3I", attributes + index * _ATTRIBUTE_BYTES)
+        attribute, x, y, z = call.channel.unpack("i4x3I", attributes + index * _ATTRIBUTE_BYTES)
         if attribute == _COOPERATIVE:
-            cooperative = bool(value[0])
-        elif value[0] and attribute not in _SCHEDULING_HINTS and (attribute, value) != (_CLUSTER_DIMENSION, [1, 1, 1]):
+            cooperative = bool(x)
+        elif attribute == _CLUSTER_DIMENSION:
+            shape = replace(shape, cluster=(x, y, z))
+        elif x and attribute not in _SCHEDULING_HINTS:
             raise call.refuse(
                 f"the program launched a kernel with launch attribute {attribute}, which is not supported"
             )
-    _launch(call, function, Shape((gx, gy, gz), (bx, by, bz), shared), arguments, stream, cooperative)
+    return shape, stream, cooperative
+
+
+@api("cudaLaunchKernelExC", needs_device=False)
+def launch_with_attributes(call: Call, configuration: int, function: int, arguments: int) -> None:
+    shape, stream, cooperative = _configuration(call, configuration)
+    _launch(call, function, shape, arguments, stream, cooperative)
+
+
+@api("cudaOccupancyMaxActiveClusters", "cudaOccupancyMaxPotentialClusterSize")
+def cluster_occupancy(call: Call, out: int, function: int, configuration: int) -> None:
+    kernel, shape = find_kernel(call, function), _configuration(call, configuration)[0]
+    threads, size = math.prod(shape.block), math.prod(shape.cluster or kernel.required_cluster or (1,))
+    require(threads and size)
+    blocks = MULTIPROCESSORS * call.architecture.blocks_per_multiprocessor(
+        threads, kernel.program.shared.bytes + shape.dynamic_shared
+    )
+    call.put(out, "i", blocks // size if "Active" in call.name else _PORTABLE_CLUSTER)
 
 
 @api("cudaFuncSetAttribute")
@@ -135,7 +164,16 @@ def get_attributes(call: Call, out: int, function: int) -> None:
     threads = math.prod(directives.get("maxntid") or directives.get("reqntid") or [MAX_THREADS])
     version = int("".join(filter(str.isdigit, program.kernel.module.target)) or 0)
     fields = (threads, _REGISTERS, version, call.architecture.number, 0, _dynamic_limit(call, function, kernel), -1)
-    call.put(out, "3Q7i24x", program.shared.bytes, 0, 0, *fields)
+    call.put(
+        out,
+        "3Q11i8x",
+        program.shared.bytes,
+        0,
+        0,
+        *fields,
+        "explicitcluster" in directives,
+        *kernel.required_cluster or (0, 0, 0),
+    )
 
 
 @api("cudaOccupancyMaxActiveBlocksPerMultiprocessor", "cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags")

@@ -1,0 +1,49 @@
+"""Replays execution order, for the checks that ask what could have run before what, whatever the memory model says."""
+
+from collections.abc import Iterator, Sequence
+from typing import Protocol
+
+from racetrace_analyzer.catalog import Catalog, Event
+from racetrace_analyzer.conflicts.search import Search
+from racetrace_analyzer.findings import Finding
+from racetrace_analyzer.ordering.events import Row
+from racetrace_analyzer.ordering.replay import replay
+from racetrace_analyzer.ordering.rules import Assume
+from racetrace_analyzer.ordering.threads import BLOCK_BITS, WARP_BITS, Threads, Warp
+from racetrace_analyzer.queries import run, table
+from racetrace_trace.vocabulary import Space, first_lane
+
+
+class Listener(Protocol):
+    def __init__(self, catalog: Catalog, threads: Threads) -> None: ...
+
+    def before(self, warp: Warp, row: Row) -> None: ...
+
+    def findings(self) -> Iterator[Finding]: ...
+
+
+def event_of(row: Row) -> Event:
+    place, warp = divmod(row.key, 1 << WARP_BITS)
+    return Event(row.site, *divmod(place, 1 << BLOCK_BITS), warp, first_lane(row.mask), row.seq)
+
+
+def check_execution(search: Search, kinds: Sequence[type[Listener]]) -> Iterator[Finding]:
+    catalog, db = search.catalog, search.db
+    for (launch,) in run(db, "checks/timed_launches").fetchall() if catalog.has_engines else ():
+        parameters = {
+            "first_launch": launch,
+            "last_launch": launch,
+            "execution": True,
+            "engines": True,
+            "shuffles": False,
+        }
+        run(db, "checks/whole_launch", **parameters)
+        run(db, "ordering/signals" if search.signals else "ordering/no_signals", **parameters)
+        events = table(db, "ordering/events", **parameters)
+        threads = Threads(catalog.launches, {}, {}, spare=3 * events.num_rows + 1)
+        listeners = [kind(catalog, threads) for kind in kinds]
+        for warp, row in replay(events, catalog.sites, threads, Assume.EXECUTION, Space.SHARED):
+            for listener in listeners:
+                listener.before(warp, row)
+        for listener in listeners:
+            yield from listener.findings()

@@ -1,0 +1,175 @@
+"""The rows that survived the filters, as the sweep wants them."""
+
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from itertools import pairwise
+
+import numpy as np
+import pyarrow as pa
+
+from racetrace_analyzer.catalog import Catalog, Event
+from racetrace_analyzer.conflicts import columns as c
+from racetrace_analyzer.conflicts.precedence import Order, Table
+from racetrace_analyzer.conflicts.sweep import sweep
+from racetrace_analyzer.conflicts.units import Unit
+from racetrace_analyzer.ordering.groups import queue_of
+from racetrace_analyzer.ordering.proxies import plane_for
+from racetrace_analyzer.ordering.replay import replay
+from racetrace_analyzer.ordering.rules import Assume
+from racetrace_analyzer.ordering.tcgen05 import operation_key
+from racetrace_analyzer.ordering.threads import BLOCK_BITS, WARP_BITS, WHOLE_BLOCK, Threads
+from racetrace_analyzer.queries import run
+from racetrace_trace.vocabulary import ALL_LANES, RANK_SHIFT, Engine, Semantics, Space
+
+INTERPRETED_LANES = 1 << 13
+"""Up to here, running the sweep as Python is quicker than loading its machine code."""
+SPAN_LANES = 1 << 22
+
+
+@dataclass(frozen=True)
+class Example:
+    first: Event
+    second: Event
+    address: int
+
+
+class Candidates:
+    def __init__(self, catalog: Catalog, unit: Unit, polled: Table) -> None:
+        self._catalog, self._space, self._polled = catalog, unit.space, polled
+        fetched = run(catalog.db, "conflicts/rows", **asdict(unit)).fetchnumpy()
+        column = {name: np.asarray(values, np.int64) for name, values in fetched.items()}
+        self._keys = column["warp"]
+        blocks = self._keys >> WARP_BITS << WARP_BITS | WHOLE_BLOCK
+        agents = np.union1d(self._keys, blocks)
+        self._agents: dict[Hashable, int] = {key: agent for agent, key in enumerate(agents.tolist())}
+        patterns = catalog.db.sql(
+            "SELECT pattern, offsets, coalesce(lengths, list_transform(offsets, lambda _: 0)) AS lengths "
+            "FROM stored.patterns SEMI JOIN candidates USING (pattern) ORDER BY pattern"
+        ).to_arrow_table()
+        offsets = patterns["offsets"].combine_chunks()
+        self._offsets = np.array([offsets.values, patterns["lengths"].combine_chunks().values], np.int64)
+        """Each lane's or run's offset, and a run's length."""
+        starts, pattern = (
+            np.asarray(offsets.offsets),
+            np.searchsorted(patterns["pattern"].to_numpy(), column["pattern"]),
+        )
+        cells = np.add.reduceat(-(-self._offsets[1] // 16), starts[:-1])[pattern]
+        launches = self._keys >> WARP_BITS + BLOCK_BITS
+
+        rows = self._rows = np.zeros((len(self._keys), c.ROW_COLUMNS), np.int64)
+        for index, name in {c.SEQ: "seq", c.SITE: "site", c.MASK: "mask", c.BASE: "base", c.EPOCH: "epoch"}.items():
+            rows[:, index] = column[name]
+        rows[:, c.UNCHANGED], rows[:, c.UNUSED] = column["unchanged"], column["unused"]
+        rows[:, c.OFFSETS], rows[:, c.RUNS] = starts[pattern], np.where(cells, np.diff(starts)[pattern], 0)
+        rows[:, c.CLUSTER], rows[:, c.AGENT] = column["cluster"], -1
+        rows[:, c.WARP], rows[:, c.BLOCK] = (
+            np.searchsorted(agents, self._keys),
+            np.searchsorted(agents, blocks),
+        )
+        rows[:, c.POLL_BIAS] = -(launches + 1 << 32) if unit.space == Space.SHARED else 0
+        self._viewers = rows[:, c.WARP].copy()
+        """Whose clock each row is judged by."""
+        self._add_engines()
+
+        lanes = np.concatenate(
+            [[0], np.cumsum(np.where(cells, cells, np.bitwise_count(column["mask"])), dtype=np.int64)]
+        )
+        self._lanes = int(lanes[-1])
+        changes = np.flatnonzero(np.diff(launches) | np.diff(column["owner"]) | np.diff(column["part"])) + 1
+        self._spans = np.array(
+            [
+                (start, end, low, high)
+                for start, end in pairwise([0, *changes.tolist(), len(rows)])
+                for low, high in self._address_ranges(unit, start, end, int(lanes[end] - lanes[start]))
+            ],
+            np.int64,
+        )
+
+    def _add_engines(self) -> None:
+        """Gives each asynchronous access its agent: its own operation, or its warp's queue."""
+        rows, sites = self._rows, self._catalog.sites
+        for index in np.flatnonzero(
+            np.isin(rows[:, c.SITE], [s.id for s in sites.values() if s.engine.asynchronous])
+        ).tolist():
+            site, seq = sites[rows[index, c.SITE]], int(rows[index, c.SEQ])
+            alone = site.engine.pipelined or site.engine == Engine.BULK
+            key = operation_key(seq) if alone else queue_of(int(self._keys[index]), site.engine, site.writes)
+            rows[index, c.AGENT] = self._agents.setdefault(key, len(self._agents))
+            if site.engine == Engine.BULK and site.writes:  # A multicast completes for each block separately.
+                rows[index, c.LANES] = 1 << (rows[index, c.BASE] >> RANK_SHIFT)
+            elif alone or site.engine.warp_wide:
+                rows[index, c.LANES] = ALL_LANES
+            elif site.engine == Engine.BULK_GROUP:  # Several lanes may have issued the very same store.
+                rows[index, c.LANES] = rows[index, c.MASK]
+            if site.engine.pipelined:
+                self._viewers[index] = rows[index, c.AGENT]
+
+    def _address_ranges(self, unit: Unit, start: int, end: int, lanes: int) -> Iterator[tuple[int, int]]:
+        """A large domain is swept in several passes, each over a part of its addresses, to bound memory."""
+        cuts: list[int] = []
+        if lanes > SPAN_LANES:
+            rows, passes = self._rows[start:end], lanes // SPAN_LANES + 1
+            sample = np.sort(rows[:, c.BASE] + self._offsets[0, rows[:, c.OFFSETS]]) & -64
+            cuts = np.unique(sample[np.arange(1, passes) * len(sample) // passes]).tolist()
+        return pairwise([unit.low, *(cut for cut in cuts if unit.low < cut < unit.high), unit.high])
+
+    @cached_property
+    def _times(self) -> dict[int, Sequence[int]]:
+        order = np.lexsort((self._rows[:, c.SEQ], self._keys))
+        keys, starts = np.unique(self._keys[order], return_index=True)
+        times = self._rows[order, c.SEQ].data
+        return {
+            key: times[a:b] for key, (a, b) in zip(keys.tolist(), pairwise([*starts.tolist(), len(order)]), strict=True)
+        }
+
+    def sweep(self, events: pa.Table, assume: Assume) -> Table:
+        catalog, rows = self._catalog, self._rows
+        spare = (2 * events.num_rows + 1) * catalog.has_engines
+        threads = Threads(catalog.launches, self._agents, self._times if events.num_rows else {}, spare)
+        for _ in replay(events, catalog.sites, threads, assume, self._space):
+            pass
+        rows[:, c.STATE] = _states_at(np.array(threads.history, np.int64).reshape(-1, 3), self._viewers, rows[:, c.SEQ])
+        clocks = threads.clocks
+        states, known, nodes, leaves = (
+            np.array(pool.items, np.int64) for pool in (threads.states, clocks.clocks, clocks.nodes, clocks.leaves)
+        )
+        order = Order(states, known, nodes, leaves, clocks.depth)
+        sites = np.zeros((max(catalog.sites) + 1, c.SITE_COLUMNS), np.int64)
+        for s in catalog.sites.values():
+            volatile = s.semantics == Semantics.VOLATILE
+            sites[s.id] = (
+                s.bytes,
+                s.element_bytes,
+                s.writes,
+                s.updates,
+                s.observes,
+                assume.scope(s),
+                volatile,
+                s.engine.warp_wide,
+                plane_for(s),
+            )
+        function = sweep
+        if self._lanes > INTERPRETED_LANES:
+            from racetrace_analyzer.conflicts.compiled import sweep as function
+        return function(rows, self._spans, self._offsets, sites, order, self._polled)
+
+    def example(self, fields: list[int]) -> Example:
+        return Example(self._event(*fields[:2]), self._event(*fields[2:4]), fields[4])
+
+    def _event(self, row: int, lane: int) -> Event:
+        place, warp = divmod(int(self._keys[row]), 1 << WARP_BITS)
+        launch, block = divmod(place, 1 << BLOCK_BITS)
+        return Event(int(self._rows[row, c.SITE]), launch, block, warp, lane, int(self._rows[row, c.SEQ]))
+
+
+def _states_at(history: Table, agents: Table, times: Table) -> Table:
+    """For each access, its warp's last state from before it, or the empty state."""
+    if not len(history):
+        return np.zeros(len(agents), np.int64)
+    moments = np.unique(history[:, 1])
+    keys = history[:, 0] << 32 | np.searchsorted(moments, history[:, 1])
+    order = np.argsort(keys, kind="stable")
+    found = np.searchsorted(keys[order], agents << 32 | np.searchsorted(moments, times)) - 1
+    latest = history[order[found]]
+    return np.where((found >= 0) & (latest[:, 0] == agents), latest[:, 2], 0)

@@ -1,0 +1,96 @@
+"""Whether one candidate access happens before another, or is morally strong with it. Part of the compiled sweep."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from racetrace_analyzer.conflicts import columns as c
+from racetrace_analyzer.ordering.clocks import FANOUT_BITS
+from racetrace_trace.vocabulary import ALL_LANES, Scope
+
+Table = NDArray[np.int64]
+
+UNORDERED, KNOWN, SAME_THREAD = 0, 1, 2
+_CTA, _CLUSTER, _GPU = int(Scope.CTA), int(Scope.CLUSTER), int(Scope.GPU)
+
+
+class Order(NamedTuple):
+    """The pools of ordering/clocks.py and ordering/threads.py, as tables."""
+
+    states: Table
+    clocks: Table
+    nodes: Table
+    leaves: Table
+    depth: int
+
+
+class Access(NamedTuple):
+    """One lane's access to one cell."""
+
+    entry: int
+    row: int
+    lane: int
+    clock: int
+    bits: int
+
+
+def _leaf_knows(leaves: Table, leaf: int, lanes: int, time: int) -> bool:
+    while leaf and leaves[leaf, 0] >= time:
+        if leaves[leaf, 1] & lanes:
+            return True
+        leaf = leaves[leaf, 2]
+    return False
+
+
+def _knows(order: Order, clock: int, plane: int, agent: int, lanes: int, time: int) -> bool:
+    agent += plane << FANOUT_BITS * (order.depth - 1)
+    if order.clocks[clock, 1] == agent and _leaf_knows(order.leaves, order.clocks[clock, 2], lanes, time):
+        return True
+    node, level = order.clocks[clock, 0], order.depth
+    while node and level:
+        level -= 1
+        node = order.nodes[node, agent >> FANOUT_BITS * level & (1 << FANOUT_BITS) - 1]
+    return _leaf_knows(order.leaves, node, lanes, time)
+
+
+def started(rows: Table, sites: Table, order: Order, row: int, lane: int, now: Access, plane: int) -> int:
+    """Whether an earlier row was issued before `now`, and how that is known. Other planes need a proxy fence."""
+    if not plane and rows[row, c.BLOCK] == rows[now.row, c.BLOCK] and rows[row, c.EPOCH] < rows[now.row, c.EPOCH]:
+        return KNOWN
+    wide = sites[rows[row, c.SITE], c.WARP_WIDE]
+    if now.clock and (
+        _knows(order, now.clock, plane, rows[row, c.WARP], ALL_LANES if wide else 1 << lane, rows[row, c.SEQ])
+        or _knows(order, now.clock, plane, rows[row, c.BLOCK], 1, rows[row, c.EPOCH])
+    ):
+        return KNOWN
+    together = lane == now.lane or wide or sites[rows[now.row, c.SITE], c.WARP_WIDE]
+    return SAME_THREAD if together and not plane and rows[row, c.WARP] == rows[now.row, c.WARP] else UNORDERED
+
+
+def finished(rows: Table, sites: Table, order: Order, row: int, lane: int, now: Access, plane: int) -> int:
+    """Only its own completion ends an asynchronous access: no barrier does, nor its thread's program order."""
+    if rows[row, c.AGENT] < 0:
+        return started(rows, sites, order, row, lane, now, plane)
+    if _knows(order, now.clock, plane, rows[row, c.AGENT], rows[row, c.LANES] or 1 << lane, rows[row, c.SEQ]):
+        return KNOWN
+    return SAME_THREAD if rows[row, c.SEQ] == rows[now.row, c.SEQ] and lane == now.lane else UNORDERED
+
+
+def ordered(rows: Table, sites: Table, order: Order, entries: Table, entry: int, now: Access) -> int:
+    row = entries[entry, c.ROW]
+    plane = 0 if sites[rows[row, c.SITE], c.PLANE] else sites[rows[now.row, c.SITE], c.PLANE]
+    return finished(rows, sites, order, row, entries[entry, c.LANE], now, plane)
+
+
+def scope_between(rows: Table, first: int, second: int) -> int:
+    if rows[first, c.BLOCK] == rows[second, c.BLOCK]:
+        return _CTA
+    return _CLUSTER if rows[first, c.CLUSTER] == rows[second, c.CLUSTER] else _GPU
+
+
+def morally_strong(sites: Table, first: int, second: int, scope: int) -> bool:
+    """ISA 8.7, for two sites. Accesses are aligned, so elements of one size that overlap are the same bytes."""
+    alike = sites[first, c.ELEMENT] == sites[second, c.ELEMENT] or sites[first, c.UPDATES] & sites[second, c.UPDATES]
+    one_proxy = sites[first, c.PLANE] == sites[second, c.PLANE]
+    return bool(alike and one_proxy and min(sites[first, c.SCOPE], sites[second, c.SCOPE]) >= scope)

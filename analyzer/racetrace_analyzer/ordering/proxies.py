@@ -1,0 +1,37 @@
+"""Proxy fences (ISA 8.9.5 and 9.7.13.4).
+
+A fence copies all that its thread knows to another plane of the clock, and that plane travels along the same edges.
+So a fence counts wherever it lies on the path from a generic access to an access through another proxy.
+"""
+
+from enum import IntEnum
+
+from racetrace_analyzer.catalog import Site
+from racetrace_analyzer.ordering.events import Row
+from racetrace_analyzer.ordering.threads import Threads, Warp
+from racetrace_trace.vocabulary import Covers, Proxy, Space, lanes_of
+
+
+class Plane(IntEnum):
+    GENERIC = 0
+    ASYNC = 1
+    MAP_RELEASED = 2
+    MAP_ACQUIRED = 3
+
+
+def plane_for(site: Site) -> Plane:
+    """Where an access at `site` must find the generic accesses before it."""
+    return {Proxy.ASYNC: Plane.ASYNC, Proxy.TENSORMAP: Plane.MAP_ACQUIRED}.get(site.proxy, Plane.GENERIC)
+
+
+def covers(row: Row, space: Space) -> bool:
+    return row.target == Covers.ALL or Covers(row.target).name == space.name
+
+
+def proxy_fence(threads: Threads, warp: Warp, row: Row, site: Site) -> None:
+    source, target = Plane.GENERIC, Plane.ASYNC if site.proxy == Proxy.ASYNC else Plane.MAP_RELEASED
+    if site.proxy == Proxy.TENSORMAP and site.semantics.acquires:
+        source, target = Plane.MAP_RELEASED, Plane.MAP_ACQUIRED
+    for lane in lanes_of(row.mask):
+        known = threads.publish(warp, 1 << lane, row.seq, row.epoch)
+        threads.learn(warp, 1 << lane, threads.clocks.copy_plane(known, source, target))

@@ -1,0 +1,72 @@
+// Clusters, and waits that Python decides: lanes wait until their cluster is signalled, and then ask again.
+
+constexpr int MAX_TIMEOUTS = 1 << 10;
+
+inline int axis_of(int64_t linear, const int32_t* shape, int axis) {
+  for (int a = 0; a < axis; ++a) linear /= shape[a];
+  return linear % shape[axis];
+}
+
+int Machine::block_of(int64_t cluster, int rank) const {
+  int32_t clusters[3];
+  for (int a = 0; a < 3; ++a) clusters[a] = launch.grid[a] / launch.cluster[a];
+  int index = 0;
+  for (int a = 2; a >= 0; --a)
+    index = index * launch.grid[a] + axis_of(cluster, clusters, a) * launch.cluster[a] + axis_of(rank, launch.cluster, a);
+  return index;
+}
+
+// The cluster barrier completes when every live thread has arrived (ISA 9.7.13.3).
+void Machine::finish_cluster_round(Cluster& cluster) {
+  bool any = false;
+  EACH_WARP(warp, cluster) {
+    if (warp->live & ~warp->in_cluster_round) return;
+    any |= warp->in_cluster_round;
+  }
+  if (!any) return;
+  EACH_WARP(warp, cluster) warp->in_cluster_round = 0;
+  ++cluster.phase;
+  cluster.signalled = true;
+}
+
+void Machine::call_host(Warp& warp, int index, Mask mask) {
+  Group& group = warp.groups[index];
+  Block& block = *warp.block;
+  HostCall request{(int64_t)warp.registers.data, (int64_t)warp.local.data, (int64_t)block.cluster->shared.data(),
+                   block.cluster->index, block.rank, block.index, warp.index, group.pc, mask,
+                   std::exchange(group.patience, Patience::WAIT), 0, 0, 0};
+  calling_warp = &warp;
+  calling_group = group;
+  stopped = host(&request);
+  block.cluster->signalled |= request.signalled;
+  int pc = group.pc++;
+  if (request.waiting) {
+    Group& waiting = split(warp, index, request.waiting);
+    waiting.pc = pc;
+    waiting.state = State::AWAITING_SIGNAL;
+  }
+  retire(warp, index, request.faulted, true);
+}
+
+bool Machine::wake(Cluster& cluster, int patience) {
+  bool any = false;
+  EACH_WARP(warp, cluster) EACH_GROUP_IN(State::AWAITING_SIGNAL, group, *warp) {
+    group->state = State::READY;
+    group->patience = patience;
+    any = true;
+  }
+  return any;
+}
+
+// No lane of the cluster can run. Returns whether that could be changed; otherwise records who waits where.
+bool Machine::unstick(Cluster& cluster) {
+  EACH_WARP(warp, cluster) if (warp->parked) return false;
+  // A try_wait may have been only a look ahead, so waits time out before they count as stuck.
+  if (++cluster.timeouts < MAX_TIMEOUTS && wake(cluster, Patience::TIME_OUT)) return true;
+  for (Block& block : cluster.blocks)
+    if (unstick(block)) return true;
+  for (Block& block : cluster.blocks) record_stuck(block);
+  wake(cluster, Patience::GIVE_UP);
+  EACH_WARP(warp, cluster) run_warp(*warp);
+  return false;
+}

@@ -1,0 +1,19 @@
+"""The copy and tensor engines, and mbarriers. These instructions are rare and heavy, so they run in NumPy.
+
+Each is carried out when it is issued. The trace says how it completes, and until then the analyzer treats it as
+in flight.
+"""
+
+from racetrace_collector.executor.engines import (
+    bulk,
+    copies,
+    matrix,
+    mbarrier,
+    tensor_cores,
+    tensor_memory,
+    wgmma,
+    wmma,
+)
+from racetrace_collector.executor.engines.register_watch import RegisterWatch
+
+__all__ = ["RegisterWatch", "bulk", "copies", "matrix", "mbarrier", "tensor_cores", "tensor_memory", "wgmma", "wmma"]

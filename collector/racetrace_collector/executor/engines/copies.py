@@ -1,0 +1,93 @@
+"""cp.async, and the groups that asynchronous operations complete in (ISA 9.7.9.25).
+
+There is one cp.async for every few bytes, so it is a load and a store in the core, not a call to Python.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from racetrace_collector.executor.abi import Window
+from racetrace_collector.executor.assembler import Assembler
+from racetrace_collector.executor.effects import Effect
+from racetrace_collector.executor.engines.operands import call_engine, constant, fragment, is_predicate, pointer
+from racetrace_collector.executor.engines.regions import Region
+from racetrace_collector.executor.engines.request import Request, demand
+from racetrace_collector.executor.lowering import lowers, mark, memory, operands_of
+from racetrace_collector.executor.op import OperandError
+from racetrace_collector.executor.program import Step
+from racetrace_collector.ptx.syntax import Immediate, Instruction, Negated, Operand, Vector
+from racetrace_collector.ptx.types import B32, PRED
+from racetrace_trace.vocabulary import Engine, Op, Space, SyncKind
+
+
+def access(asm: Assembler, opcode: str, first: Operand, second: Operand, engine: Engine, size: int) -> Step:
+    """An ordinary load or store that the trace attributes to `engine`."""
+    name, *modifiers = opcode.split(".")
+    step = memory(asm, replace(asm.current, name=name, modifiers=tuple(modifiers), operands=(first, second)))
+    step.effect = Effect(Op.READ if name == "ld" else Op.WRITE, bytes=size, element_bytes=size, engine=engine)
+    return step
+
+
+@lowers("cp.async.ca", "cp.async.cg")
+def copy(asm: Assembler, instruction: Instruction) -> Step:
+    target, source, amount, *rest = operands_of(instruction, 3, 4, 5)
+    size, rest = constant(amount), rest[: len(rest) - ("L2::cache_hint" in instruction.modifiers)]
+    if size not in (4, 8, 16):
+        raise OperandError("copies 4, 8 or 16 bytes")
+    words = Vector(tuple(asm.scratch(B32) for _ in range(size // 4)))
+    kind = "b32" if size == 4 else f"v{size // 4}.b32"
+    if not rest or rest[0] == amount:
+        access(asm, f"ld.global.{kind}", words, source, Engine.COPY, size)
+    else:
+        asm.compute(f"mov.{kind}", words, Vector((Immediate(0),) * (size // 4)))
+        if is_predicate(rest[0]):
+            whole: Operand = rest[0].predicate if isinstance(rest[0], Negated) else Negated(rest[0])
+        else:
+            _copy_part(asm, words, source, rest[0], size)
+            asm.compute("setp.eq.u32", whole := asm.scratch(PRED), rest[0], amount)
+        with asm.only_if(whole):
+            access(asm, f"ld.global.{kind}", words, source, Engine.COPY, size)
+    return access(asm, f"st.shared.{kind}", target, words, Engine.COPY, size)
+
+
+def _copy_part(asm: Assembler, words: Vector, source: Operand, amount: Operand, size: int) -> None:
+    """At the ragged edge of a tile, a lane reads only some of its bytes."""
+    partial, registers = asm.scratch(PRED), fragment(asm, words)
+    address, length = pointer(asm, source, Window.GLOBAL), asm.value(amount)
+    asm.compute("setp.ne.u32", partial, amount, Immediate(0))
+    asm.compute("setp.ne.and.u32", partial, amount, Immediate(size), partial)
+
+    def run(request: Request) -> None:
+        for lane in request.lanes:
+            place, count = request.place(address, lane), request.value(length, lane)
+            demand(count < size, f"it reads {count} bytes for a copy of {size}", Space.GLOBAL)
+            request.words[registers[lane]] = np.pad(place.take(count, size), (0, size - count)).view(np.uint32)
+            request.access(
+                0, request.sync(SyncKind.ISSUE, 1 << lane), 1 << lane, place, Region.span(place.address, count)
+            )
+
+    with asm.only_if(partial):
+        call_engine(asm, run, Effect(Op.READ, engine=Engine.COPY))
+
+
+@lowers(
+    "cp.async.commit_group",
+    "cp.async.bulk.commit_group",
+    "cp.async.wait_group",
+    "cp.async.bulk.wait_group",
+    "cp.async.wait_all",
+)
+def group(asm: Assembler, instruction: Instruction) -> Step:
+    words = instruction.modifiers
+    effect = Effect(Op.BARRIER, engine=Engine.BULK_GROUP if "bulk" in words else Engine.COPY)
+    if "wait_group" in words:
+        return mark(asm, SyncKind.GROUP_WAIT, "read" in words, group_count(instruction), effect)
+    step = mark(asm, SyncKind.GROUP_COMMIT, effect=effect)
+    return mark(asm, SyncKind.GROUP_WAIT, effect=effect) if "wait_all" in words else step
+
+
+def group_count(instruction: Instruction) -> int:
+    if not 0 <= (count := constant(operands_of(instruction, 1)[0])) < 1 << 31:
+        raise OperandError("needs a number of groups")
+    return count

@@ -1,0 +1,50 @@
+"""Matrices in shared memory, as the descriptors of wgmma and tcgen05 lay them out (ISA 9.7.15.5.1 and 9.7.16.3)."""
+
+from dataclasses import dataclass, replace
+from functools import lru_cache
+
+import numpy as np
+
+from racetrace_collector.executor.abi import Layout
+from racetrace_collector.executor.engines.regions import Indices, Region
+from racetrace_collector.executor.engines.request import Bytes, Request, demand
+from racetrace_collector.executor.engines.tiles import swizzle
+from racetrace_trace.vocabulary import RANK_SHIFT
+
+_SWIZZLES = {0: (16, 16), 1: (128, 32), 2: (128, 16), 4: (64, 16), 6: (32, 16)}
+"""By a descriptor's top three bits: the width of the swizzle and its atom. wgmma has only the upper two."""
+
+
+@dataclass(frozen=True)
+class Operand:
+    descriptor: int
+    first_row: int
+    rows: int
+    row_bytes: int
+    """Along K."""
+    element_bytes: int = 1
+    transposed: bool = False
+
+
+@lru_cache(4096)
+def _locate(operand: Operand) -> tuple[Indices, Region]:
+    start, leading, stride = ((operand.descriptor >> bit & 0x3FFF) << 4 for bit in (0, 16, 32))
+    width, atom = _SWIZZLES[operand.descriptor >> 61 & 7]
+    row, byte = operand.first_row + np.arange(operand.rows)[:, None], np.arange(operand.row_bytes)
+    if operand.transposed:
+        k, within = np.divmod(byte, operand.element_bytes)
+        across, depth = row * operand.element_bytes + within, 128 // atom
+        major, minor = (stride, leading) if width == 16 else (leading, stride)
+        offsets = across // width * major + across % width + k % depth * width + k // depth * minor
+    else:
+        offsets = row // 8 * stride + row % 8 * width + (byte // 16 * leading + byte % 16 if width == 16 else byte)
+    addresses = swizzle(start + offsets, width, atom, operand.descriptor >> 49 & 7)
+    return addresses - Layout.SHARED_START, Region.of(addresses, 1)
+
+
+def read_operand(request: Request, part: int, operation: int, mask: int, rank: int, operand: Operand) -> Bytes:
+    """One row of bytes along K for each row of the matrix."""
+    demand(operand.descriptor >> 61 & 7 in _SWIZZLES, "its matrix descriptor has an invalid swizzle mode")
+    (indices, region), place, base = _locate(operand), request.shared(rank), rank << RANK_SHIFT
+    request.access(part, operation, mask, place, replace(region, start=region.start + base, end=region.end + base))
+    return place.data[indices]

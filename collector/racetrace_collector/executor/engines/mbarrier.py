@@ -1,0 +1,213 @@
+"""mbarrier objects (ISA 9.7.13.15). Their state is kept here, since what a device keeps in memory is opaque."""
+
+from dataclasses import dataclass, replace
+
+from racetrace_collector.executor.abi import Patience
+from racetrace_collector.executor.assembler import Assembler
+from racetrace_collector.executor.effects import Effect, effect_of
+from racetrace_collector.executor.engines.operands import call_engine, pointer, predicate_offset, result, windows
+from racetrace_collector.executor.engines.request import OFFSET_MASK, FaultError, Place, Pointer, Request
+from racetrace_collector.executor.lowering import lowers, operands_of
+from racetrace_collector.executor.program import Step, Value
+from racetrace_collector.ptx.syntax import Immediate, Instruction
+from racetrace_trace.vocabulary import (
+    MAX_CLUSTER,
+    RANK_SHIFT,
+    Engine,
+    FaultKind,
+    Op,
+    Scope,
+    Semantics,
+    Space,
+    SyncKind,
+    lanes_of,
+)
+
+_MAX_COUNT = (1 << 20) - 1
+COMPLETION = Effect(Op.BARRIER, Semantics.RELEASE, Scope.CLUSTER, engine=Engine.BULK)
+
+
+@dataclass
+class _Barrier:
+    expected: int
+    pending: int
+    phase: int = 0
+    bytes: int = 0
+
+
+class _Barriers(dict[int, _Barrier]):
+    """A cluster's valid barriers, by address."""
+
+
+def _address(place: Place) -> int:
+    if place.space != Space.SHARED:
+        raise FaultError(FaultKind.BAD_MBARRIER, "an mbarrier must be in shared memory")
+    place.take(8, align=8)
+    return place.address
+
+
+def _find(request: Request, place: Place) -> _Barrier:
+    if (barrier := request.state(_Barriers).get(_address(place))) is None:
+        raise FaultError(
+            FaultKind.BAD_MBARRIER, "an mbarrier is used before its init or after its inval", address=place.address
+        )
+    return barrier
+
+
+def _advance(request: Request, place: Place, barrier: _Barrier, mask: int, part: int) -> None:
+    if not 0 <= barrier.pending <= _MAX_COUNT or abs(barrier.bytes) > _MAX_COUNT:
+        problem = "more arrivals than its phase expects" if barrier.pending < 0 else "a count above 2^20 - 1"
+        raise FaultError(FaultKind.BAD_MBARRIER, f"an mbarrier gets {problem}", address=place.address)
+    if barrier.pending == barrier.bytes == 0:
+        request.sync(SyncKind.MBARRIER_PHASE, mask, place.address, barrier.phase, part=part)
+        barrier.phase, barrier.pending = barrier.phase + 1, barrier.expected
+    request.signal()
+
+
+def arrive(request: Request, place: Place, mask: int, count: int = 1, part: int = 0) -> None:
+    """One arrival by all of `mask` together."""
+    barrier = _find(request, place)
+    request.sync(SyncKind.MBARRIER_ARRIVE, mask, place.address, barrier.phase, count, part=part)
+    barrier.pending -= count
+    _advance(request, place, barrier, mask, part)
+
+
+def complete(request: Request, place: Place, mask: int, size: int, operation: int, written: Place, part: int) -> None:
+    """A multicast completes separately for each block that it writes to, so the row names that block too."""
+    barrier, operation = _find(request, place), operation * MAX_CLUSTER + (written.address >> RANK_SHIFT) % MAX_CLUSTER
+    request.sync(SyncKind.MBARRIER_COMPLETE, mask, place.address, barrier.phase, size, operation, part)
+    barrier.bytes -= size
+    _advance(request, place, barrier, mask, part)
+
+
+def _groups(request: Request, address: Pointer, value: Value) -> list[tuple[Place, int, int]]:
+    """The barrier, the operand and the lanes of each set of lanes that agree on both."""
+    alike = request.alike(address.base, value).items()
+    return [(request.locate(base + address.offset, address.window), number, mask) for (base, number), mask in alike]
+
+
+@lowers("mbarrier.init", "mbarrier.inval")
+def initialize(asm: Assembler, instruction: Instruction) -> Step:
+    starts = "init" in instruction.modifiers
+    target, *rest = operands_of(instruction, 1 + starts)
+    address, expected = pointer(asm, target, windows(instruction)[0]), asm.value(rest[0] if rest else Immediate(1))
+
+    def run(request: Request) -> None:
+        for place, count, mask in _groups(request, address, expected):
+            if not 0 < count <= _MAX_COUNT:
+                raise FaultError(FaultKind.BAD_MBARRIER, f"an mbarrier cannot expect {count} arrivals")
+            if starts:
+                request.state(_Barriers)[_address(place)] = _Barrier(count, count)
+            else:
+                request.state(_Barriers).pop(_address(place), None)
+            request.sync(
+                SyncKind.MBARRIER_INIT if starts else SyncKind.MBARRIER_INVAL, mask, place.address, count=count
+            )
+
+    return call_engine(asm, run)
+
+
+@lowers("mbarrier.expect_tx", "mbarrier.complete_tx")
+def transact(asm: Assembler, instruction: Instruction) -> Step:
+    target, amount = operands_of(instruction, 2)
+    address, size = pointer(asm, target, windows(instruction)[0]), asm.value(amount)
+    sign = 1 if "expect_tx" in instruction.modifiers else -1
+
+    def run(request: Request) -> None:
+        for place, count, mask in _groups(request, address, size):
+            _expect(request, place, mask, sign * min(count, _MAX_COUNT + 1) * mask.bit_count())
+            _advance(request, place, _find(request, place), mask, 0)
+
+    return call_engine(asm, run)
+
+
+def _expect(request: Request, place: Place, mask: int, size: int) -> None:
+    barrier = _find(request, place)
+    request.sync(SyncKind.MBARRIER_EXPECT, mask, place.address, barrier.phase, size)
+    barrier.bytes += size
+
+
+def _by_phase(barrier: _Barrier, mask: int, count: int) -> list[int]:
+    """Lanes arrive one after another, which matters only if the phase could end among them."""
+    if count * mask.bit_count() <= barrier.pending:
+        return [mask]
+    return [1 << lane for lane in lanes_of(mask)]
+
+
+@lowers("mbarrier.arrive", "mbarrier.arrive_drop")
+def arrival(asm: Assembler, instruction: Instruction) -> Step:
+    token, target, *rest = operands_of(instruction, 2, 3)
+    words, state = instruction.modifiers, result(asm, token)
+    address, amount = pointer(asm, target, windows(instruction)[0]), asm.value(rest[0] if rest else Immediate(1))
+
+    def run(request: Request) -> None:
+        for place, number, lanes in _groups(request, address, amount):
+            barrier, number = _find(request, place), min(number, _MAX_COUNT + 1)
+            count = 1 if "expect_tx" in words else number
+            for mask in _by_phase(barrier, lanes, count):
+                phase = barrier.phase
+                request.set(state, mask, phase << 32 | barrier.pending)
+                if "expect_tx" in words:
+                    _expect(request, place, mask, number * mask.bit_count())
+                if "arrive_drop" in words:
+                    barrier.expected -= count * mask.bit_count()
+                arrive(request, place, mask, count * mask.bit_count())
+                if "noComplete" in words and barrier.phase != phase:
+                    raise FaultError(FaultKind.BAD_MBARRIER, "an arrival marked .noComplete ends a phase")
+
+    return call_engine(asm, run)
+
+
+@lowers("cp.async.mbarrier.arrive")
+def arrive_after_copies(asm: Assembler, instruction: Instruction) -> Step:
+    address = pointer(asm, operands_of(instruction, 1)[0], windows(instruction)[0])
+
+    def run(request: Request) -> None:
+        for place, count, lanes in _groups(request, address, Value("noinc" in instruction.modifiers)):
+            for mask in _by_phase(_find(request, place), lanes, count):
+                arrive(request, place, mask, count * mask.bit_count())
+
+    return call_engine(asm, run, replace(COMPLETION, scope=Scope.CTA, engine=Engine.COPY))
+
+
+@lowers("mbarrier.try_wait", "mbarrier.test_wait")
+def wait(asm: Assembler, instruction: Instruction) -> Step:
+    """A test that would fail waits instead, until nothing else can run. That is only a choice of schedule."""
+    done, target, which, *_ = operands_of(instruction, 3, 4)
+    address, token, answer = (
+        pointer(asm, target, windows(instruction)[0]),
+        asm.value(which),
+        predicate_offset(asm, done),
+    )
+    shift = 0 if "parity" in instruction.modifiers else 32
+
+    def run(request: Request) -> None:
+        for place, state, mask in _groups(request, address, token):
+            barrier = _find(request, place)
+            passed = (barrier.phase ^ state >> shift) & 1
+            if passed:
+                request.sync(SyncKind.MBARRIER_WAIT, mask, place.address, barrier.phase - 1)
+            if passed or request.patience == Patience.TIME_OUT:
+                request.set_predicate(answer, mask, bool(passed))
+            else:
+                request.wait(mask, _missing(request, place, barrier))
+
+    return call_engine(asm, run, effect_of(instruction))
+
+
+def _missing(request: Request, place: Place, barrier: _Barrier) -> str:
+    if request.patience != Patience.GIVE_UP:
+        return ""
+    offset = place.address & OFFSET_MASK
+    name = request.launch.program.shared.describe(offset - (place.origin & OFFSET_MASK))
+    owner = f" of cluster rank {place.address >> RANK_SHIFT}" if request.launch.cluster_size > 1 else ""
+    lacking = [f"{barrier.pending} of {barrier.expected} arrivals"] * bool(barrier.pending)
+    lacking += [f"{barrier.bytes} bytes" if barrier.bytes > 0 else f"an expect_tx for {-barrier.bytes} bytes"] * bool(
+        barrier.bytes
+    )
+    return f"for phase {barrier.phase} of the mbarrier at {name}{owner}, which lacks {' and '.join(lacking)}"
+
+
+@lowers("mbarrier.pending_count")
+def pending_count(asm: Assembler, instruction: Instruction) -> Step:
+    return asm.compute("cvt.u32.u64", *operands_of(instruction, 2))

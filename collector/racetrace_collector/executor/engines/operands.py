@@ -1,0 +1,96 @@
+"""Prepares an engine instruction's operands, and emits the step that calls its engine."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from racetrace_collector.executor.abi import Kind, Window
+from racetrace_collector.executor.assembler import Assembler
+from racetrace_collector.executor.effects import WINDOWS, Effect
+from racetrace_collector.executor.engines.regions import Indices
+from racetrace_collector.executor.engines.request import Pointer, Request
+from racetrace_collector.executor.op import OperandError, UnsupportedError
+from racetrace_collector.executor.program import Step, Value
+from racetrace_collector.executor.storage import storage_bits
+from racetrace_collector.ptx.syntax import Address, Immediate, Instruction, Negated, Operand, Register, Sink, Vector
+from racetrace_collector.ptx.types import B32, B64, PRED
+from racetrace_trace.vocabulary import WARP_SIZE
+
+
+def call_engine(asm: Assembler, engine: Callable[[Request], None], *effects: Effect) -> Step:
+    """Each of `effects` is one part of the operation, and the first is the step's own."""
+    step = asm.emit(Kind.HOST)
+    step.engine, step.effect = engine, effects[0] if effects else None
+    for effect in effects[1:]:
+        asm.emit(Kind.SITE).effect = effect
+    return step
+
+
+def windows(instruction: Instruction) -> list[Window]:
+    return [WINDOWS[word] for word in instruction.modifiers if word in WINDOWS] or [Window.GENERIC]
+
+
+def pointer(asm: Assembler, operand: Operand, window: Window) -> Pointer:
+    if not isinstance(operand, Address):
+        raise OperandError("needs an address in brackets")
+    return Pointer(*asm.locate(replace(operand, extra=()), window))
+
+
+def choose(instruction: Instruction, *words: str) -> str:
+    for word in instruction.modifiers:
+        if word in words:
+            return word
+    raise UnsupportedError
+
+
+def constant(operand: Operand) -> int:
+    if not isinstance(operand, Immediate) or not isinstance(operand.value, int):
+        raise OperandError("needs a constant")
+    return operand.value
+
+
+def items(operand: Operand) -> tuple[Operand, ...]:
+    return operand.items if isinstance(operand, Vector) else (operand,)
+
+
+def flag(asm: Assembler, operand: Operand) -> Value:
+    """A predicate or a constant, as a number."""
+    if isinstance(operand, Immediate):
+        return asm.value(operand)
+    number = asm.scratch(B32)
+    asm.compute("selp.u32", number, Immediate(1), Immediate(0), operand)
+    return asm.value(number)
+
+
+def is_predicate(operand: Operand) -> bool:
+    return isinstance(operand, Negated) or (isinstance(operand, Register) and operand.type == PRED)
+
+
+def predicate_offset(asm: Assembler, operand: Operand) -> int:
+    if not isinstance(operand, Register) or operand.type != PRED:
+        raise OperandError("needs a predicate as its destination")
+    return asm.registers.offsets[operand]
+
+
+def result(asm: Assembler, operand: Operand) -> Value:
+    if not isinstance(operand, Register | Sink):
+        raise OperandError("cannot write to its destination")
+    return asm.value(asm.scratch(B64) if isinstance(operand, Sink) else operand)
+
+
+def fragment(asm: Assembler, operand: Operand, count: int | None = None, bits: int = 32) -> Indices:
+    """Where each lane's words of a vector of registers are, as indices into the register file."""
+    columns, width = [], bits // 32
+    for item in items(operand):
+        register = item
+        if not isinstance(register, Register):
+            register = asm.scratch(B32 if bits == 32 else B64)
+            if not isinstance(item, Sink):
+                asm.compute(f"mov.b{bits}", register, item)
+        if storage_bits(register) != bits:
+            raise OperandError(f"needs registers of {bits} bits")
+        columns += [asm.registers.offsets[register] // 4 + word for word in range(width)]
+    if count is not None and len(columns) != count * width:
+        raise OperandError(f"needs a vector of {count} registers, not {len(columns) // width}")
+    return np.array(columns, np.int64) + width * np.arange(WARP_SIZE)[:, None]

@@ -1,0 +1,48 @@
+"""Sets of bytes, as the runs that the trace stores."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from racetrace_trace.writer import TraceWriter
+
+Indices = NDArray[np.int64]
+_REMEMBERED = 1 << 12
+
+
+@dataclass(frozen=True)
+class Region:
+    start: int
+    end: int
+    runs: bytes
+    """Offsets from `start`, and then lengths."""
+
+    @staticmethod
+    def of(starts: Indices, size: int) -> "Region":
+        """Pieces of `size` bytes each, of which there is at least one."""
+        ordered = np.sort(starts, axis=None)
+        breaks = np.flatnonzero(np.diff(ordered) > size)
+        firsts, ends = ordered[np.append(0, breaks + 1)], ordered[np.append(breaks, -1)] + size
+        return Region(int(firsts[0]), int(ends[-1]), np.concatenate([firsts - firsts[0], ends - firsts]).tobytes())
+
+    @staticmethod
+    def span(start: int, size: int) -> "Region":
+        return Region(start, start + size, np.array([0, size], np.int64).tobytes())
+
+
+class RegionPatterns:
+    """Regions get negative pattern numbers, so that they need no agreement with the core."""
+
+    def __init__(self, writer: TraceWriter) -> None:
+        self._writer, self._last = writer, 0
+        self._numbers: dict[bytes, int] = {}
+
+    def number(self, region: Region) -> int:
+        if region.runs not in self._numbers:
+            if len(self._numbers) >= _REMEMBERED:
+                self._numbers.clear()
+            self._numbers[region.runs] = self._last = self._last - 1
+            offsets, lengths = np.frombuffer(region.runs, np.int64).reshape(2, -1).tolist()
+            self._writer.add("patterns", pattern=self._last, offsets=offsets, lengths=lengths)
+        return self._numbers[region.runs]

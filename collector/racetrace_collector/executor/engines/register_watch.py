@@ -1,0 +1,60 @@
+"""Notices a register that is used while a wgmma still owns it (ISA 9.7.15.7).
+
+Each watched register has a tag: the number of the wgmma that last took it. Compilers copy accumulators around
+freely and the assembler removes those copies, so a `mov` passes the tag on and is not a use.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from functools import partial
+
+from racetrace_collector.executor.assembler import Assembler
+from racetrace_collector.executor.effects import Effect, destination, sources
+from racetrace_collector.executor.engines.operands import call_engine
+from racetrace_collector.executor.engines.request import FaultError, Request
+from racetrace_collector.executor.engines.wgmma import progress_of
+from racetrace_collector.executor.program import Value
+from racetrace_collector.ptx.syntax import Immediate, Instruction, Operand, Register, Vector, leaves
+from racetrace_collector.ptx.types import PRED
+from racetrace_trace.vocabulary import FaultKind, Op
+
+
+def _registers(operands: Iterable[Operand | None]) -> list[Register]:
+    return [leaf for operand in operands if operand for leaf in leaves(operand) if isinstance(leaf, Register)]
+
+
+class RegisterWatch:
+    def __init__(self, asm: Assembler, instructions: list[Instruction]) -> None:
+        self._asm = asm
+        products = [i for i in instructions if i.name == "wgmma" and "mma_async" in i.modifiers and len(i.operands) > 1]
+        self._inputs = set(_registers(i.operands[1] for i in products if isinstance(i.operands[1], Vector)))
+        self._accumulators: set[Register] = set()
+        copies: dict[Register, list[Register]] = defaultdict(list)
+        for move in (i for i in instructions if i.name == "mov" and products):
+            for source in _registers(sources(move)):
+                copies[source] += _registers([destination(move)])
+        pending = _registers(i.operands[0] for i in products)
+        while pending:
+            if (register := pending.pop()) not in self._accumulators:
+                self._accumulators.add(register)
+                pending += copies[register]
+
+    def before(self, instruction: Instruction) -> None:
+        if not self._accumulators or instruction.name == "wgmma":
+            return
+        asm, tag = self._asm, self._asm.registers.tag
+        read = [register for register in _registers(sources(instruction)) if register in self._accumulators]
+        written = [r for r in _registers([destination(instruction)]) if r in self._accumulators or r in self._inputs]
+        if instruction.name != "mov":
+            for register, op in {**dict.fromkeys(written, Op.WRITE), **dict.fromkeys(read, Op.READ)}.items():
+                asm.compute("setp.gt.u32", busy := asm.scratch(PRED), tag(register), asm.registers.finished())
+                with asm.only_if(busy):
+                    call_engine(asm, partial(_report, asm.value(tag(register))), Effect(op))
+        for register in written:
+            asm.compute("mov.u32", tag(register), tag(read[0]) if read and instruction.name == "mov" else Immediate(0))
+
+
+def _report(tag: Value, request: Request) -> None:
+    request.report(
+        FaultError(FaultKind.REGISTER_IN_FLIGHT), request.mask, progress_of(request).sites[request.value(tag)]
+    )

@@ -1,0 +1,216 @@
+"""One warp's call to an engine: its registers, the memory that it can reach, and how it records what it did."""
+
+import math
+from collections import defaultdict
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, TypeVar, cast
+
+import numpy as np
+from numpy.typing import NDArray
+
+from racetrace_collector.executor.abi import Layout, Patience, Window
+from racetrace_collector.executor.core import Core, view
+from racetrace_collector.executor.engines.regions import Region, RegionPatterns
+from racetrace_collector.executor.memory import Memory, MemoryKind
+from racetrace_collector.executor.program import Program, Value
+from racetrace_collector.executor.specials import Shape
+from racetrace_trace.vocabulary import RANK_SHIFT, WARP_SIZE, FaultKind, Space, SyncKind, first_lane, lanes_of
+
+Bytes = NDArray[np.uint8]
+OFFSET_MASK = (1 << RANK_SHIFT) - 1
+_State = TypeVar("_State")
+
+
+class FaultError(Exception):
+    """Stops the calling lanes."""
+
+    def __init__(
+        self, kind: FaultKind, message: str | None = None, space: Space = Space.SHARED, address: int = 0
+    ) -> None:
+        self.kind, self.message, self.space, self.address = kind, message, space, address
+
+
+def demand(condition: object, message: str, space: Space = Space.SHARED) -> None:
+    if not condition:
+        raise FaultError(FaultKind.BAD_OPERAND, message, space)
+
+
+@dataclass(frozen=True)
+class Pointer:
+    base: Value
+    offset: int
+    window: Window
+
+
+@dataclass(frozen=True)
+class Place:
+    """An address, and all the memory around it that may be accessed."""
+
+    space: Space
+    allocation: int
+    address: int
+    origin: int
+    data: Bytes
+
+    def check(self, region: Region) -> None:
+        if region.start < self.origin or region.end > self.origin + len(self.data):
+            beyond = region.start if region.start < self.origin else max(region.start, self.origin + len(self.data))
+            raise FaultError(FaultKind.OUT_OF_BOUNDS, None, self.space, beyond)
+
+    def take(self, size: int, align: int = 1) -> Bytes:
+        if self.address % align:
+            raise FaultError(
+                FaultKind.BAD_OPERAND, f"the address {self.address:#x} is not a multiple of {align}", self.space
+            )
+        self.check(Region(self.address, self.address + size, b""))
+        return self.data[self.address - self.origin :][:size]
+
+
+@dataclass
+class Launch:
+    """What the engines know of the running launch."""
+
+    core: Core
+    memory: Memory
+    patterns: RegionPatterns
+    program: Program
+    shape: Shape
+    parameters: Bytes
+    shared_allocation: int
+    messages: dict[tuple[int, int], str] = field(default_factory=dict)
+    clusters: dict[int, tuple[int, dict[tuple[type, int], Any]]] = field(default_factory=dict)
+    """By where a cluster's shared memory is, which a later cluster reuses: its number and the engines' state."""
+
+    @cached_property
+    def shared_bytes(self) -> int:
+        return self.program.shared.bytes + self.shape.dynamic_shared
+
+    @cached_property
+    def cluster_size(self) -> int:
+        return math.prod(self.shape.cluster_shape)
+
+
+class Request:
+    def __init__(self, launch: Launch, call: np.void) -> None:
+        self.launch, self._call = launch, call
+        fields = cast("tuple[int, ...]", call.item())
+        registers, _, self._shared, self._cluster, self.rank, self.block, self.warp, _, self.mask, patience = fields[
+            :10
+        ]
+        self.patience = Patience(patience)
+        self.words: NDArray[np.uint32] = view(registers, np.uint32, launch.program.register_bytes // 4)
+
+    @property
+    def lanes(self) -> tuple[int, ...]:
+        return lanes_of(self.mask)
+
+    def state(self, kind: type[_State], key: int = 0) -> _State:
+        """An engine's state in this cluster, made when first asked for."""
+        clusters = self.launch.clusters
+        if clusters.get(self._shared, (None,))[0] != self._cluster:
+            clusters[self._shared] = (self._cluster, {})
+        states = clusters[self._shared][1]
+        if (kind, key) not in states:
+            states[kind, key] = kind()
+        found: _State = states[kind, key]
+        return found
+
+    def values(self, value: Value) -> list[int]:
+        if value.width == 0:
+            return [value.value] * WARP_SIZE
+        found: list[int] = self.words[value.value // 4 :][: value.width * 8].view(f"u{value.width}").tolist()
+        return found
+
+    def value(self, value: Value, lane: int | None = None) -> int:
+        if value.width == 0:
+            return value.value
+        index = value.value // 4 + (first_lane(self.mask) if lane is None else lane) * value.width // 4
+        return int(self.words[index]) | (int(self.words[index + 1]) << 32 if value.width == 8 else 0)
+
+    def alike(self, *values: Value) -> dict[tuple[int, ...], int]:
+        """The calling lanes, grouped by their operands."""
+        rows = list(zip(*map(self.values, values), strict=True))
+        if rows.count(rows[0]) == WARP_SIZE:
+            return {rows[0]: self.mask}
+        masks: dict[tuple[int, ...], int] = defaultdict(int)
+        for lane in self.lanes:
+            masks[rows[lane]] |= 1 << lane
+        return masks
+
+    def set(self, register: Value, mask: int, value: int) -> None:
+        lanes = list(lanes_of(mask))
+        self.words[register.value // 4 :][: register.width * 8].view(f"u{register.width}")[lanes] = value % (
+            1 << 8 * register.width
+        )
+
+    def set_predicate(self, offset: int, mask: int, value: bool) -> None:
+        self.words[offset // 4] = int(self.words[offset // 4]) & ~mask | mask * value
+
+    def place(self, pointer: Pointer, lane: int | None = None) -> Place:
+        return self.locate(self.value(pointer.base, lane) + pointer.offset, pointer.window)
+
+    def locate(self, address: int, window: Window) -> Place:
+        launch = self.launch
+        if window == Window.GENERIC and 0 <= address - Layout.SHARED_WINDOW < Layout.WINDOW_BYTES:
+            window = Window.CLUSTER
+        if window in (Window.SHARED, Window.CLUSTER):
+            rank = address % Layout.WINDOW_BYTES >> RANK_SHIFT if window == Window.CLUSTER else self.rank
+            return self.shared(rank, address & OFFSET_MASK)
+        if 0 <= address - Layout.PARAMETER_WINDOW < len(launch.parameters):
+            return Place(Space.CONSTANT, -1, address, Layout.PARAMETER_WINDOW, launch.parameters)
+        if (found := launch.memory.find(address)) is None:
+            raise FaultError(FaultKind.OUT_OF_BOUNDS, None, Space.GLOBAL, address)
+        space = Space.CONSTANT if found.kind == MemoryKind.CONSTANT else Space.GLOBAL
+        return Place(space, found.id, address, found.address, found.data)
+
+    def shared(self, rank: int, offset: int = 0) -> Place:
+        launch = self.launch
+        demand(rank < launch.cluster_size, f"it names block {rank} of a cluster of {launch.cluster_size}")
+        data = view(self._shared + rank * launch.shared_bytes, np.uint8, launch.shared_bytes)
+        return Place(
+            Space.SHARED,
+            launch.shared_allocation,
+            rank << RANK_SHIFT | offset,
+            rank << RANK_SHIFT | Layout.SHARED_START,
+            data,
+        )
+
+    def sync(
+        self,
+        kind: SyncKind,
+        mask: int,
+        target: int = 0,
+        phase: int = 0,
+        count: int = 0,
+        operand: int = 0,
+        part: int = 0,
+    ) -> int:
+        """Records a row in `syncs` and returns its seq."""
+        return self.launch.core.sync(part, mask, kind, target, phase, count, operand)
+
+    def access(self, part: int, operation: int, mask: int, place: Place, region: Region) -> None:
+        """Checks and records the bytes that one part of an operation touches."""
+        place.check(region)
+        if place.space != Space.CONSTANT:
+            pattern = self.launch.patterns.number(region)
+            self.launch.core.access(part, operation, mask, place.space, place.allocation, region.start, pattern)
+
+    def report(self, fault: FaultError, mask: int, expected: int = 0) -> None:
+        core = self.launch.core
+        core.fault(mask, fault.kind, fault.space, fault.address, expected, 0)
+        if fault.message:
+            self.launch.messages.setdefault((core.site(), fault.kind), fault.message)
+
+    def fail(self, fault: FaultError) -> None:
+        self.report(fault, self.mask, self.launch.shared_bytes)
+        self._call["waiting"], self._call["faulted"] = 0, self.mask
+
+    def wait(self, mask: int, reason: str) -> None:
+        """These lanes run the instruction again once something has been signalled."""
+        self._call["waiting"] |= mask
+        if self.patience == Patience.GIVE_UP:
+            self.report(FaultError(FaultKind.STUCK, reason), mask)
+
+    def signal(self) -> None:
+        self._call["signalled"] = True

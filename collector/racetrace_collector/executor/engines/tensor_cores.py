@@ -1,0 +1,226 @@
+"""tcgen05.mma: dense products, with and without block scaling (ISA 9.7.16.4.2 and 9.7.16.10)."""
+
+from dataclasses import dataclass, replace
+from functools import cache
+
+import numpy as np
+
+from racetrace_collector.executor.abi import Window
+from racetrace_collector.executor.assembler import Assembler
+from racetrace_collector.executor.effects import Effect
+from racetrace_collector.executor.engines.descriptors import Operand, read_operand
+from racetrace_collector.executor.engines.numbers import BITS, Numbers, decode, encode
+from racetrace_collector.executor.engines.operands import call_engine, choose, flag, items, pointer
+from racetrace_collector.executor.engines.regions import Indices
+from racetrace_collector.executor.engines.request import Bytes, Pointer, Request, demand
+from racetrace_collector.executor.engines.tensor_memory import Cells, address_of, ranks_of, touch
+from racetrace_collector.executor.lowering import lowers, operands_of
+from racetrace_collector.executor.op import OperandError, UnsupportedError
+from racetrace_collector.executor.program import Step, Value
+from racetrace_collector.ptx.syntax import Address, Instruction, Vector
+from racetrace_trace.vocabulary import Engine, Op, Proxy, Space, SyncKind
+
+_ACCUMULATOR, _SHARED, _TENSOR = range(3)
+"""The parts of a product."""
+_SMALL = {0: "e4m3", 1: "e5m2", 3: "e2m3", 4: "e3m2", 5: "e2m1"}
+_TYPES = {
+    "kind::f16": {0: "f16", 1: "bf16"},
+    "kind::tf32": {2: "tf32"},
+    "kind::f8f6f4": _SMALL,
+    "kind::i8": {0: "u8", 1: "s8"},
+    "kind::mxf8f6f4": _SMALL,
+    "kind::mxf4": {1: "e2m1"},
+    "kind::mxf4nvf4": {1: "e2m1"},
+}
+_SCALES = {"scale_vec::1X": 1, "scale_vec::2X": 2, "scale_vec::4X": 4, "block16": 4}
+_K_BYTES = 32
+
+
+@dataclass(frozen=True)
+class _Product:
+    """An instruction descriptor. `rows` is one block's share of M."""
+
+    rows: int
+    n: int
+    blocks: int
+    types: tuple[str, str]
+    result: str
+    packed: bool
+    transposed: tuple[bool, bool]
+    sign: int
+    saturate: bool
+    scale_type: str
+    scale_bytes: tuple[int, int]
+
+
+@cache
+def _describe(kind: str, bits: int, blocks: int) -> _Product:
+    scaled, packed = kind.startswith("kind::mx"), kind.startswith("kind::mxf4")
+    if bits & 4 or (packed and bits >> 31):
+        raise UnsupportedError
+    rows, n = ((bits >> 27 & 3) << 7 if scaled else (bits >> 24 & 31) << 4) // blocks, (bits >> 17 & 63) << 3
+    a, b = _TYPES[kind].get(bits >> 7 & 7, ""), _TYPES[kind].get(bits >> 10 & 7, "")
+    result = "f32" if scaled else ("f16", "f32", "s32", "")[bits >> 4 & 3]
+    demand(
+        a and b and result and rows in (64, 128) and 0 < n <= 256,
+        f"its instruction descriptor, {bits:#x}, is invalid",
+        Space.TENSOR,
+    )
+    transposed, sign = (bool(bits >> 15 & 1), bool(bits >> 16 & 1)), (-1) ** (bits >> 13 & 3).bit_count()
+    if (any(transposed) and min(BITS[a], BITS[b]) < 8) or (scaled and rows == 64):
+        raise UnsupportedError
+    scale_type = "ue8m0" if bits >> 23 & 1 else "ue4m3"
+    return _Product(
+        rows,
+        n,
+        blocks,
+        (a, b),
+        result,
+        packed,
+        transposed,
+        sign,
+        bool(bits & 8),
+        scale_type,
+        (bits >> 29 & 3, bits >> 4 & 3),
+    )
+
+
+def _lanes(rows: int, blocks: int) -> Indices:
+    """64 rows in one block use half of each warp's lanes."""
+    row = np.arange(rows)[:, None]
+    return row // 16 * 32 + row % 16 if rows == 64 and blocks == 1 else row
+
+
+@cache
+def _matrix_cells(rows: int, blocks: int, columns: int, folded: bool) -> Cells:
+    """64 rows in a pair of blocks put the second half of the accumulator's columns in the upper lanes."""
+    half, column = np.divmod(np.arange(columns), columns // 2 if folded else columns)
+    return Cells.of(_lanes(rows, blocks) + 64 * half, column)
+
+
+@cache
+def _scale_cells(count: int) -> Cells:
+    """Each warp's lanes hold all the scales, one column for every 32."""
+    column, lane = np.divmod(np.arange(count), 32)
+    return Cells.of(lane + 32 * np.arange(4)[:, None], column)
+
+
+def _numbers(data: Bytes, kind: str, packed: bool) -> Numbers:
+    """Unless they are packed, sixteen elements of fewer than 8 bits are padded to sixteen bytes."""
+    if BITS[kind] < 8 and not packed:
+        data = data.reshape(len(data), -1, 16)[..., : 2 * BITS[kind]].reshape(len(data), -1)
+    return decode(data, kind)
+
+
+@dataclass(frozen=True)
+class _Multiplication:
+    instruction: Instruction
+    kind: str
+    d: Pointer
+    a: Pointer | Value
+    b: Value
+    descriptor: Value
+    accumulates: Value
+    halvings: Value
+    disabled: tuple[Value, ...]
+    scales: tuple[Pointer, ...]
+    scale_count: int
+
+    def __call__(self, request: Request) -> None:
+        for lane in request.lanes:
+            self._issue(request, lane)
+
+    def _issue(self, request: Request, lane: int) -> None:
+        ranks, bits, start = (
+            ranks_of(request, self.instruction),
+            request.value(self.descriptor, lane),
+            address_of(request, self.d, lane),
+        )
+        product, mask = _describe(self.kind, bits % (1 << 32), len(ranks)), 1 << lane
+        # Products form a pipeline if they agree on all of this.
+        chain = hash((ranks[0], start, product.rows, product.n, len(ranks), list(_TYPES).index(self.kind)))
+        operation = request.sync(SyncKind.ISSUE, mask, target=chain)
+
+        def operand(rank: int, side: int, descriptor: Value, rows: int) -> Numbers:
+            kind = product.types[side]
+            layout = Operand(
+                request.value(descriptor, lane), 0, rows, _K_BYTES, max(1, BITS[kind] // 8), product.transposed[side]
+            )
+            return _numbers(read_operand(request, _SHARED, operation, mask, rank, layout), kind, product.packed)
+
+        def cells(rank: int, address: Pointer, shape: Cells) -> Bytes:
+            data, indices = touch(request, _TENSOR, operation, mask, rank, address_of(request, address, lane), shape)
+            return data[indices].view(np.uint8)
+
+        def scaled(rank: int, side: int, values: Numbers) -> Numbers:
+            if not self.scales:
+                return values
+            first = product.scale_bytes[side]
+            demand(
+                first + self.scale_count <= 4, "its scale factor id does not fit its scale vector size", Space.TENSOR
+            )
+            codes = cells(rank, self.scales[side], _scale_cells(len(values)))[0].reshape(-1, 4)[
+                :, first : first + self.scale_count
+            ]
+            return values * decode(codes, product.scale_type).repeat(values.shape[1] // self.scale_count, axis=1)
+
+        right = np.concatenate([operand(rank, 1, self.b, product.n // len(ranks)) for rank in ranks])
+        for index, rank in enumerate(ranks):
+            if isinstance(self.a, Value):
+                left = operand(rank, 0, self.a, product.rows)
+            elif BITS[product.types[0]] < 8 and not product.packed:
+                raise UnsupportedError
+            else:
+                left = decode(
+                    cells(rank, self.a, _matrix_cells(product.rows, len(ranks), _K_BYTES // 4, False)), product.types[0]
+                )
+            total = product.sign * scaled(rank, 0, left) @ scaled(rank, 1, right).T
+            shape = _matrix_cells(product.rows, len(ranks), product.n, product.rows == 64 and len(ranks) == 2)
+            data, indices = touch(request, _ACCUMULATOR, operation, mask, rank, start, shape)
+            unit = np.dtype(f"u{BITS[product.result] // 8}")
+            if request.value(self.accumulates, lane):
+                total += decode(data[indices].astype(unit), product.result) / 2 ** (
+                    request.value(self.halvings, lane) & 15
+                )
+            values = encode(total, product.result, product.saturate).view(unit)
+            disabled = np.array(
+                [request.value(word, lane) % (1 << 32) for word in self.disabled[4 * index :][:4]], np.uint32
+            )
+            if disabled.any():
+                values = np.where(
+                    np.unpackbits(disabled.view(np.uint8), count=128, bitorder="little")[indices % 128],
+                    data[indices],
+                    values,
+                )
+            data[indices] = values
+
+
+@lowers("tcgen05.mma")
+def multiply(asm: Assembler, instruction: Instruction) -> Step:
+    if {"sp", "ws", "ashift"} & set(instruction.modifiers):
+        raise UnsupportedError
+    kind = choose(instruction, *_TYPES)
+    d, a, b, descriptor, *rest = operands_of(instruction, 5, 6, 7)
+    scales = tuple(pointer(asm, o, Window.GENERIC) for o in rest if isinstance(o, Address))
+    disabled = tuple(asm.value(item) for o in rest if isinstance(o, Vector) for item in items(o))
+    plain = [o for o in rest if not isinstance(o, Address | Vector)]
+    if not plain or len(scales) != 2 * kind.startswith("kind::mx"):
+        raise OperandError("has the wrong operands for its kind")
+    usual = 1 if kind == "kind::mxf8f6f4" else 2
+    multiplication = _Multiplication(
+        instruction,
+        kind,
+        pointer(asm, d, Window.GENERIC),
+        pointer(asm, a, Window.GENERIC) if isinstance(a, Address) else asm.value(a),
+        asm.value(b),
+        asm.value(descriptor),
+        flag(asm, plain[0]),
+        asm.value(plain[1]) if plain[1:] else Value(),
+        disabled,
+        scales,
+        next((_SCALES[word] for word in instruction.modifiers if word in _SCALES), usual),
+    )
+    write = Effect(Op.WRITE, engine=Engine.TENSOR_MMA)
+    return call_engine(
+        asm, multiplication, write, replace(write, op=Op.READ, proxy=Proxy.ASYNC), replace(write, op=Op.READ)
+    )

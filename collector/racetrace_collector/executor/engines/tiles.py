@@ -1,0 +1,66 @@
+"""Where the elements of a tensor map's box lie, in global and in shared memory (ISA 5.5.3 and 5.5.7)."""
+
+from dataclasses import dataclass
+from functools import reduce
+
+import numpy as np
+from numpy.typing import NDArray
+
+from racetrace_collector.executor.engines.numbers import BITS
+from racetrace_collector.executor.engines.regions import Indices
+from racetrace_collector.executor.engines.request import Bytes, demand
+from racetrace_collector.executor.op import UnsupportedError
+from racetrace_collector.tensor_map import ELEMENT_TYPES, TENSOR_MAP
+from racetrace_trace.vocabulary import Space
+
+_ATOMS = {0: 16, 1: 32, 3: 64}
+_MAX_BOX = 256
+_NAN = {"f16": 0x7FF7, "bf16": 0x7FF7, "f32": 0x7FFFFFFF, "tf32": 0x7FFFFFFF, "f64": 0x7FFFFFFFFFFFFFFF}
+
+
+def swizzle(addresses: Indices, width: int, atom: int = 16, base_offset: int = 0) -> Indices:
+    """Pieces of `atom` bytes trade places within `width` bytes, by the number of their 128-byte row."""
+    return addresses ^ ((addresses >> 7) - base_offset & width // atom - 1) * atom
+
+
+@dataclass(frozen=True)
+class Tile:
+    type: str
+    size: int
+    """Bytes in an element."""
+    tensor: int
+    """The address of the tensor."""
+    sources: Indices
+    inside: NDArray[np.bool_]
+    slots: Indices
+    """Each element's shared address."""
+    fill: int
+
+
+def locate_tile(encoded: Bytes, coordinates: list[int], shared: int) -> Tile:
+    fields = encoded.view(TENSOR_MAP)[0]
+    rank, mode, atomicity = len(coordinates), int(fields["swizzle_mode"]), int(fields["swizzle_atomicity"])
+    box, dims, steps = (fields[name][:rank].tolist() for name in ("box_dim", "global_dim", "element_stride"))
+    valid = fields["rank"] + 1 == rank and all(0 < n <= _MAX_BOX for n in box) and np.prod(box) <= 1 << 19
+    demand(valid, f"its tensor map does not describe a tile of {rank} dimensions", Space.GLOBAL)
+    if fields["interleave_layout"] or fields["elemtype"] >= len(ELEMENT_TYPES) or mode > 3 or atomicity not in _ATOMS:
+        raise UnsupportedError
+    kind = ELEMENT_TYPES[fields["elemtype"]]
+    size = max(1, BITS[kind] // 8)
+    if kind == "u4":  # Packed pairs move as bytes.
+        box[0], dims[0], coordinates = box[0] // 2, dims[0] // 2, [coordinates[0] // 2, *coordinates[1:]]
+    strides = [size, *(int(stride) for stride in fields["global_stride"][: rank - 1])]
+    axes = [
+        start + np.arange(0, n, max(step, 1)) for start, n, step in zip(coordinates, box, [1, *steps[1:]], strict=True)
+    ]
+    sources = reduce(
+        np.add.outer, [axis * (stride % (1 << 40)) for axis, stride in zip(axes, strides, strict=True)][::-1]
+    )
+    inside = reduce(np.logical_and.outer, [(axis >= 0) & (axis < n) for axis, n in zip(axes, dims, strict=True)][::-1])
+    width = 16 << mode
+    pitch = max(width, box[0] * size) if mode else box[0] * size
+    slots = np.add.outer(shared + pitch * np.arange(sources.size // box[0]), size * np.arange(box[0])).ravel()
+    address = int(fields["global_address"])
+    fill = _NAN.get(kind, 0) if fields["fill_mode"] else 0
+    slots = swizzle(slots, width, _ATOMS[atomicity]) if mode else slots
+    return Tile(kind, size, address, address % (1 << 62) + sources.ravel(), inside.ravel(), slots, fill)

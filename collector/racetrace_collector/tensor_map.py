@@ -1,0 +1,19 @@
+"""The 128 bytes of a tensor map. The real encoding is opaque, so the stand-in driver and the executor use this."""
+
+import numpy as np
+
+TENSOR_MAP = np.dtype(
+    {
+        "names": [
+            *("global_address", "global_stride", "global_dim", "box_dim", "element_stride"),
+            *("rank", "elemtype", "interleave_layout", "swizzle_mode", "swizzle_atomicity", "fill_mode"),
+        ],
+        "formats": ["<u8", "(5,)<u8", "(5,)<u4", "(5,)<u2", "(5,)u1", *["u1"] * 6],
+        # Libraries flip a bit in bytes 8 to 15 to work around old drivers, so those stay unused.
+        "offsets": [0, 16, 56, 76, 86, *range(91, 97)],
+        "itemsize": 128,
+    }
+)
+"""The fields and values of tensormap.replace (ISA 9.7.9.28). `rank` counts from 0."""
+
+ELEMENT_TYPES = ("u8", "u16", "u32", "s32", "u64", "s64", "f16", "f32", "f32", "f64", "bf16", "tf32", "tf32", "u4")
