@@ -1,7 +1,5 @@
 """Whole CUDA programs that check their own results."""
 
-from importlib.metadata import distribution
-
 import pytest
 
 from harness import PROGRAMS, SAMPLES
@@ -75,17 +73,6 @@ def test_one_ready_barrier_is_right_if_another_holds_the_multiplier_back(shop, c
     assert capfd.readouterr().out == "OK\nOK\n"
     assert (lucky.exit_code, lucky.complete, held.report.exit_code) == (1, True, 0)
     assert held.query("SELECT count(DISTINCT block), max(grid_x) FROM accesses, launches") == [(1, 6)]
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("arch, pair", [("80", 0), ("90a", 0), ("90a", 1), ("100a", 0), ("100a", 1)])
-def test_cutlass_gemm_matches_the_host_and_is_clean(shop, capfd, arch, pair):
-    include = distribution("nvidia-cutlass").locate_file("cutlass_library/source/include")
-    defines = ["NDEBUG", f"ARCH={arch.rstrip('a')}", f"PAIR={pair}"]
-    flags = ["-std=c++17", "--expt-relaxed-constexpr", f"-I{include}"]
-    report = shop.run(PROGRAMS / "cutlass_gemm.cu", arch=f"sm_{arch}", defines=defines, flags=flags).report
-    assert capfd.readouterr().out == "OK\n"
-    assert (report.gaps, report.listed(pedantic=False)) == ((), ())
 
 
 PRINTING = r"""

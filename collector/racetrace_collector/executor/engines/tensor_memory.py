@@ -78,7 +78,8 @@ def touch(
 ) -> tuple[NDArray[np.uint32], Indices]:
     """Checks and records an access, and returns the block's cells and the indices of those accessed."""
     demand(rank < request.launch.cluster_size, "cta_group::2 needs a cluster of pairs of blocks", Space.TENSOR)
-    memory, (lane, column) = request.state(TensorMemory, rank), divmod(address % (1 << 32), 1 << 16)
+    # The top two bits select no lane: CUTLASS leaves a scale factor's byte number there.
+    memory, (lane, column) = request.state(TensorMemory, rank), divmod(address % (1 << 30), 1 << 16)
     fits = lane + shape.lanes <= LANES and column + shape.columns <= COLUMNS
     demand(
         fits and memory.allocated[column : column + shape.columns].all(),
