@@ -191,6 +191,13 @@ def test_bad_input_gets_one_message(shop, arguments, words):
     assert_refused(racetrace(*arguments), words)
 
 
+@pytest.mark.parametrize("words, noted", [((ROTARY, "-DFIXED"), True), (("-DFIXED", ROTARY), False)])
+def test_a_build_option_after_the_source_is_pointed_out(shop, words, noted):
+    result = racetrace("run", *words)
+    assert ("'-DFIXED' goes to the program" in result.stderr) == noted
+    assert ("threads must be" in result.stdout + result.stderr) == noted
+
+
 def test_collect_overwrites_only_an_older_trace_and_only_by_force(shop):
     (shop.folder / "k.ptx").write_text(ptx_kernel("st.shared.u32 [s], %t;"))
     (shop.folder / "mine").mkdir()

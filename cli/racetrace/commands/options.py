@@ -66,6 +66,7 @@ Pedantic = Annotated[
 def collector_options(context: typer.Context) -> Options:
     """Gathers the options above from a command that has them all."""
     given = context.params
+    _note_misplaced(given["program"], given["arguments"] or [])
     return Options(
         backend=Backend(given["backend"]),
         arch=given["arch"],
@@ -74,3 +75,10 @@ def collector_options(context: typer.Context) -> Options:
         max_steps=given["max_steps"],
         force=given["force"],
     )
+
+
+def _note_misplaced(program: str, arguments: list[str]) -> None:
+    """nvcc takes its options after the file, so they are easily typed there, where they change nothing in the build."""
+    late = [word for word in arguments if word.startswith(("-D", "-I", "-arch", "--arch", "--nvcc-flag"))]
+    if late and program.endswith(".cu"):
+        typer.echo(f"racetrace: note: {late[0]!r} goes to the program. Build options come before PROGRAM.", err=True)
