@@ -27,7 +27,7 @@ template <int RANK> __global__ void round_trip(const __grid_constant__ CUtensorM
 }
 
 template <int RANK> void check(int swizzle) {
-  unsigned row = swizzle ? 4u << swizzle : 8, elements = row << (RANK - 1);
+  unsigned row = swizzle ? 4u << min(swizzle, 3) : 8, elements = row << (RANK - 1);
   cuuint64_t dims[] = {WIDTH, SIDE, SIDE, SIDE, SIDE}, strides[] = {4 * WIDTH, 12 * WIDTH, 36 * WIDTH, 108 * WIDTH};
   cuuint32_t box[] = {row, 2, 2, 2, 2}, steps[] = {1, 1, 1, 1, 1};
   CUtensorMap map;
@@ -41,7 +41,9 @@ template <int RANK> void check(int swizzle) {
   SUCCEEDS(cudaDeviceSynchronize());
   int wrong = 0;
   for (unsigned i = 0; i < elements; ++i) {
-    int source = WIDTH - 4 + i % row, slot = i ^ (i / 32 % (1 << swizzle)) * 4;
+    int source = WIDTH - 4 + i % row, line = i / 32;
+    int moves[] = {0, line % 2 * 4, line % 4 * 4, line % 8 * 4, line % 4 * 8, line % 4 * 8 + line % 2 * 2, line % 2 * 16};
+    int slot = i ^ moves[swizzle];
     for (int d = 1; d < RANK; ++d) source += (1 + (i / row >> (d - 1) & 1)) * strides[d - 1] / 4;
     wrong += i % row < 4 ? seen[slot] != source + 1 || tensor[source] != 2 * (source + 1) : seen[slot] != 0;
   }
@@ -49,6 +51,6 @@ template <int RANK> void check(int swizzle) {
 }
 
 int main() {
-  for (int swizzle = 0; swizzle < 4; ++swizzle) check<1>(swizzle), check<2>(swizzle), check<3>(swizzle), check<4>(swizzle), check<5>(swizzle);
+  for (int swizzle = 0; swizzle < 7; ++swizzle) check<1>(swizzle), check<2>(swizzle), check<3>(swizzle), check<4>(swizzle), check<5>(swizzle);
   return verdict();
 }

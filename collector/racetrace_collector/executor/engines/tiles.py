@@ -13,7 +13,9 @@ from racetrace_collector.executor.op import UnsupportedError
 from racetrace_collector.tensor_map import ELEMENT_TYPES, TENSOR_MAP
 from racetrace_trace.vocabulary import Space
 
-_ATOMS = {0: 16, 1: 32, 3: 64}
+_ATOMS = {0: 16, 1: 32, 2: 32, 3: 64}
+_FLIPPED = 2
+"""This atomicity also swaps the halves of each 16 bytes, in odd rows."""
 _MAX_BOX = 256
 _NAN = {"f16": 0x7FF7, "bf16": 0x7FF7, "f32": 0x7FFFFFFF, "tf32": 0x7FFFFFFF, "f64": 0x7FFFFFFFFFFFFFFF}
 
@@ -63,4 +65,6 @@ def locate_tile(encoded: Bytes, coordinates: list[int], shared: int) -> Tile:
     address = int(fields["global_address"])
     fill = _NAN.get(kind, 0) if fields["fill_mode"] else 0
     slots = swizzle(slots, width, _ATOMS[atomicity]) if mode else slots
+    if mode and atomicity == _FLIPPED:
+        slots ^= slots >> 4 & 8
     return Tile(kind, size, address, address % (1 << 62) + sources.ravel(), inside.ravel(), slots, fill)
