@@ -198,6 +198,13 @@ def test_a_build_option_after_the_source_is_pointed_out(shop, words, noted):
     assert ("threads must be" in result.stdout + result.stderr) == noted
 
 
+def test_ptx_saved_on_windows_is_read(shop):
+    path = shop.folder / "K.PTX"
+    path.write_text(ptx_kernel("st.shared.u32 [s], %t;"), encoding="utf-8-sig", newline="\r\n")
+    result = racetrace("run", "--grid", "1", "--block", "64", path, "zeros:4")
+    assert (result.returncode, "error[data-race]" in result.stderr) == (1, True)
+
+
 def test_collect_overwrites_only_an_older_trace_and_only_by_force(shop):
     (shop.folder / "k.ptx").write_text(ptx_kernel("st.shared.u32 [s], %t;"))
     (shop.folder / "mine").mkdir()

@@ -62,5 +62,5 @@ def _check_report_file(path: Path, command: list[str]) -> None:
     """A mistake here should not cost the user a long run, or a source file."""
     if path.is_dir() or not path.parent.is_dir():
         raise RacetraceError(f"--report {path}: {'it is a folder' if path.is_dir() else 'its folder does not exist'}")
-    if path.suffix in (".cu", ".cuh", ".ptx") or (path.is_file() and str(path) in command):
+    if path.suffix.lower() in (".cu", ".cuh", ".ptx") or (path.is_file() and str(path) in command):
         raise RacetraceError(f"--report {path} would overwrite the program or its input")

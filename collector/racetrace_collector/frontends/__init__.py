@@ -13,11 +13,11 @@ from racetrace_trace.progress import Progress
 def prepare(program: str, arguments: Sequence[str], options: Options, progress: Progress) -> Callable[[Device], int]:
     """Builds and checks all that it can, and returns what runs the program and gives its exit status."""
     path, single = Path(program), options.launch != SingleLaunch()
-    if path.suffix in (".cu", ".ptx") and not path.is_file():
+    if path.suffix.lower() in (".cu", ".ptx") and not path.is_file():
         raise RacetraceError(f"{program}: {'is not a file' if path.exists() else 'no such file'}")
     if path.suffix != ".cu" and options.build != Build():
         raise RacetraceError(f"-D, -I and --nvcc-flag apply to a .cu file, which {program} is not")
-    if path.suffix == ".ptx":
+    if path.suffix.lower() == ".ptx":
         return single_launch.prepare(program, path, arguments, options)
     if path.suffix != ".cu":
         if single:

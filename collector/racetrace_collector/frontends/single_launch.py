@@ -136,7 +136,7 @@ def _argument(number: int, text: str, parameter: Variable) -> bytes | _Buffer:
 
 def _parse(text: str) -> bytes | _Buffer:
     kind, _, value = text.partition(":")
-    if text.endswith(".npy"):
+    if text.lower().endswith(".npy"):
         with Path(text).open("rb") as file:
             array = np.lib.format.read_array(file, allow_pickle=False)
         return _Buffer(array.nbytes, array.astype(array.dtype.newbyteorder("<")).tobytes())
