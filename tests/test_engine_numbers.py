@@ -2,7 +2,7 @@
 
 import pytest
 
-from test_engines import CLUSTER_SYNC, check, wait
+from test_engines import ARRIVE, CLUSTER_SYNC, check, wait
 
 
 def holds(register, expected):
@@ -69,8 +69,7 @@ red.async.relaxed.cluster.shared::cluster.mbarrier::complete_tx::bytes.add.u32 [
 @pytest.mark.parametrize("leave, kinds", [("arrive", ["deadlock"]), ("arrive_drop", [])])
 def test_a_dropped_arrival_is_not_expected_again(shop, leave, kinds):
     ready = "@%p0 mbarrier.inval.shared.b64 [bar]; @%p0 mbarrier.init.shared.b64 [bar], 2; bar.sync 0;"
-    arrive = "mbarrier.arrive.shared.b64 _, [bar];"
-    body = f"@%p1 mbarrier.{leave}.shared.b64 _, [bar]; @!%p0 exit; {arrive} {wait(0)} {arrive} {wait(1)}"
+    body = f"@%p1 mbarrier.{leave}.shared.b64 _, [bar]; @!%p0 exit; {ARRIVE} {wait(0)} {ARRIVE} {wait(1)}"
     assert [finding.kind for finding in check(shop, body, 64, ready=ready).report.findings] == kinds
 
 

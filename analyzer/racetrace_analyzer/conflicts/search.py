@@ -83,7 +83,8 @@ class Search:
             return {row[c.KEY]: row for row in candidates.sweep(events, assume).tolist() if row[c.KEY]}
 
         found = results(Assume.NOTHING)
-        uncured, cures, assume = set(found), {}, Assume.NOTHING
+        cures: dict[int, Assume] = {}
+        assume = Assume.NOTHING
         worthwhile = (
             (signalled or engines) and self._shuffles,
             engines,
@@ -92,12 +93,12 @@ class Search:
         )
         for cure, applies in zip(_CURES, worthwhile, strict=True):
             assume |= cure
+            uncured = set(found) - set(cures)
             if uncured and applies:
                 left = results(assume)
                 cures.update(dict.fromkeys(uncured - set(left), cure))
                 # Pairs that become ordered may turn out to lack a proxy fence as well.
                 found = {key: row for key, row in left.items() if key % c.NATURES == c.NO_PROXY_FENCE} | found
-                uncured = set(found) - set(cures)
         for key, row in sorted(found.items()):
             examples = candidates.example(row[c.NEAR : c.FAR]), candidates.example(row[c.FAR :])
             nature, cure = Nature(key % c.NATURES), cures.get(key, Assume.NOTHING)
