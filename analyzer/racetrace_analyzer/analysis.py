@@ -17,7 +17,7 @@ from racetrace_analyzer.checks.invalid_access import invalid_accesses
 from racetrace_analyzer.checks.registers import register_races
 from racetrace_analyzer.conflicts.search import Race, Search
 from racetrace_analyzer.conflicts.units import UNIT_ROWS, Unit, plan
-from racetrace_analyzer.findings import Finding, Report
+from racetrace_analyzer.findings import Finding, Report, worst_first
 from racetrace_trace.progress import Progress, no_progress
 from racetrace_trace.reader import Trace
 
@@ -40,7 +40,7 @@ def analyze(trace: Trace, progress: Progress = no_progress, unit_rows: int = UNI
             findings += check(catalog, faults)
         findings += check_execution(search, (PhaseCheck, LifetimeCheck))
         return Report(
-            findings=tuple(sorted(_merge(findings), key=_listing_order)),
+            findings=worst_first(_merge(findings)),
             gaps=tuple(dict.fromkeys(gaps(trace, catalog, faults))),
             unchecked=tuple(trace.manifest.unchecked),
             launches=len(catalog.launches),
@@ -58,11 +58,7 @@ def _races(search: Search, units: list[Unit], progress: Progress) -> Iterator[Ra
 def _merge(findings: Iterable[Finding]) -> Iterable[Finding]:
     """Unrolled copies of a line, and other launches of its kernel, are the same bug."""
     merged: dict[str, Finding] = {}
-    for finding in sorted(findings, key=_listing_order):
+    for finding in worst_first(findings):
         known = merged.get(finding.id)
         merged[finding.id] = replace(known, count=known.count + finding.count) if known else finding
     return merged.values()
-
-
-def _listing_order(finding: Finding) -> tuple[object, ...]:
-    return finding.severity.rank, sorted((side.file, side.line) for side in finding.sites), finding.id

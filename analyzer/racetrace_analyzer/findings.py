@@ -1,5 +1,6 @@
 """What an analysis found. Every report, the SQL view and the terminal UI read this one model."""
 
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
@@ -24,6 +25,17 @@ class Severity(StrEnum):
     def rank(self) -> int:
         """Lower is worse."""
         return list(Severity).index(self)
+
+
+class FailOn(StrEnum):
+    """The mildest finding that makes the exit code 1."""
+
+    ERROR = "error"
+    WARNING = "warning"
+    NEVER = "never"
+
+    def covers(self, severity: Severity) -> bool:
+        return self != FailOn.NEVER and severity.rank <= Severity(self.value).rank
 
 
 @dataclass(frozen=True)
@@ -60,6 +72,73 @@ class Place:
 
 
 @dataclass(frozen=True)
+class Step:
+    """What a thread did on one line, once or several times in a row."""
+
+    action: str
+    file: str
+    line: int
+    times: int
+    seq: int
+
+
+class Miss(StrEnum):
+    SCOPE_TOO_NARROW = "scope-too-narrow"
+    ACQUIRE_MISSING = "acquire-missing"
+    RELEASE_MISSING = "release-missing"
+    FENCES_MISSING = "fences-missing"
+    PROXY_FENCE_MISSING = "proxy-fence-missing"
+    COMMIT_MISSING = "commit-missing"
+    WAIT_SHORT = "wait-short"
+    WAIT_TOO_LATE = "wait-too-late"
+    WAIT_BY_WRONG_THREAD = "wait-by-wrong-thread"
+    ARRIVE_TOO_EARLY = "arrive-too-early"
+    NOT_A_BARRIER = "not-a-barrier"
+
+
+@dataclass(frozen=True)
+class NearMiss:
+    """Synchronisation that is there, and falls short."""
+
+    kind: Miss
+    message: str
+    file: str
+    line: int
+
+
+@dataclass(frozen=True)
+class Explanation:
+    last_shared: Step | None
+    """The last synchronisation that the sides had in common, if there was one since the kernel started."""
+    after: tuple[tuple[Step, ...], ...]
+    """For each site, what its thread did from then on."""
+    near_miss: NearMiss | None
+
+
+class Change(StrEnum):
+    INSERT = "insert"
+    REPLACE = "replace"
+
+
+@dataclass(frozen=True)
+class Edit:
+    """`text` is a whole line. It goes in before `line` or takes its place, counting lines before any edit."""
+
+    change: Change
+    file: str
+    line: int
+    text: str
+
+
+@dataclass(frozen=True)
+class Fix:
+    message: str
+    edits: tuple[Edit, ...]
+    checked: str
+    """What was analyzed again with the edits in it."""
+
+
+@dataclass(frozen=True)
 class Finding:
     id: str
     kind: Kind
@@ -74,6 +153,16 @@ class Finding:
     place: Place | None
     why: str
     help: str
+    explanation: Explanation | None = None
+    fix: Fix | None = None
+    no_fix: str | None = None
+    """Why no fix is offered."""
+
+
+@dataclass(frozen=True)
+class Suppressed:
+    finding: Finding
+    reason: str
 
 
 @dataclass(frozen=True)
@@ -84,6 +173,11 @@ class Report:
     unchecked: tuple[str, ...]
     launches: int
     accesses: int
+    suppressed: tuple[Suppressed, ...] = ()
+    baselined: tuple[Finding, ...] = ()
+    """Like the suppressed ones, these have been taken out of `findings`."""
+    unused_suppressions: tuple[str, ...] = ()
+    fail_on: FailOn = FailOn.WARNING
 
     @property
     def complete(self) -> bool:
@@ -97,4 +191,22 @@ class Report:
 
     @property
     def exit_code(self) -> int:
-        return 1 if self.listed(pedantic=False) else 0 if self.complete else 3
+        return 1 if any(self.fail_on.covers(f.severity) for f in self.findings) else 0 if self.complete else 3
+
+
+def worst_first(findings: Iterable[Finding]) -> tuple[Finding, ...]:
+    return tuple(sorted(findings, key=lambda f: (f.severity.rank, sorted((s.file, s.line) for s in f.sites), f.id)))
+
+
+def merge_reports(reports: Sequence[Report]) -> Report:
+    """Several runs of one program as one report. A finding comes from the first run that shows it at its worst."""
+    findings: dict[str, Finding] = {}
+    for finding in sorted((f for report in reports for f in report.findings), key=lambda f: f.severity.rank):
+        findings.setdefault(finding.id, finding)
+    return Report(
+        findings=worst_first(findings.values()),
+        gaps=tuple(dict.fromkeys(gap for report in reports for gap in report.gaps)),
+        unchecked=tuple(dict.fromkeys(what for report in reports for what in report.unchecked)),
+        launches=sum(report.launches for report in reports),
+        accesses=sum(report.accesses for report in reports),
+    )

@@ -13,7 +13,14 @@ def render_json(report: Report, pedantic: bool) -> str:
         "errors": report.total(Severity.ERROR),
         "warnings": report.total(Severity.WARNING),
         "pedantic": report.total(Severity.PEDANTIC),
+        "suppressed": len(report.suppressed),
+        "baselined": len(report.baselined),
     }
     findings = [asdict(finding) for finding in report.listed(pedantic)]
     content = {"complete": report.complete, "gaps": report.gaps, "unchecked": report.unchecked, "summary": summary}
-    return json.dumps({**content, "findings": findings}, indent=2)
+    set_aside = {
+        "suppressed": [asdict(entry.finding) | {"reason": entry.reason} for entry in report.suppressed],
+        "baselined": [asdict(finding) for finding in report.baselined],
+        "unused_suppressions": report.unused_suppressions,
+    }
+    return json.dumps({**content, "findings": findings, **set_aside}, indent=2)

@@ -1,34 +1,24 @@
 """A report as the SQL views `findings` and `all_findings`."""
 
-from dataclasses import asdict
+from dataclasses import asdict, is_dataclass
+from typing import Any
 
 import pyarrow as pa
 
-from racetrace_analyzer.findings import Report
+from racetrace_analyzer.findings import Finding, Report
 from racetrace_analyzer.queries import Database
+from racetrace_analyzer.records import field_types, item_type
 
-_TEXT, _INT = pa.string(), pa.int64()
-_FRAME = pa.struct({"file": _TEXT, "line": _INT, "function": _TEXT})
-_SIDE = pa.struct(
-    {
-        "file": _TEXT,
-        "line": _INT,
-        "op": _TEXT,
-        "block": pa.list_(_INT),
-        "thread": pa.list_(_INT),
-        "stack": pa.list_(_FRAME),
-    }
-    | {"source": _TEXT, "opcode": _TEXT, "launch": _INT, "site": _INT, "seq": _INT}
-)
-_SCHEMA = pa.schema(
-    dict.fromkeys(("id", "kind", "severity", "kernel", "space"), _TEXT)
-    | {"count": _INT, "count_exact": pa.bool_(), "message": _TEXT, "sites": pa.list_(_SIDE)}
-    | {"place": pa.struct({"name": _TEXT, "offset": _INT, "address": _INT}), "why": _TEXT, "help": _TEXT}
-)
+
+def _arrow_type(hint: Any) -> pa.DataType:
+    if item := item_type(hint):
+        return pa.list_(_arrow_type(item))
+    if isinstance(hint, type) and is_dataclass(hint):
+        return pa.struct({name: _arrow_type(kind) for name, kind in field_types(hint).items()})
+    return {bool: pa.bool_(), int: pa.int64()}.get(hint, pa.string())
 
 
 def add_findings(db: Database, report: Report) -> None:
-    db.from_arrow(pa.Table.from_pylist([asdict(finding) for finding in report.findings], _SCHEMA)).create(
-        "all_findings"
-    )
+    rows = pa.Table.from_pylist([asdict(finding) for finding in report.findings], pa.schema(_arrow_type(Finding)))
+    db.from_arrow(rows).create("all_findings")
     db.execute("CREATE VIEW findings AS FROM all_findings WHERE severity != 'pedantic'")

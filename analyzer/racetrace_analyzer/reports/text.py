@@ -94,16 +94,22 @@ def _finding(finding: Finding) -> list[Text]:
 def summary(report: Report, pedantic: bool, switch: str = "--pedantic") -> list[Text]:
     lines = [Text.assemble(("incomplete: ", "bold yellow"), printable(gap)) for gap in report.gaps]
     lines += [Text(f"not checked: {printable(what)}", "dim") for what in report.unchecked]
-    if report.exit_code == 1:
+    lines += [Text.assemble(("unused suppression: ", "yellow"), printable(e)) for e in report.unused_suppressions]
+    set_aside = {"suppressed": len(report.suppressed), "in the baseline": len(report.baselined)}
+    if report.listed(pedantic=False):
         totals = (plural(report.total(s), s) for s in (Severity.ERROR, Severity.WARNING) if report.total(s))
-        verdict = (" and ".join(totals), "bold red")
+        verdict = (" and ".join(totals), "bold red" if report.exit_code == 1 else "bold yellow")
     elif report.complete:
-        verdict = ("clean", "bold green")
+        verdict = ("nothing new" if any(set_aside.values()) else "clean", "bold green")
     else:
-        verdict = ("nothing found, but not everything was checked", "bold yellow")
+        verdict = (
+            f"nothing {'new' if any(set_aside.values()) else 'found'}, but not everything was checked",
+            "bold yellow",
+        )
     work = f" ({plural(report.launches, 'launch')}, {plural(report.accesses, 'access')}"
     if count := report.total(Severity.PEDANTIC):
         work += f"; {plural(count, 'pedantic finding')}{'' if pedantic else f', listed by {switch}'}"
+    work += "".join(f"; {count:,} {label}" for label, count in set_aside.items() if count)
     return [*lines, Text.assemble("racetrace: ", verdict, work + ")")]
 
 

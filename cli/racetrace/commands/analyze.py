@@ -3,15 +3,26 @@ import sys
 import typer
 
 from racetrace.commands import options as o
-from racetrace.terminal import ReportFormat, print_report, progress_bar
+from racetrace.terminal import ReportFormat, progress_bar
 
 
-def command(trace: o.TraceFolder, form: o.Format = ReportFormat.TEXT, pedantic: o.Pedantic = False) -> None:
-    """Report the races in a trace."""
+def command(
+    context: typer.Context,
+    trace: o.TraceFolder,
+    form: o.Format = ReportFormat.TEXT,
+    pedantic: o.Pedantic = None,
+    fail_on: o.FailOnLevel = None,
+    suppressions: o.Suppressions = None,
+    baseline: o.Baseline = None,
+    report_file: o.ReportFile = None,
+) -> None:
+    """Report the races in a trace, on standard output."""
+    from racetrace.reporting import Reporting
     from racetrace_analyzer.results import report_for
     from racetrace_trace.reader import open_trace
 
+    opened = open_trace(trace)
+    reporting = Reporting.from_options(context.params)
     with progress_bar() as progress:
-        report = report_for(open_trace(trace), progress)
-    print_report(report, form, pedantic, sys.stdout)
-    raise typer.Exit(report.exit_code)
+        report = report_for(opened, progress)
+    raise typer.Exit(reporting.deliver([report], sys.stdout))

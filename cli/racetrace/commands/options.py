@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from racetrace.terminal import ReportFormat
+from racetrace_analyzer.findings import FailOn
 from racetrace_collector.options import Backend, Build, Options, SingleLaunch
 
 Program = Annotated[
@@ -59,8 +60,23 @@ Force = Annotated[bool, typer.Option("--force", help="Replace an older trace in 
 
 Format = Annotated[ReportFormat, typer.Option("--format", help="The form of the report.")]
 Pedantic = Annotated[
-    bool, typer.Option("--pedantic", help="Also list pedantic findings. They never change the exit code.")
+    bool | None,
+    typer.Option("--pedantic/--no-pedantic", help="Also list pedantic findings. They never change the exit code."),
 ]
+FailOnLevel = Annotated[
+    FailOn | None, typer.Option("--fail-on", help="The mildest finding that gives exit code 1. [default: warning]")
+]
+Suppressions = Annotated[
+    Path | None,
+    typer.Option(
+        "--suppressions", metavar="FILE", help="Findings to leave out. [default: racetrace-suppressions.toml, if any]"
+    ),
+]
+Baseline = Annotated[
+    Path | None,
+    typer.Option("--baseline", metavar="FILE", help="An earlier JSON or SARIF report. Only new findings are listed."),
+]
+ReportFile = Annotated[Path | None, typer.Option("--report", metavar="FILE", help="Write the report to this file.")]
 
 
 def collector_options(context: typer.Context) -> Options:

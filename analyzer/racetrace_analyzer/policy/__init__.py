@@ -1,0 +1,1 @@
+"""Which findings count for a project: its settings, its suppressions and its baseline. See docs/ci.md."""
