@@ -8,7 +8,7 @@ from typing import Any
 from racetrace_analyzer.findings import Dim3, Frame, Kind, Side
 from racetrace_analyzer.queries import Database
 from racetrace_trace.cache import digest
-from racetrace_trace.vocabulary import WARP_SIZE, Engine, Op, Proxy, Scope, Semantics
+from racetrace_trace.vocabulary import WARP_SIZE, Engine, Op, Proxy, Scope, Semantics, Uncertain
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,7 @@ class Site:
     pooled: bool | None
     engine: Engine
     proxy: Proxy
+    uncertain: Uncertain | None = None
 
     @property
     def writes(self) -> bool:
@@ -165,4 +166,5 @@ def _site(row: dict[str, Any]) -> Site:
         row["pooled"],
         Engine(row["engine"]),
         Proxy(row["proxy"]),
+        Uncertain(row["uncertain"]) if row.get("uncertain") else None,
     )

@@ -21,13 +21,17 @@ class Frame:
     toolkit: bool
 
 
+def source_frame(file: str, line: int, column: int, function: str) -> Frame:
+    return Frame(_normalize(file), line, column, function, _in_toolkit(file))
+
+
 def frames_of(module: Module, function: Function, instruction: Instruction) -> list[Frame]:
     """Innermost first. Without line information, the PTX is the source."""
     frames, location = [], instruction.location
     while location and (file := module.files.get(location.file)):
         label, _, offset = (location.function or "").partition("+")
         name = module.strings.get(label, label)[int(offset or 0) :] or function.name
-        frames.append(Frame(_normalize(file), location.line, location.column, function_name(name), _in_toolkit(file)))
+        frames.append(source_frame(file, location.line, location.column, function_name(name)))
         location = location.inlined_at
     return frames or [Frame(module.name, instruction.line, 0, function_name(function.name), False)]
 

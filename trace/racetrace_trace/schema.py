@@ -35,6 +35,7 @@ TABLES: dict[str, pa.Schema] = {
         + _required(bytes=_I32, element_bytes=_I32, engine=_TEXT, proxy=_TEXT)
         + _required(file=_TEXT, line=_I32, stack=pa.list_(_FRAME))
         + _optional(module=_I32, ptx_line=_I32, aligned=_BOOL, polls=_BOOL, inputs=pa.list_(_I32), pooled=_BOOL)
+        + _optional(uncertain=_TEXT)
     ),
     "launches": pa.schema(
         _required(launch=_I32, kernel=_TEXT, symbol=_TEXT, **_SHAPE, shared_bytes=_I32)

@@ -126,6 +126,13 @@ class Proxy(StrEnum):
     TENSORMAP = "tensormap"
 
 
+class Uncertain(StrEnum):
+    """Within which threads a site may be ordered by something that its collector could not see."""
+
+    WARP = "warp"
+    BLOCK = "block"
+
+
 class Covers(IntEnum):
     """The `object` column of a fence."""
 

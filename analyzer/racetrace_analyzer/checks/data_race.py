@@ -45,6 +45,10 @@ _EXPLANATIONS = {
         "The letter of the ISA does not order these accesses, but shipping libraries rely on the same pattern.",
         "No change is needed. The ordering page lists these patterns.",
     ),
+    Grade.UNCERTAIN: (
+        "Nothing in the SASS orders these accesses, but it does not show every __syncwarp() or volatile access.",
+        "Build the kernel with -lineinfo to settle it.",
+    ),
     Grade.THROUGH_SHUFFLE: (
         "One lane acquired the other warp's work and passed a shuffle on. By the ISA, a shuffle orders no memory.",
         "To meet the letter of the memory model, add __syncwarp() after the acquiring lane's wait.",
@@ -93,6 +97,7 @@ def _finding(catalog: Catalog, group: list[_Graded]) -> Finding:
     relation, reason, barrier = explain_engines(worst.grade, first, second) or _relation(example, first, second)
     why, advice = _EXPLANATIONS.get(worst.grade, (reason, "{barrier}"))
     shape = "write-write" if first.writes and second.writes else "read-write"
+    shape = "uncertain " * (worst.grade == Grade.UNCERTAIN) + shape
     memory = f"{space.name.lower()} memory"
     return Finding(
         id=catalog.finding_id(Kind.DATA_RACE, space.name, events),

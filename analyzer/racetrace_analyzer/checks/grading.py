@@ -8,7 +8,7 @@ from racetrace_analyzer.conflicts.search import Nature, Race
 from racetrace_analyzer.findings import Severity
 from racetrace_analyzer.ordering.rules import Assume
 from racetrace_analyzer.queries import run
-from racetrace_trace.vocabulary import Engine
+from racetrace_trace.vocabulary import Engine, Uncertain
 
 
 class Grade(Enum):
@@ -26,6 +26,7 @@ class Grade(Enum):
     UNUSED_LOAD = Severity.PEDANTIC, 9
     THROUGH_SHUFFLE = Severity.PEDANTIC, 10
     PRODUCTION = Severity.PEDANTIC, 11
+    UNCERTAIN = Severity.PEDANTIC, 12
 
     def __init__(self, severity: Severity, rank: int) -> None:
         self.severity, self.rank = severity, rank
@@ -48,6 +49,8 @@ _BY_NATURE = {
 
 def grade(catalog: Catalog, race: Race) -> Grade:
     """The mildest grade that applies."""
+    if _is_uncertain(catalog, race):
+        return Grade.UNCERTAIN
     first, second = (catalog.sites[event.site] for event in (race.examples[0].first, race.examples[0].second))
     grades = [_BY_NATURE[race.nature], _BY_CURE.get(race.cure, Grade.NARROW_SCOPE if race.cure else Grade.UNORDERED)]
     if race.nature == Nature.EQUAL_STORES:
@@ -63,6 +66,19 @@ def grade(catalog: Catalog, race: Race) -> Grade:
     elif race.nature == Nature.IN_FLIGHT and first.engine == Engine.TENSOR_LOAD and ".dealloc" in second.opcode:
         return Grade.PRODUCTION
     return max(grades, key=lambda candidate: candidate.rank)
+
+
+def _is_uncertain(catalog: Catalog, race: Race) -> bool:
+    """Whether something that SASS does not show could order even the farthest pair. Nothing splits one instruction."""
+    if race.nature in (Nature.IN_FLIGHT, Nature.NO_PROXY_FENCE):
+        return False
+    if race.nature == Nature.PLAIN and any(example.first.seq == example.second.seq for example in race.examples):
+        return False
+    first, second = race.examples[1].first, race.examples[1].second
+    reach = {catalog.sites[event.site].uncertain for event in (first, second)}
+    return first.block == second.block and (
+        Uncertain.BLOCK in reach or (Uncertain.WARP in reach and first.warp == second.warp)
+    )
 
 
 def _is_tensor_slot(catalog: Catalog, example: Example) -> bool:

@@ -87,9 +87,14 @@ class Memory:
         """Makes `data` appear to kernels at `address`."""
         space = Space.CONSTANT if kind == MemoryKind.CONSTANT else Space.GLOBAL
         allocation = Allocation(self.describe(space, kind, address, len(data), name), kind, address, data)
-        self._live.insert(bisect_right(self._live, address, key=_address), allocation)
-        self.map(address, data, space, allocation.id)
+        self.attach(allocation)
         return allocation
+
+    def attach(self, allocation: Allocation) -> None:
+        """Makes an allocation that the trace already describes appear to kernels."""
+        space = Space.CONSTANT if allocation.kind == MemoryKind.CONSTANT else Space.GLOBAL
+        self._live.insert(bisect_right(self._live, allocation.address, key=_address), allocation)
+        self.map(allocation.address, allocation.data, space, allocation.id)
 
     def map(self, address: int, data: NDArray[np.uint8], space: Space, allocation: int) -> None:
         if len(data):
