@@ -6,7 +6,7 @@ import re
 from racetrace_collector.ptx.body import BodyParser
 from racetrace_collector.ptx.declarations import SPACES, parse_attributes, parse_variable, parse_variables
 from racetrace_collector.ptx.syntax import Function, Module, Register, Variable
-from racetrace_collector.ptx.tokens import Tokens, strip_comments
+from racetrace_collector.ptx.tokens import Tokens, strip_comments, strip_inline_locations
 
 _LINKAGE = (".visible", ".extern", ".weak", ".common")
 _DEBUG_STRING = re.compile(r"([\w$]+):((?:\s*\.b8[\d,\s]+)+)")
@@ -15,7 +15,7 @@ _DEBUG_STRING = re.compile(r"([\w$]+):((?:\s*\.b8[\d,\s]+)+)")
 def parse_module(name: str, text: str) -> Module:
     """`name` stands for the module in error messages."""
     text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n").rstrip("\0")
-    module, tokens = Module(name, text), Tokens(name, strip_comments(text))
+    module, tokens = Module(name, text), Tokens(name, strip_comments(strip_inline_locations(text)))
     if not tokens.accept(".version"):
         raise tokens.unexpected("`.version`, which starts every PTX module")
     tokens.constant()

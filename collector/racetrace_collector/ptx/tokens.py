@@ -17,6 +17,8 @@ _TOKEN = re.compile(
             | \.[\w$]+(?:::\w+)* | {_STRING} | << | >> | \S | \Z )""",
     re.VERBOSE | re.ASCII,
 )
+_INLINE_ASM = re.compile(r"// begin inline asm\n.*?(?:// end inline asm|\Z)", re.DOTALL)
+_LOC = re.compile(r"^[ \t]*\.loc\b.*", re.MULTILINE)
 _BRACE = re.compile(rf"{_STRING}|[{{}}]")
 _BINARY: dict[str, tuple[int, Callable[[int, int], int]]] = {
     "|": (1, operator.or_),
@@ -34,6 +36,11 @@ _BINARY: dict[str, tuple[int, Callable[[int, int], int]]] = {
 
 def strip_comments(text: str) -> str:
     return _COMMENT.sub(lambda m: m[0] if m[0][0] == '"' else " " + "\n" * m[0].count("\n"), text)
+
+
+def strip_inline_locations(text: str) -> str:
+    """LLVM gives the nth line of an inline asm the nth source line after it, though all come from one expression."""
+    return _INLINE_ASM.sub(lambda block: _LOC.sub("", block[0]), text) if ".loc" in text else text
 
 
 def is_name(token: str) -> bool:

@@ -45,7 +45,11 @@ def move(op: Op) -> None:
 @opcode("cvta", "u32 u64")
 def convert_address(op: Op) -> None:
     (address,) = op.sources(op.type)
-    window = _WINDOWS[op.required(*_WINDOWS)]
+    space = op.required(*_WINDOWS)
+    window = _WINDOWS[space]
+    if space.startswith("param"):
+        # LLVM keeps a parameter's address in 32 bits, which drops the window.
+        address = address & Layout.WINDOW_BYTES - 1 | Layout.PARAMETER_WINDOW
     op.write(0, address - window if op.flag("to") else address + window)
 
 
