@@ -12,4 +12,5 @@ os.environ["RACETRACE_CACHE_DIR"] = str(Path(__file__).parents[1] / ".test_cache
 @pytest.fixture
 def shop(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
     return Workshop(tmp_path)

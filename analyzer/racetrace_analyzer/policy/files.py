@@ -15,16 +15,19 @@ _POSITION = re.compile(r" \(at (?:line (\d+), column \d+|end of document)\)$")
 
 
 def read_text(path: Path) -> str:
-    """Accepts what editors and shells on Windows write: a byte order mark, UTF-16 and other line endings."""
     try:
-        data = path.read_bytes()
+        return decode_text(path.read_bytes(), str(path))
     except OSError as error:
         raise RacetraceError(f"cannot read {path}: {error.strerror}") from error
+
+
+def decode_text(data: bytes, name: str) -> str:
+    """Accepts what editors and shells on Windows write: a byte order mark, UTF-16 and other line endings."""
     try:
         text = data.decode("utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
-        raise RacetraceError(f"{path}:{line}: this is not UTF-8 text. Save the file as UTF-8.") from None
+        raise RacetraceError(f"{name}:{line}: this is not UTF-8 text. Save the file as UTF-8.") from None
     return re.sub(r"\r\n?", "\n", text)
 
 

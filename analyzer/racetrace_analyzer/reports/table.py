@@ -4,6 +4,7 @@ from dataclasses import asdict, is_dataclass
 from typing import Any
 
 import pyarrow as pa
+from duckdb import DuckDBPyRelation
 
 from racetrace_analyzer.findings import Finding, Report
 from racetrace_analyzer.queries import Database
@@ -18,7 +19,15 @@ def _arrow_type(hint: Any) -> pa.DataType:
     return {bool: pa.bool_(), int: pa.int64()}.get(hint, pa.string())
 
 
+def _relation(db: Database, findings: tuple[Finding, ...]) -> DuckDBPyRelation:
+    return db.from_arrow(pa.Table.from_pylist(list(map(asdict, findings)), pa.schema(_arrow_type(Finding))))
+
+
+def findings_columns(db: Database) -> list[tuple[str, str]]:
+    empty = _relation(db, ())
+    return list(zip(empty.columns, map(str, empty.types), strict=True))
+
+
 def add_findings(db: Database, report: Report) -> None:
-    rows = pa.Table.from_pylist([asdict(finding) for finding in report.findings], pa.schema(_arrow_type(Finding)))
-    db.from_arrow(rows).create("all_findings")
+    _relation(db, report.findings).create("all_findings")
     db.execute("CREATE VIEW findings AS FROM all_findings WHERE severity != 'pedantic'")

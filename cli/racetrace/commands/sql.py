@@ -13,7 +13,7 @@ from racetrace_trace.errors import QueryError
 def command(
     trace: o.TraceFolder,
     query: Annotated[
-        str | None, typer.Argument(metavar="[QUERY]", help="DuckDB SQL. [default: standard input]")
+        str | None, typer.Argument(metavar="[QUERY]", help="DuckDB SQL. [default: standard input, or a prompt]")
     ] = None,
     form: Annotated[RowFormat, typer.Option("--format", help="The form of the result.")] = RowFormat.TABLE,
     file: Annotated[
@@ -23,17 +23,29 @@ def command(
     """Query a trace with SQL.
 
     The main views are launches, sites, allocations, accesses, lane_accesses, syncs and findings.
+    With no query on a terminal it opens a prompt, where .schema and .recipes show what there is.
     """
+    from racetrace.prompt import Prompt
     from racetrace.rows import print_rows
-    from racetrace_analyzer.session import Session
+    from racetrace_analyzer.findings import Report
+    from racetrace_analyzer.policy.files import decode_text, read_text
+    from racetrace_analyzer.results import report_for
+    from racetrace_analyzer.session import open_session
     from racetrace_trace.reader import open_trace
+
+    def report() -> Report:
+        with progress_bar() as progress:
+            return report_for(opened, progress)
 
     opened = open_trace(trace)
     if file and query is not None:
         raise QueryError("give the query as an argument or with --file, not both")
-    if query is None and not file and sys.stdin.isatty():
-        raise QueryError("no query was given. Try: racetrace sql TRACE 'SHOW TABLES'")
-    if query is None:
-        query = (file.read_bytes() if file else sys.stdin.buffer.read()).decode("utf-8-sig", errors="replace")
-    with opened.connect() as db, progress_bar() as progress, Session(opened, db, progress).query(query) as result:
-        print_rows(result, form, sys.stdout)
+    if file:
+        query = read_text(file)
+    elif query == "-" or (query is None and not sys.stdin.isatty()):
+        query = decode_text(sys.stdin.buffer.read(), "standard input")
+    with open_session(opened, report) as session:
+        if query is None:
+            Prompt(session, form).run()
+        else:
+            print_rows(session.query(query), form, sys.stdout)
