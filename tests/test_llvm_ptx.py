@@ -11,7 +11,7 @@ PROGRAM = """.version 8.8
 .reg .b32 %r<4>; .reg .b64 %d<4>;
 .loc 1 10 1
 mov.b32 %r0, pair; cvt.u64.u32 %d0, %r0; cvta.param.u64 %d1, %d0;
-ld.u32 %r1, [%d1 + 8]; ld.param.u32 %r2, [%r0 + 4];
+ld.u32 %r1, [%d1 + 8]; ld.u32 %r2, [%d1 + 4];
 ld.param.u64 %d2, [out]; mad.lo.u32 %r1, %r1, 10, %r2; mad.wide.u32 %d2, %r1, 4, %d2;
 .loc 1 20 1
 // begin inline asm

@@ -106,8 +106,6 @@ class Assembler:
             return self.value(FRAME_POINTER), self.frame.offsets[base] + offset, Window.LOCAL
         if isinstance(base, Variable) and base.space == "shared":
             return Value(self._address(base)), offset, Window.SHARED
-        if window == Window.PARAM and isinstance(base, Register) and storage_bits(base) == 32:
-            offset += Layout.PARAMETER_WINDOW
         return self.value(base), offset, window
 
     def _slot(self, operand: Operand, words: list[int]) -> Slot:
