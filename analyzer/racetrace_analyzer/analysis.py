@@ -39,11 +39,13 @@ def analyze(trace: Trace, progress: Progress = no_progress, unit_rows: int = UNI
         ):
             findings += check(catalog, faults)
         findings += check_execution(search, (PhaseCheck, LifetimeCheck))
+        filtered = sum(launch.filtered for launch in catalog.launches.values())
         return Report(
-            findings=worst_first(_merge(findings)),
+            findings=worst_first(replace(finding, seed=trace.manifest.seed) for finding in _merge(findings)),
             gaps=tuple(dict.fromkeys(gaps(trace, catalog, faults))),
             unchecked=tuple(trace.manifest.unchecked),
-            launches=len(catalog.launches),
+            launches=len(catalog.launches) - filtered,
+            filtered_launches=filtered,
             accesses=work.lane_accesses,
         )
 

@@ -57,6 +57,7 @@ class Launch:
     block: Dim3
     cluster: Dim3
     arguments: tuple[int | None, ...]
+    filtered: bool = False
 
     def cluster_of(self, block: int) -> int:
         """The number of the cluster's first block."""
@@ -106,10 +107,10 @@ class Catalog:
         self.db = db
         self.sites = {row["site"]: _site(row) for row in db.sql("FROM stored.sites").to_arrow_table().to_pylist()}
         self.launches = {
-            row[0]: Launch(row[0], row[1], row[2:5], row[5:8], row[8:11], tuple(row[11] or ()))
+            row[0]: Launch(row[0], row[1], row[2:5], row[5:8], row[8:11], tuple(row[11] or ()), bool(row[12]))
             for row in db.sql(
                 "SELECT launch, kernel, grid_x, grid_y, grid_z, block_x, block_y, block_z, "
-                "cluster_x, cluster_y, cluster_z, arguments FROM stored.launches"
+                "cluster_x, cluster_y, cluster_z, arguments, filtered FROM stored.launches"
             ).fetchall()
         }
         self.has_engines = any(launch.cluster != (1, 1, 1) for launch in self.launches.values()) or any(

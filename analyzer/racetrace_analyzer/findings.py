@@ -14,6 +14,7 @@ class Kind(StrEnum):
     DEADLOCK = "deadlock"
     INVALID_ACCESS = "invalid-access"
     ASSERT_FAILED = "assert-failed"
+    ASSERT_RACE = "assert-race"
 
 
 class Severity(StrEnum):
@@ -46,20 +47,32 @@ class Frame:
 
 
 @dataclass(frozen=True)
+class HostSide:
+    name: str
+    call: int
+    stream: int
+    file: str
+    line: int
+    """0 if the host code has no line information. `file` is then the executable."""
+
+
+@dataclass(frozen=True)
 class Side:
-    """One source line of a finding, with an example of a thread that ran it."""
+    """One source line of a finding, with an example of a thread that ran it. A copy, memset or free has no thread."""
 
     file: str
     line: int
     op: str
-    block: Dim3
-    thread: Dim3
+    block: Dim3 | None
+    thread: Dim3 | None
     stack: tuple[Frame, ...]
     source: str | None
     opcode: str
-    launch: int
-    site: int
-    seq: int
+    launch: int | None
+    site: int | None
+    seq: int | None
+    call: HostSide | None = None
+    """In a race between launches, the host call that queued this side."""
 
 
 @dataclass(frozen=True)
@@ -157,6 +170,8 @@ class Finding:
     fix: Fix | None = None
     no_fix: str | None = None
     """Why no fix is offered."""
+    seed: int = 0
+    """The schedule that shows it."""
 
 
 @dataclass(frozen=True)
@@ -178,6 +193,9 @@ class Report:
     """Like the suppressed ones, these have been taken out of `findings`."""
     unused_suppressions: tuple[str, ...] = ()
     fail_on: FailOn = FailOn.WARNING
+    filtered_launches: int = 0
+    """Those that ran but were not selected for tracing. They are not among `launches`."""
+    schedules: int = 1
 
     @property
     def complete(self) -> bool:
@@ -209,4 +227,6 @@ def merge_reports(reports: Sequence[Report]) -> Report:
         unchecked=tuple(dict.fromkeys(what for report in reports for what in report.unchecked)),
         launches=sum(report.launches for report in reports),
         accesses=sum(report.accesses for report in reports),
+        filtered_launches=sum(report.filtered_launches for report in reports),
+        schedules=sum(report.schedules for report in reports),
     )

@@ -7,6 +7,7 @@ from pathlib import Path
 from racetrace_collector.executor.device import Architecture, Device
 from racetrace_collector.frontends import prepare
 from racetrace_collector.options import Options
+from racetrace_collector.selection import Selector
 from racetrace_trace.errors import RacetraceError
 from racetrace_trace.progress import Progress, no_progress
 from racetrace_trace.writer import TraceWriter, check_destination
@@ -19,9 +20,11 @@ def collect(
     check_destination(output, options.force)
     if options.arch and not Architecture.parse(options.arch):
         raise RacetraceError(f"--arch {options.arch} is not an architecture such as sm_80, sm_90a or sm_100a")
+    selector = Selector(options.selection)
     run = prepare(program, arguments, options, progress)
-    writer = TraceWriter(output, options.backend, [_printable(word) for word in (program, *arguments)], options.force)
-    with closing(Device(writer, options.max_steps, progress)) as device:
+    command = [_printable(word) for word in (program, *arguments)]
+    writer = TraceWriter(output, options.backend, command, options.force, options.seed)
+    with closing(Device(writer, options.max_steps, progress, options.seed, selector)) as device:
         status = run(device)
     writer.finish(status)
     return status

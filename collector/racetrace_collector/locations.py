@@ -22,7 +22,7 @@ class Frame:
 
 
 def source_frame(file: str, line: int, column: int, function: str) -> Frame:
-    return Frame(_normalize(file), line, column, function, _in_toolkit(file))
+    return Frame(_normalize(file), line, column, function, in_toolkit(file))
 
 
 def frames_of(module: Module, function: Function, instruction: Instruction) -> list[Frame]:
@@ -60,7 +60,7 @@ def _normalize(file: str) -> str:
 
 
 @cache
-def _in_toolkit(file: str) -> bool:
+def in_toolkit(file: str) -> bool:
     if file.startswith(_SYSTEM_FOLDERS) or ("/targets/" in file and "-linux/include/" in file):
         return True
     try:

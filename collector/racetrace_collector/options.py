@@ -30,12 +30,25 @@ class SingleLaunch:
 
 
 @dataclass(frozen=True)
+class Selection:
+    """Which work is traced, as typed. The rest is still executed."""
+
+    kernels: tuple[str, ...] = ()
+    excluded: tuple[str, ...] = ()
+    skip: int = 0
+    count: int | None = None
+    blocks: str | None = None
+
+
+@dataclass(frozen=True)
 class Options:
     backend: Backend = Backend.CPU
     arch: str | None = None
     build: Build = Build()
     launch: SingleLaunch = SingleLaunch()
     max_steps: int = DEFAULT_MAX_STEPS
+    seed: int = 0
+    selection: Selection = Selection()
     force: bool = False
     quiet: bool = False
     """Discards the program's output."""

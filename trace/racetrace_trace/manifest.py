@@ -38,6 +38,8 @@ class Manifest:
     """What the program used that racetrace does not check, by design."""
     parts: list[list[TableFile]] = field(default_factory=list)
     """Each part refers only to itself and earlier parts, so every prefix is a valid trace."""
+    seed: int = 0
+    """Of the executor's schedule."""
 
     def save(self, trace: Path) -> None:
         content = {"format": _FORMAT, "version": FORMAT_VERSION, **asdict(self)}
@@ -70,8 +72,9 @@ def load_manifest(trace: Path) -> Manifest:
             "gaps": list(gaps),
             "unchecked": list(unchecked),
             "parts": list(parts),
+            "seed": int(seed),
         } if all(isinstance(text, str) for text in command + gaps + unchecked):
-            return Manifest(backend, command, finished, status, gaps, unchecked, [_part(trace, p) for p in parts])
+            return Manifest(backend, command, finished, status, gaps, unchecked, [_part(trace, p) for p in parts], seed)
     raise _damaged(trace)
 
 

@@ -39,7 +39,7 @@ TABLES: dict[str, pa.Schema] = {
     ),
     "launches": pa.schema(
         _required(launch=_I32, kernel=_TEXT, symbol=_TEXT, **_SHAPE, shared_bytes=_I32)
-        + _optional(module=_I32, arguments=pa.list_(pa.uint64()))
+        + _optional(module=_I32, arguments=pa.list_(pa.uint64()), filtered=_BOOL)
     ),
     "allocations": pa.schema(
         _required(allocation=_I32, space=_I8, kind=_TEXT, address=_I64, bytes=_I64) + _optional(name=_TEXT, launch=_I32)
@@ -48,7 +48,9 @@ TABLES: dict[str, pa.Schema] = {
         _required(call=_I64, process=_I32, thread=_I32, name=_TEXT, kind=_TEXT)
         + _optional(stream=_I64, blocking=_BOOL, event=_I64, launch=_I32, allocation=_I32)
         + _optional(target=_I64, source=_I64, bytes=_I64, rows=_I64, target_pitch=_I64, source_pitch=_I64)
+        + _optional(after=pa.list_(_I64), overlaps=pa.list_(_I64), graph=_I64, node=_I32, caller=_I32)
     ),
+    "callers": pa.schema(_required(caller=_I32, file=_TEXT, line=_I32, stack=pa.list_(_FRAME))),
     "modules": pa.schema(_required(module=_I32, name=_TEXT, target=_TEXT, ptx=_TEXT)),
     "sources": pa.schema(_required(file=_TEXT, text=_TEXT)),
 }

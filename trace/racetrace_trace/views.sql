@@ -11,7 +11,7 @@ CREATE MACRO lowest_lane(mask) AS bit_count((mask::BIGINT & -mask::BIGINT) - 1):
 CREATE MACRO lane_value(list, mask, lane) AS list[bit_count(mask::BIGINT & ((1::BIGINT << lane) - 1)) + 1];
 
 CREATE VIEW launches AS
-SELECT l.*, c.process, c.stream
+SELECT l.* REPLACE (coalesce(l.filtered, false) AS filtered), c.process, c.stream
 FROM stored.launches l LEFT JOIN stored.host_calls c USING (launch);
 
 CREATE VIEW sites AS SELECT * REPLACE (scope_name(scope) AS scope) FROM stored.sites;
@@ -45,6 +45,6 @@ FROM stored.faults f JOIN stored.sites s USING (site);
 
 CREATE VIEW patterns AS FROM stored.patterns;
 CREATE VIEW unused_loads AS FROM stored.unused_loads;
-CREATE VIEW host_calls AS FROM stored.host_calls;
+CREATE VIEW host_calls AS FROM stored.host_calls LEFT JOIN stored.callers USING (caller);
 CREATE VIEW modules AS FROM stored.modules;
 CREATE VIEW sources AS FROM stored.sources;

@@ -89,6 +89,9 @@ class SyncKind(IntEnum):
     ISSUE = 19
     PROXY_FENCE = 20
     WARPGROUP = 21
+    GRID_WAIT = 22
+    GRID_TRIGGER = 23
+    """griddepcontrol.wait and griddepcontrol.launch_dependents."""
 
 
 class Engine(StrEnum):
@@ -184,6 +187,9 @@ class CallKind(StrEnum):
     SYNC_STREAM = "sync_stream"
     SYNC_EVENT = "sync_event"
     SYNC_DEVICE = "sync_device"
+    HOST_FUNCTION = "host_function"
+    MARKER = "marker"
+    """It only takes its place in the order: the start or end of a graph, or an empty node."""
 
 
 LEGACY_STREAM = 0

@@ -1,5 +1,6 @@
 """Writes a trace in rolling parts, so that a killed run leaves a readable prefix."""
 
+import shutil
 import zlib
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -10,7 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from racetrace_trace.errors import TraceError
-from racetrace_trace.manifest import PART_NAME, Manifest, TableFile, is_trace
+from racetrace_trace.manifest import MANIFEST, PART_NAME, Manifest, TableFile, is_trace
 from racetrace_trace.schema import TABLES
 
 _ROW_GROUP = 1 << 17
@@ -39,11 +40,27 @@ def check_destination(folder: Path, force: bool) -> None:
         raise TraceError(f"{folder} already holds a trace. Pass --force to replace it.")
 
 
+def _remove_parts(folder: Path) -> None:
+    """Only the older trace's own files go: anything else that the user keeps in the folder stays."""
+    for table in TABLES:
+        for path in (folder / table).glob("*.parquet"):
+            if PART_NAME.fullmatch(path.name):
+                path.unlink()
+
+
+def move_trace(source: Path, target: Path) -> None:
+    """Replaces the trace in `target`. If this is cut short, the parts' checksums show it."""
+    _remove_parts(target)
+    for path in [*source.glob("*/*.parquet"), source / MANIFEST]:
+        (target / path.relative_to(source)).parent.mkdir(exist_ok=True)
+        shutil.move(path, target / path.relative_to(source))
+
+
 class TraceWriter:
-    def __init__(self, folder: Path, backend: str, command: Sequence[str], force: bool = False) -> None:
+    def __init__(self, folder: Path, backend: str, command: Sequence[str], force: bool = False, seed: int = 0) -> None:
         check_destination(folder, force)
         self.folder = folder
-        self._manifest = Manifest(backend, list(command))
+        self._manifest = Manifest(backend, list(command), seed=seed)
         self._rows: dict[str, list[Mapping[str, object]]] = defaultdict(list)
         self._begun = False
 
@@ -52,7 +69,7 @@ class TraceWriter:
         with self._writing():
             self.folder.mkdir(parents=True, exist_ok=True)
             self._manifest.save(self.folder)
-            self._remove_parts()
+            _remove_parts(self.folder)
         self._begun = True
 
     def add(self, table: str, /, **row: object) -> None:
@@ -101,13 +118,6 @@ class TraceWriter:
             file.path(self.folder).parent.mkdir(exist_ok=True)
             file.path(self.folder).write_bytes(data)
         return file
-
-    def _remove_parts(self) -> None:
-        """Only the older trace's own files go: anything else that the user keeps in the folder stays."""
-        for table in TABLES:
-            for path in (self.folder / table).glob("*.parquet"):
-                if PART_NAME.fullmatch(path.name):
-                    path.unlink()
 
     @contextmanager
     def _writing(self) -> Iterator[None]:

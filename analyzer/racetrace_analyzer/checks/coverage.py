@@ -9,9 +9,7 @@ from racetrace_analyzer.checks.faults import Fault
 from racetrace_analyzer.ordering.streams import HostCall, Queue, order_calls
 from racetrace_analyzer.queries import run
 from racetrace_trace.reader import Trace
-from racetrace_trace.vocabulary import CallKind, FaultKind
-
-_SURVIVABLE = (FaultKind.ABSENT_LANES, FaultKind.NOT_IN_MASK, FaultKind.REGISTER_IN_FLIGHT)
+from racetrace_trace.vocabulary import CallKind
 
 
 @dataclass(frozen=True)
@@ -29,8 +27,10 @@ def gaps(trace: Trace, catalog: Catalog, faults: list[Fault]) -> Iterator[str]:
         yield f"the program itself failed, with exit status {status}"
     if not catalog.launches:
         yield "no kernel ran"
+    elif all(launch.filtered for launch in catalog.launches.values()):
+        yield "no kernel was traced: the options that select launches and blocks matched none"
     for fault in faults:
-        if fault.kind not in _SURVIVABLE:
+        if fault.fatal:
             yield f"some threads of kernel {catalog.launches[fault.event.launch].kernel} did not run to their end"
     yield from _concurrent_work(catalog)
 

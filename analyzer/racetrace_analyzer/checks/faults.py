@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from racetrace_analyzer.catalog import Catalog, Event
 from racetrace_analyzer.findings import Finding, Kind, Place, Severity
-from racetrace_trace.vocabulary import FaultKind, Space, first_lane
+from racetrace_trace.vocabulary import FaultKind, Misuse, Space, first_lane
 
 
 @dataclass(frozen=True)
@@ -19,6 +19,13 @@ class Fault:
     actual: int
     threads: int
     message: str | None
+
+    @property
+    def fatal(self) -> bool:
+        """Whether its threads stopped for good."""
+        if self.kind == FaultKind.BAD_BARRIER:
+            return self.expected in (Misuse.NUMBER, Misuse.COUNT)
+        return self.kind not in (FaultKind.ABSENT_LANES, FaultKind.NOT_IN_MASK, FaultKind.REGISTER_IN_FLIGHT)
 
 
 @dataclass(frozen=True)
@@ -33,14 +40,16 @@ class Account:
 
 
 def load_faults(catalog: Catalog) -> list[Fault]:
+    """Of a launch that was filtered out, only those that ended it, since they explain why the program failed."""
     rows = catalog.db.sql(
         "SELECT site, launch, block, warp, mask, seq, kind, space, address, expected, actual, threads, message "
         "FROM stored.faults ORDER BY seq"
     ).fetchall()
-    return [
+    faults = (
         Fault(Event(site, launch, block, warp, first_lane(mask), seq), FaultKind(kind), Space(space), *rest)
         for site, launch, block, warp, mask, seq, kind, space, *rest in rows
-    ]
+    )
+    return [fault for fault in faults if fault.fatal or not catalog.launches[fault.event.launch].filtered]
 
 
 def make_finding(

@@ -2,7 +2,7 @@
 SET VARIABLE shapes = (
     SELECT list({gx: grid_x, gy: grid_y, cx: cluster_x, cy: cluster_y, cz: cluster_z,
                  engines: cluster_x * cluster_y * cluster_z > 1 OR launch IN (
-                     SELECT launch FROM stored.syncs WHERE kind >= sync_code('cluster_arrive')
+                     SELECT launch FROM stored.syncs WHERE kind BETWEEN sync_code('cluster_arrive') AND sync_code('warpgroup')
                      UNION SELECT launch FROM stored.accesses JOIN stored.sites USING (site) WHERE engine != 'thread')}
                 ORDER BY launch)
     FROM stored.launches

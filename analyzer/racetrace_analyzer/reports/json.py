@@ -9,6 +9,8 @@ from racetrace_analyzer.findings import Report, Severity
 def render_json(report: Report, pedantic: bool) -> str:
     summary = {
         "launches": report.launches,
+        "filtered_launches": report.filtered_launches,
+        "schedules": report.schedules,
         "accesses": report.accesses,
         "errors": report.total(Severity.ERROR),
         "warnings": report.total(Severity.WARNING),

@@ -35,6 +35,8 @@ def _index(index: Dim3) -> str:
 
 
 def describe_side(side: Side) -> str:
+    if side.thread is None or side.block is None:
+        return printable(f"{side.op} by {side.opcode}")
     action = "reached" if side.op == "control" else side.op
     return f"{action} by thread {_index(side.thread)} of block {_index(side.block)}"
 
@@ -44,9 +46,11 @@ def heading(finding: Finding) -> Text:
     return Text.assemble(label, (f": {printable(finding.message)}", "bold"))
 
 
-def notes(finding: Finding) -> list[tuple[str, str]]:
+def notes(finding: Finding, seeded: bool = False) -> list[tuple[str, str]]:
     shortened = finding.kernel.partition("<")[0] + "<...>" * ("<" in finding.kernel)
-    where = f"kernel {finding.kernel if len(finding.kernel) <= _WIDTH else shortened}"
+    where = (
+        f"kernel {finding.kernel if len(finding.kernel) <= _WIDTH else shortened}" if finding.kernel else "host calls"
+    )
     if finding.place:
         where += f", byte {finding.place.offset} of {finding.place.name}"
     count = plural(finding.count, "racing pair" if finding.kind == Kind.DATA_RACE else "thread")
@@ -55,6 +59,8 @@ def notes(finding: Finding) -> list[tuple[str, str]]:
         ("why", finding.why),
         ("help", finding.help),
     ]
+    if seeded or finding.seed:
+        found.append(("seed", f"shown by --seed {finding.seed}"))
     return [(label, printable(text)) for label, text in [*found, ("id", finding.id)]]
 
 
@@ -71,13 +77,15 @@ def _side(side: Side, gutter: int) -> list[Text]:
     callers = side.stack[places.index((side.file, side.line)) + 1 :] if (side.file, side.line) in places else ()
     for frame in callers[-_MAX_CALLERS:]:
         lines.append(Text(f"{'':{gutter}}     called from {short_path(frame.file)}:{frame.line}", "dim"))
+    if side.call and side.call.line and side.thread:
+        lines.append(Text(f"{'':{gutter}}     launched from {short_path(side.call.file)}:{side.call.line}", "dim"))
     return lines
 
 
-def _finding(finding: Finding) -> list[Text]:
+def _finding(finding: Finding, seeded: bool) -> list[Text]:
     gutter = 1 + max(len(str(side.line)) for side in finding.sites)
     lines = [heading(finding), *(line for side in finding.sites for line in _side(side, gutter))]
-    for label, text in notes(finding):
+    for label, text in notes(finding, seeded):
         indent = " " * (gutter + len(label) + 5)
         wrapped = textwrap.fill(
             text,
@@ -107,6 +115,8 @@ def summary(report: Report, pedantic: bool, switch: str = "--pedantic") -> list[
             "bold yellow",
         )
     work = f" ({plural(report.launches, 'launch')}, {plural(report.accesses, 'access')}"
+    work += f", under {report.schedules} schedules" * (report.schedules > 1)
+    work += f"; {plural(report.filtered_launches, 'launch')} filtered out" * bool(report.filtered_launches)
     if count := report.total(Severity.PEDANTIC):
         work += f"; {plural(count, 'pedantic finding')}{'' if pedantic else f', listed by {switch}'}"
     work += "".join(f"; {count:,} {label}" for label, count in set_aside.items() if count)
@@ -114,5 +124,5 @@ def summary(report: Report, pedantic: bool, switch: str = "--pedantic") -> list[
 
 
 def render_text(report: Report, pedantic: bool) -> Text:
-    lines = [line for finding in report.listed(pedantic) for line in _finding(finding)]
+    lines = [line for finding in report.listed(pedantic) for line in _finding(finding, report.schedules > 1)]
     return Text("\n").join(lines + summary(report, pedantic))

@@ -25,6 +25,12 @@ def command(
     cluster: o.Cluster = None,
     shared: o.Shared = None,
     max_steps: o.MaxSteps = DEFAULT_MAX_STEPS,
+    kernels: o.Kernels = None,
+    excluded: o.Excluded = None,
+    launch_skip: o.LaunchSkip = 0,
+    launch_count: o.LaunchCount = None,
+    only_blocks: o.OnlyBlocks = None,
+    seed: o.Seed = 0,
 ) -> None:
     """Run a program and write its trace.
 

@@ -7,7 +7,7 @@ import typer
 
 from racetrace.terminal import ReportFormat
 from racetrace_analyzer.findings import FailOn
-from racetrace_collector.options import Backend, Build, Options, SingleLaunch
+from racetrace_collector.options import Backend, Build, Options, Selection, SingleLaunch
 
 Program = Annotated[
     str, typer.Argument(metavar="PROGRAM", help="A .cu file, a .ptx file, an executable or any command.")
@@ -56,6 +56,31 @@ MaxSteps = Annotated[
         help="Stop a kernel as endless after this many warp instructions in which no block finishes.",
     ),
 ]
+Seed = Annotated[
+    int,
+    typer.Option(
+        "--seed",
+        metavar="N",
+        min=0,
+        max=1 << 62,
+        help="The schedule: 0 runs the lowest block and warp first, 1 the highest, and any other a random order.",
+    ),
+]
+Kernels = Annotated[
+    list[str] | None, typer.Option("--kernel", metavar="REGEX", help="Trace only kernels whose demangled name matches.")
+]
+Excluded = Annotated[
+    list[str] | None, typer.Option("--exclude-kernel", metavar="REGEX", help="Do not trace kernels that match.")
+]
+LaunchSkip = Annotated[
+    int, typer.Option("--launch-skip", metavar="N", min=0, help="Do not trace the first N matching launches.")
+]
+LaunchCount = Annotated[
+    int | None, typer.Option("--launch-count", metavar="N", min=0, help="Trace only N launches; 0 is no limit.")
+]
+OnlyBlocks = Annotated[
+    str | None, typer.Option("--only-blocks", metavar="LIST", help="Trace only these blocks, such as 0-3,17.")
+]
 Force = Annotated[bool, typer.Option("--force", help="Replace an older trace in the output folder.")]
 
 Format = Annotated[ReportFormat, typer.Option("--format", help="The form of the report.")]
@@ -89,6 +114,14 @@ def collector_options(context: typer.Context) -> Options:
         build=Build(*(tuple(given[name] or ()) for name in ("defines", "includes", "nvcc_flags"))),
         launch=SingleLaunch(given["entry"], given["grid"], given["block"], given["shared"], given["cluster"]),
         max_steps=given["max_steps"],
+        seed=given["seed"],
+        selection=Selection(
+            tuple(given["kernels"] or ()),
+            tuple(given["excluded"] or ()),
+            given["launch_skip"],
+            given["launch_count"] or None,
+            given["only_blocks"],
+        ),
         force=given["force"],
     )
 

@@ -1,5 +1,4 @@
 import sys
-import tempfile
 from pathlib import Path
 from typing import Annotated
 
@@ -35,20 +34,25 @@ def command(
     cluster: o.Cluster = None,
     shared: o.Shared = None,
     max_steps: o.MaxSteps = DEFAULT_MAX_STEPS,
+    kernels: o.Kernels = None,
+    excluded: o.Excluded = None,
+    launch_skip: o.LaunchSkip = 0,
+    launch_count: o.LaunchCount = None,
+    only_blocks: o.OnlyBlocks = None,
+    seed: o.Seed = 0,
+    schedules: Annotated[
+        int,
+        typer.Option("--schedules", metavar="N", min=1, help="Run N times, from --seed up, and merge the findings."),
+    ] = 1,
 ) -> None:
     """Run a program and report its races.
 
     The report goes to standard error, so that the program keeps standard output. Options come before PROGRAM.
     """
     from racetrace.reporting import Reporting
-    from racetrace_analyzer.results import examine, report_for
-    from racetrace_collector.collect import collect
-    from racetrace_trace.reader import open_trace
+    from racetrace.schedules import check_schedules
 
     reporting = Reporting.from_options(context.params, inputs=[program, *(arguments or [])])
-    with tempfile.TemporaryDirectory(prefix="racetrace-") as scratch, progress_bar() as progress:
-        folder = output or Path(scratch)
-        collect(program, arguments or [], folder, o.collector_options(context), progress)
-        # The report on a trace that is kept is cached, so that `tui` and `sql` start at once.
-        report = (report_for if output else examine)(open_trace(folder), progress)
-    raise typer.Exit(reporting.deliver([report], sys.stderr))
+    with progress_bar() as progress:
+        reports = check_schedules(program, arguments or [], output, o.collector_options(context), schedules, progress)
+    raise typer.Exit(reporting.deliver(reports, sys.stderr))

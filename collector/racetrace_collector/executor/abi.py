@@ -190,6 +190,7 @@ LAUNCH = _struct(
     specials=_I64,
     parameters=_I64,
     max_steps=_I64,
+    seed=_I64,
 )
 PROGRESS = _struct(blocks_done=_I64, lane_accesses=_I64, clock=_I64, pc=_I32)
 HOST_CALL = _struct(

@@ -20,9 +20,12 @@ from racetrace_collector.executor.op import UnsupportedError
 from racetrace_collector.executor.program import Program, Tables
 from racetrace_collector.executor.recorder import PART_ROWS, Recorder
 from racetrace_collector.executor.services import BUILT_INS, BadPointerError, Output, threads_of
+from racetrace_collector.executor.sieve import Sieve
 from racetrace_collector.executor.specials import MULTIPROCESSORS, Dim3, Shape, special_value
-from racetrace_collector.locations import frames_of, user_frame
+from racetrace_collector.locations import frames_of, read_source, user_frame
+from racetrace_collector.options import Selection
 from racetrace_collector.ptx.syntax import Module
+from racetrace_collector.selection import Selector
 from racetrace_trace.progress import Progress
 from racetrace_trace.vocabulary import MAX_CLUSTER, FaultKind, Space
 from racetrace_trace.writer import TraceWriter
@@ -115,8 +118,11 @@ class _Running:
 
 
 class Device:
-    def __init__(self, writer: TraceWriter, max_steps: int, progress: Progress) -> None:
-        self.writer, self._max_steps, self._progress = writer, max_steps, progress
+    def __init__(
+        self, writer: TraceWriter, max_steps: int, progress: Progress, seed: int = 0, selector: Selector | None = None
+    ) -> None:
+        self.writer, self._max_steps, self._progress, self._seed = writer, max_steps, progress, seed
+        self._selector = selector or Selector(Selection())
         self._core = Core(self._serve)
         self.memory = Memory(self._core, writer)
         self._recorder = Recorder(self._core, writer)
@@ -135,6 +141,9 @@ class Device:
     def checkpoint(self) -> None:
         """Writes out what has been recorded, if it has waited for a while."""
         self._recorder.write_if_due()
+
+    def add_source(self, file: str) -> None:
+        self._recorder.add_source(file, read_source(file))
 
     def name_module(self) -> str:
         """A name for PTX that has no file."""
@@ -191,6 +200,7 @@ class Device:
             specials=specials.ctypes.data,
             parameters=self._parameters.ctypes.data,
             max_steps=self._max_steps,
+            seed=self._seed,
         )
         progress = self._core.start(kernel.handle, spec)
         while (status := self._core.run(PART_ROWS)) == abi.Status.PAUSED:
@@ -202,7 +212,8 @@ class Device:
             frame = user_frame(frames_of(step.routine.module, step.routine.function, step.origin), ())
             self._give_up(
                 f"no block finished within the limit of {self._max_steps:,} steps, and it was stopped near "
-                f"{frame.file}:{frame.line}. If the kernel is not endless, raise the limit with --max-steps"
+                f"{frame.file}:{frame.line}. If the kernel is not endless, raise the limit with --max-steps. "
+                "A kernel that waits for the host or for a later launch cannot be executed"
             )
         elif status == abi.Status.OUT_OF_MEMORY:
             self._give_up("the executor ran out of memory")
@@ -211,6 +222,18 @@ class Device:
         ]
         self._recorder.write_if_due()
         return running.outcome
+
+    def _select(self, running: _Running) -> bool:
+        """Returns whether the launch is traced."""
+        kernel, number, blocks = running.kernel, running.outcome.launch, self._selector.blocks
+        if not self._selector.takes(kernel.program.kernel.function.name):
+            self._recorder.add_sieve(Sieve(number, (), running.shape))
+            return False
+        if blocks:
+            first = int(kernel.tables.spec[0]["first_instruction"])
+            self._recorder.add_sieve(Sieve.for_blocks(number, blocks, running.shape, kernel.program, first))
+            self.writer.add_unchecked(f"blocks other than {self._selector.selection.blocks}, as --only-blocks asked")
+        return not blocks or any(chosen.start < math.prod(running.shape.grid) for chosen in blocks)
 
     def _describe(self, running: _Running) -> int:
         """Adds the launch and its shared memory to the trace, and returns the id of that allocation."""
@@ -224,6 +247,7 @@ class Device:
             symbol=program.kernel.function.name,
             module=self._recorder.module_id(program.kernel.module),
             shared_bytes=shared_bytes,
+            filtered=not self._select(running),
             arguments=[
                 int.from_bytes(self._parameters[offset : offset + 8].tobytes(), "little")
                 if variable.bytes == 8

@@ -206,9 +206,16 @@ def sleep(asm: Assembler, instruction: Instruction) -> Step:
     return step
 
 
-@lowers("prefetch", "prefetchu", "applypriority", "pmevent", "griddepcontrol", "cp.async.bulk.prefetch")
+@lowers("prefetch", "prefetchu", "applypriority", "pmevent", "cp.async.bulk.prefetch")
 def hint(asm: Assembler, instruction: Instruction) -> None:
-    """These change timing only. Dependent launches do not overlap here, so griddepcontrol is among them."""
+    """These change timing only."""
+
+
+@lowers("griddepcontrol")
+def grid_dependency(asm: Assembler, instruction: Instruction) -> Step:
+    """The earlier launch has already run to its end, so there is only the fact to record."""
+    only_modifiers(instruction, "wait", "launch_dependents")
+    return mark(asm, SyncKind.GRID_WAIT if "wait" in instruction.modifiers else SyncKind.GRID_TRIGGER)
 
 
 @lowers("stacksave", "stackrestore")

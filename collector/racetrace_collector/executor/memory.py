@@ -36,6 +36,13 @@ class MemoryKind(StrEnum):
     CONSTANT = "constant"
     HEAP = "heap"
 
+    @property
+    def space(self) -> Space:
+        return Space.CONSTANT if self == MemoryKind.CONSTANT else Space.GLOBAL
+
+
+_HOST_VISIBLE = (MemoryKind.MANAGED, MemoryKind.PINNED)
+
 
 @dataclass(frozen=True, eq=False)
 class Allocation:
@@ -64,7 +71,17 @@ class Memory:
 
     def allocate(self, size: int, kind: MemoryKind, name: str | None = None) -> Allocation:
         """Zeroed memory. Raises MemoryError if there is no room."""
-        visible = kind in (MemoryKind.MANAGED, MemoryKind.PINNED)
+        address = self.reserve(size, kind)
+        if kind in _HOST_VISIBLE:
+            self._host = self._host or mmap.mmap(self.host_file, HOST_VISIBLE_BYTES)
+            data = np.frombuffer(self._host, np.uint8, size, address - HOST_VISIBLE_START)
+        else:
+            data = np.zeros(size, np.uint8)
+        return self.adopt(address, data, kind, name)
+
+    def reserve(self, size: int, kind: MemoryKind) -> int:
+        """An address with nothing behind it yet."""
+        visible = kind in _HOST_VISIBLE
         area = (
             HOST_VISIBLE_START
             if visible
@@ -75,26 +92,22 @@ class Memory:
         address = self._next[area]
         if size > MAX_ALLOCATION or address + size > area + (HOST_VISIBLE_BYTES if visible else 15 << 40):
             raise MemoryError
-        if visible:
-            self._host = self._host or mmap.mmap(self.host_file, HOST_VISIBLE_BYTES)
-            data = np.frombuffer(self._host, np.uint8, size, address - area)
-        else:
-            data = np.zeros(size, np.uint8)
         self._next[area] = address + size + -size % _GAP + _GAP
-        return self.adopt(address, data, kind, name)
+        return address
 
     def adopt(self, address: int, data: NDArray[np.uint8], kind: MemoryKind, name: str | None = None) -> Allocation:
         """Makes `data` appear to kernels at `address`."""
-        space = Space.CONSTANT if kind == MemoryKind.CONSTANT else Space.GLOBAL
-        allocation = Allocation(self.describe(space, kind, address, len(data), name), kind, address, data)
-        self.attach(allocation)
+        allocation = Allocation(self.describe(kind.space, kind, address, len(data), name), kind, address, data)
+        self.show(allocation)
         return allocation
 
-    def attach(self, allocation: Allocation) -> None:
-        """Makes an allocation that the trace already describes appear to kernels."""
-        space = Space.CONSTANT if allocation.kind == MemoryKind.CONSTANT else Space.GLOBAL
+    def show(self, allocation: Allocation) -> None:
         self._live.insert(bisect_right(self._live, allocation.address, key=_address), allocation)
-        self.map(allocation.address, allocation.data, space, allocation.id)
+        self.map(allocation.address, allocation.data, allocation.kind.space, allocation.id)
+
+    def hide(self, allocation: Allocation) -> None:
+        del self._live[bisect_right(self._live, allocation.address, key=_address) - 1]
+        self._core.unmap(allocation.end)
 
     def map(self, address: int, data: NDArray[np.uint8], space: Space, allocation: int) -> None:
         if len(data):
@@ -121,9 +134,8 @@ class Memory:
         return allocation
 
     def free(self, allocation: Allocation) -> None:
-        del self._live[bisect_right(self._live, allocation.address, key=_address) - 1]
-        self._core.unmap(allocation.end)
-        if self._host and allocation.kind in (MemoryKind.MANAGED, MemoryKind.PINNED) and len(allocation.data):
+        self.hide(allocation)
+        if self._host and allocation.kind in _HOST_VISIBLE and len(allocation.data):
             self._host.madvise(mmap.MADV_REMOVE, allocation.address - HOST_VISIBLE_START, len(allocation.data))
 
     def find(self, address: int) -> Allocation | None:

@@ -12,6 +12,7 @@ from racetrace_collector.executor.abi import Table
 from racetrace_collector.executor.core import Core
 from racetrace_collector.executor.effects import effect_of
 from racetrace_collector.executor.program import Program, Step
+from racetrace_collector.executor.sieve import Sieve, sift
 from racetrace_collector.locations import Frame, frames_of, read_source, user_frame
 from racetrace_collector.ptx.syntax import Module
 from racetrace_trace.schema import TABLES
@@ -41,6 +42,7 @@ class Recorder:
         self._modules: dict[Module, int] = {}
         self._files: set[str] = set()
         self._sites = self._patterns = 0
+        self._sieves: list[Sieve] = []
         self._written_at = time.monotonic()
 
     def add_program(self, program: Program) -> int:
@@ -48,6 +50,9 @@ class Recorder:
         first = self._programs[-1].first_instruction + len(self._programs[-1].program.steps) if self._programs else 0
         self._programs.append(_Loaded(first, program))
         return first
+
+    def add_sieve(self, sieve: Sieve) -> None:
+        self._sieves.append(sieve)
 
     def module_id(self, module: Module) -> int:
         if module not in self._modules:
@@ -76,8 +81,16 @@ class Recorder:
         for site in range(self._sites, count := len(self._core.rows(Table.SITES))):
             self._add_site(site)
         self._sites = count
-        tables = {name: [_columns(name, self._core.rows(t)) for t in buffers] for name, buffers in _ROW_TABLES.items()}
-        self._writer.write_part({**tables, "patterns": [self._pattern_table()]})
+        instructions, patterns = self._core.rows(Table.SITES)["instruction"], self._pattern_table()
+        tables = {
+            name: [_columns(name, sift(self._core.rows(buffer), self._sieves, instructions)) for buffer in buffers]
+            for name, buffers in _ROW_TABLES.items()
+        }
+        if self._sieves:
+            used = [piece["pattern"] for piece in tables["accesses"]] + [piece["operand"] for piece in tables["syncs"]]
+            patterns = patterns.filter(np.isin(patterns["pattern"], np.concatenate(used)))
+            del self._sieves[:-1]
+        self._writer.write_part({**tables, "patterns": [patterns]})
         self._core.clear_rows()
         self._written_at = time.monotonic()
 
@@ -103,14 +116,14 @@ class Recorder:
         frame = user_frame(stack, tuple(step.routine.module.name for step in steps))
         for step in steps:
             if step.routine.module.name == frame.file:
-                self._add_source(frame.file, step.routine.module.text)
+                self.add_source(frame.file, step.routine.module.text)
         return frame, stack
 
     def _add_site(self, site: int) -> None:
         instruction = int(self._core.rows(Table.SITES)[site]["instruction"])
         (loaded, step), (frame, stack) = self._step(instruction), self._describe(site)
         for file in {frame.file, *(other.file for other in stack if not other.toolkit)} - self._files:
-            self._add_source(file, read_source(file))
+            self.add_source(file, read_source(file))
         origin, facts, effect = step.origin, loaded.program.facts, step.effect or effect_of(step.origin)
         inputs = facts.inputs.get(origin) if step.effect is None else None
         self._writer.add(
@@ -136,7 +149,7 @@ class Recorder:
             pooled=origin in facts.pooled,
         )
 
-    def _add_source(self, file: str, text: str | None) -> None:
+    def add_source(self, file: str, text: str | None) -> None:
         if file not in self._files and text is not None:
             self._writer.add("sources", file=file, text=text)
         self._files.add(file)

@@ -16,6 +16,8 @@ from racetrace_collector.runtime.libraries import RUNTIME_VERSIONS, driver_libra
 from racetrace_trace.cache import cache_folder, digest, write_atomically
 from racetrace_trace.errors import RacetraceError
 
+HOST_LINES = "-g1"
+"""Line tables for host code, so that a report can point at a CUDA call."""
 _WHEEL_NVCC = "nvidia/cu13/bin/nvcc"
 _ENVIRONMENT = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "NVCC_CCBIN", "CPATH", "CPLUS_INCLUDE_PATH", "LIBRARY_PATH")
 # nvcc pastes its arguments into shell commands, and splits them at commas.
@@ -108,7 +110,7 @@ def _compile(compiler: Compiler, source: Path, arch: str, settings: Build, ptx_o
     else:
         (scratch / "libcudart.so").symlink_to(runtime_library(compiler.major))
         (scratch / "libcuda.so").symlink_to(driver_library())
-        flags += ["-cudart", "shared", "-cudadevrt", "none", f"-L{scratch}"]
+        flags += ["-cudart", "shared", "-cudadevrt", "none", f"-L{scratch}", "-Xcompiler", HOST_LINES]
         if not any(flag.startswith(("-rdc", "--relocatable")) for flag in settings.nvcc_flags):
             flags.append("--no-device-link")
     inputs, search_path = _inputs(source, settings, scratch)

@@ -1,5 +1,6 @@
 """One traced thread's connection: its requests, and access to its memory. client.c is the other end."""
 
+import os
 import socket
 import struct
 from enum import IntEnum
@@ -8,6 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 REQUEST_WORDS = 15
+HELLO = 0xFFFF
+"""The function number of a connection's first request."""
+CALLER_FRAMES = 12
+HOST_FUNCTION_SECONDS = 10
 _REQUEST = struct.Struct(f"<Q{8 * REQUEST_WORDS}s")
 _COMMAND = struct.Struct("<4Q")
 
@@ -19,10 +24,12 @@ class Command(IntEnum):
     WRITE = 4
     PRINT = 5
     MAP = 6
-    KEEP_TEXT = 7
+    KEEP = 7
     CALL = 8
     CALL_WITH_STREAM = 9
     FIND_SYMBOL = 10
+    BACKTRACE = 11
+    LOCATE = 12
 
 
 class Channel:
@@ -58,15 +65,31 @@ class Channel:
         self.send(Command.WRITE, address, len(data))
         self.socket.sendall(data if isinstance(data, bytes) else data.data)
 
-    def keep_text(self, text: str) -> int:
-        """Copies `text` into the process for good, and returns its address."""
-        self.send(Command.KEEP_TEXT, 0, len(text.encode()), data=text.encode())
+    def keep(self, data: bytes) -> int:
+        """Copies `data` and a zero byte into the process for good, and returns the address."""
+        self.send(Command.KEEP, 0, len(data), data=data)
         return self._word()
 
-    def find_symbol(self, name: int) -> int:
-        """The address of the function whose name is at `name`, or 0."""
-        self.send(Command.FIND_SYMBOL, name)
+    def find_symbol(self, name: str) -> int:
+        """The address of the process's function with this name, or 0."""
+        self.send(Command.FIND_SYMBOL, 0, len(name.encode()), data=name.encode())
         return self._word()
+
+    def call(self, function: int, data: int, stream: int | None) -> bool:
+        """Runs a host function, and returns whether it ended in time."""
+        self.send(Command.CALL if stream is None else Command.CALL_WITH_STREAM, function, data, stream or 0)
+        return bool(self._word())
+
+    def backtrace(self) -> tuple[int, ...]:
+        """The return addresses of the current call, innermost first."""
+        self.send(Command.BACKTRACE)
+        return tuple(filter(None, struct.unpack(f"{CALLER_FRAMES}Q", self._receive(8 * CALLER_FRAMES))))
+
+    def locate(self, address: int) -> tuple[str, int]:
+        """The executable or library that holds a code address, and the address within it."""
+        self.send(Command.LOCATE, address)
+        offset, path = self._word(), os.fsdecode(self._receive(self._word()))
+        return path, offset
 
     def map(self, file: int, address: int, size: int) -> None:
         self.send(Command.MAP, address, size)

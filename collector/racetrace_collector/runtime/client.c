@@ -4,6 +4,9 @@
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <errno.h>
+#include <execinfo.h>
+#include <limits.h>
+#include <link.h>
 #include <pthread.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -12,7 +15,9 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
+#include <sys/syscall.h>
 #include <sys/un.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "protocol.h"
@@ -24,6 +29,9 @@ typedef struct { uint64_t function, words[REQUEST_WORDS]; } Request;
 typedef struct { uint64_t command, a, b, c; } Command;
 
 static __thread int connection = -1;
+static __thread int in_host_function;
+// What the server knows of this process. A forked child inherits it, and so tells the server where it came from.
+static uint64_t lineage;
 static pthread_key_t closer;
 static pthread_once_t prepared = PTHREAD_ONCE_INIT;
 
@@ -55,6 +63,8 @@ static void prepare(void) {
   pthread_atfork(NULL, NULL, disconnect);
 }
 
+static uint64_t forward(Request* request);
+
 // Each thread has a connection of its own, made at its first call.
 static void connect_thread(void) {
   const char* name = getenv("RACETRACE_SOCKET");
@@ -64,8 +74,14 @@ static void connect_thread(void) {
   connection = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
   while (connect(connection, (struct sockaddr*)&address, offsetof(struct sockaddr_un, sun_path) + 1 + strlen(name)))
     if (errno != EINTR) die("cannot reach the racetrace process");
+  struct ucred server;
+  socklen_t size = sizeof server;
+  if (getsockopt(connection, SOL_SOCKET, SO_PEERCRED, &server, &size) || server.uid != geteuid())
+    die("the racetrace process belongs to another user");
   pthread_once(&prepared, prepare);
   pthread_setspecific(closer, &closer);
+  Request hello = {HELLO, {syscall(SYS_gettid), lineage}};
+  forward(&hello);
 }
 
 static void map_host_memory(uint64_t address, uint64_t size) {
@@ -94,38 +110,86 @@ static void print(FILE* stream, uint64_t size) {
   fflush(stream);
 }
 
+static void send_word(uint64_t word) { transfer(&word, sizeof word, 1); }
+
+static void send_text(const char* text) {
+  send_word(strlen(text));
+  transfer((void*)text, strlen(text), 1);
+}
+
+static char* receive_text(uint64_t size) {
+  char* text = calloc(size + 1, 1);
+  if (!text) die("out of memory");
+  transfer(text, size, 0);
+  return text;
+}
+
+static void* host_function(void* copy) {
+  Command call = *(Command*)copy;
+  free(copy);
+  in_host_function = 1;
+  if (call.command == CALL) ((void (*)(uint64_t))call.a)(call.b);
+  else ((void (*)(uint64_t, int, uint64_t))call.a)(call.c, 0, call.b);
+  return NULL;
+}
+
+// On a thread of its own, as the driver does it, so that one which waits for its caller cannot hang the program.
+static int run_host_function(const Command* call) {
+  pthread_t thread;
+  if (pthread_create(&thread, NULL, host_function, memcpy(malloc(sizeof *call), call, sizeof *call)))
+    die("cannot start a thread for a host function");
+  struct timespec deadline;
+  clock_gettime(CLOCK_REALTIME, &deadline);
+  deadline.tv_sec += HOST_FUNCTION_SECONDS;
+  if (!pthread_timedjoin_np(thread, NULL, &deadline)) return 1;
+  pthread_detach(thread);
+  return 0;
+}
+
+static void locate(uint64_t address) {
+  Dl_info info;
+  struct link_map* object = NULL;
+  char path[PATH_MAX] = "";
+  if (dladdr1((void*)address, &info, (void**)&object, RTLD_DL_LINKMAP) && object) {
+    address -= object->l_addr;
+    if (!realpath(*object->l_name ? object->l_name : "/proc/self/exe", path)) *path = 0;
+  }
+  send_word(address);
+  send_text(path);
+}
+
 static uint64_t forward(Request* request) {
+  if (in_host_function) return 800;  // cudaErrorNotPermitted
   int saved_errno = errno;
   if (connection < 0) connect_thread();
   transfer(request, sizeof *request, 1);
-  Command callback = {0};
   for (Command next;;) {
     transfer(&next, sizeof next, 0);
     switch (next.command) {
       case RETURN:
-        if (callback.command == CALL) ((void (*)(uint64_t))callback.a)(callback.b);
-        if (callback.command == CALL_WITH_STREAM) ((void (*)(uint64_t, int, uint64_t))callback.a)(callback.c, 0, callback.b);
+        __atomic_store_n(&lineage, next.b, __ATOMIC_RELAXED);
         errno = saved_errno;
         return next.a;
-      case KEEP_TEXT: {  // Never freed: the server asks for each text once.
-        char* text = calloc(next.b + 1, 1);
-        transfer(text, next.b, 0);
-        transfer(&text, sizeof text, 1);
+      case KEEP: send_word((uint64_t)receive_text(next.b)); break;
+      case FIND_SYMBOL: {
+        char* name = receive_text(next.b);
+        send_word((uint64_t)dlsym(RTLD_DEFAULT, name));
+        free(name);
         break;
       }
-      case FIND_SYMBOL:
-        next.a = (uint64_t)dlsym(RTLD_DEFAULT, (char*)next.a);
-        transfer(&next.a, sizeof next.a, 1);
+      case BACKTRACE: {
+        void* frames[1 + CALLER_FRAMES] = {0};
+        backtrace(frames, 1 + CALLER_FRAMES);
+        transfer(frames + 1, CALLER_FRAMES * sizeof *frames, 1);
         break;
-      case READ_STRING:
-        next.b = strlen((char*)next.a);
-        transfer(&next.b, sizeof next.b, 1);
-        // fall through
+      }
+      case LOCATE: locate(next.a); break;
+      case READ_STRING: send_text((char*)next.a); break;
       case READ: transfer((void*)next.a, next.b, 1); break;
       case WRITE: transfer((void*)next.a, next.b, 0); break;
       case PRINT: print(next.a == 1 ? stdout : stderr, next.b); break;
       case MAP: map_host_memory(next.a, next.b); break;
-      default: callback = next;
+      default: send_word(run_host_function(&next));
     }
   }
 }

@@ -1,20 +1,26 @@
 """Finds the PTX in the fat binaries that nvcc embeds in a program."""
 
+import io
+import re
 import struct
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import lz4.block
 import zstandard
+from elftools.common.exceptions import ELFError
+from elftools.elf.elffile import ELFFile
 
 HEADER = struct.Struct("<IHHQ")
 """Magic, version, header size and content size."""
 MAGIC = 0xBA55ED50
 REBUILD_WITH_PTX = (
-    "Rebuild it with `-arch=sm_80 -cudart shared -lineinfo`, or add `-gencode arch=compute_80,code=compute_80`"
+    "Rebuild it under `racetrace build`, or with `-cudart shared -lineinfo -gencode arch=compute_80,code=compute_80`"
 )
 _ENTRY = struct.Struct("<HHIQIIHHIIIQQQ")
 _PTX = 1
+_TARGET = re.compile(rb"^\s*\.target\s[^\n]*?sm_(\d+)", re.MULTILINE)
+FAT_SECTIONS = (".nv_fatbin", "__nv_relfatbin")
 _LZ4, _ZSTD = 0x2000, 0x8000
 
 
@@ -54,3 +60,23 @@ def embedded_ptx(data: bytes) -> Iterator[EmbeddedPtx]:
                     architecture, flags, unpacked, data[position + skip : position + skip + (packed or length)]
                 )
             position += max(skip + length, _ENTRY.size)
+
+
+def plain_ptx(text: bytes) -> list[EmbeddedPtx]:
+    """Empty if it names no target."""
+    return [EmbeddedPtx(int(target[1]), 0, len(text), text) for target in [_TARGET.search(text)] if target]
+
+
+def ptx_in(data: bytes) -> list[EmbeddedPtx]:
+    """The PTX in a module of any form: text, a fat binary, a host object, or a cubin built with line information."""
+    if data.startswith(struct.pack("<I", MAGIC)):
+        return list(embedded_ptx(data))
+    if not data.startswith(b"\x7fELF"):
+        return plain_ptx(data)
+    try:
+        elf = ELFFile(io.BytesIO(data))
+        if lines := elf.get_section_by_name(".nv_debug_ptx_txt"):
+            return plain_ptx(lines.data().replace(b"\0", b"\n"))
+        return [ptx for name in FAT_SECTIONS if (s := elf.get_section_by_name(name)) for ptx in embedded_ptx(s.data())]
+    except ELFError:
+        return []

@@ -4,17 +4,18 @@ from functools import cache
 from pathlib import Path
 
 from racetrace_collector.native import build_library
+from racetrace_collector.runtime import channel
 from racetrace_collector.runtime.calls import ENTRIES
-from racetrace_collector.runtime.channel import REQUEST_WORDS, Command
+from racetrace_collector.runtime.calls.closed import ENTRY_POINTS
 from racetrace_collector.runtime.registry import base_name
+from racetrace_collector.runtime.symbols import DRIVER, RUNTIME
 
 RUNTIME_VERSIONS = (12, 13)
 _HERE = Path(__file__).parent
 _IN_CLIENT = ("__cudaPushCallConfiguration", "__cudaPopCallConfiguration", "__cudaGetKernel")
-_RUNTIME = (_HERE / "runtime_symbols.txt").read_text().split()
-_DRIVER = (_HERE / "driver_symbols.txt").read_text().split()
-SYMBOLS = _RUNTIME + _DRIVER
-"""A missing symbol would kill the program, so the whole API is exported. A request names its call by position here."""
+_CONSTANTS = ("REQUEST_WORDS", "HELLO", "CALLER_FRAMES", "HOST_FUNCTION_SECONDS")
+SYMBOLS = [*RUNTIME, *DRIVER, *ENTRY_POINTS]
+"""A request names its call by position here."""
 VERSION_SHIFT = 32
 """The runtime's major version is in the upper half of a request's function number."""
 
@@ -28,7 +29,7 @@ def _stub(symbol: str, number: int) -> str:
         parameters.append(f"{kind.name} a{index}")
         copies.append(f"memcpy(r.words + {word}, &a{index}, sizeof a{index});")
         word += kind.words
-    assert word <= REQUEST_WORDS
+    assert word <= channel.REQUEST_WORDS
     body = f"Request r = {{{number}}}; {' '.join(copies)} return forward(&r);"
     return f"uint64_t {symbol}({', '.join(parameters)}) {{ {body} }}"
 
@@ -37,7 +38,8 @@ def _build(soname: str, exported: list[str], version: int) -> Path:
     numbers = {symbol: number | version << VERSION_SHIFT for number, symbol in enumerate(SYMBOLS)}
     stubs = ["static uint64_t plain(uint64_t function) { Request r = {function}; return forward(&r); }"]
     stubs += [_stub(symbol, numbers[symbol]) for symbol in exported if symbol not in _IN_CLIENT]
-    constants = ", ".join([f"REQUEST_WORDS = {REQUEST_WORDS}", *(f"{c.name} = {c.value}" for c in Command)])
+    values = {name: getattr(channel, name) for name in _CONSTANTS} | {c.name: c.value for c in channel.Command}
+    constants = ", ".join(f"{name} = {value}" for name, value in values.items())
     files = {
         "client.c": (_HERE / "client.c").read_text(),
         "protocol.h": f"enum {{ {constants} }};\n",
@@ -50,9 +52,15 @@ def _build(soname: str, exported: list[str], version: int) -> Path:
 
 @cache
 def runtime_library(version: int) -> Path:
-    return _build(f"libcudart.so.{version}", _RUNTIME, version)
+    return _build(f"libcudart.so.{version}", RUNTIME, version)
 
 
 @cache
 def driver_library() -> Path:
-    return _build("libcuda.so.1", _DRIVER, 0)
+    return _build("libcuda.so.1", DRIVER, 0)
+
+
+@cache
+def closed_libraries() -> Path:
+    """It is preloaded only, so that programs still link against the real ones."""
+    return _build("libracetrace_closed.so", list(ENTRY_POINTS), 0)

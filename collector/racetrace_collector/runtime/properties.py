@@ -2,6 +2,7 @@
 
 import struct
 from dataclasses import dataclass
+from functools import cache
 
 from racetrace_collector.executor.abi import Layout
 from racetrace_collector.executor.device import DEFAULT_SHARED_BYTES, MAX_BLOCK, MAX_GRID, MAX_THREADS, Architecture
@@ -20,6 +21,7 @@ class _Field:
     cuda_12_only: bool = False
 
 
+@cache
 def _fields(architecture: Architecture) -> list[_Field]:
     """The members of cudaDeviceProp that follow its name and identifiers, in order."""
     shared = architecture.max_shared_bytes
@@ -78,10 +80,14 @@ def _fields(architecture: Architecture) -> list[_Field]:
     ]
 
 
+def device_name(architecture: Architecture) -> bytes:
+    return f"racetrace simulated sm_{architecture.number}".encode()
+
+
 def pack_properties(architecture: Architecture, version: int) -> bytes:
     fields = [field for field in _fields(architecture) if version == 12 or not field.cuda_12_only]
-    name = f"racetrace simulated sm_{architecture.number}".encode()
-    return struct.pack("256s24x" + "".join(field.layout for field in fields), name, *(field.value for field in fields))
+    layout = "256s24x" + "".join(field.layout for field in fields)
+    return struct.pack(layout, device_name(architecture), *(field.value for field in fields))
 
 
 def attribute(architecture: Architecture, number: int) -> int:

@@ -21,10 +21,11 @@ class CType:
 
 
 Int = Annotated[int, CType("int32_t", "i")]
+Unsigned = Annotated[int, CType("uint32_t", "I")]
 Dim3 = Annotated[tuple[int, int, int], CType("Dim3", "3I")]
 Extent = Annotated[tuple[int, int, int], CType("Extent", "3Q")]
 Pitched = Annotated[tuple[int, int, int, int], CType("Pitched", "4Q")]
-_WORD = CType("uint64_t", "Q")
+WORD = CType("uint64_t", "Q")
 """A plain `int` is a pointer, a handle or a size."""
 _PER_THREAD_SUFFIX = re.compile(r"_pt(sz|ds)$")
 
@@ -48,13 +49,17 @@ class Entry:
 ENTRIES: dict[str, Entry] = {}
 
 
+def parameters_of(function: Callable[..., object]) -> tuple[CType, ...]:
+    """The C types of all its parameters but the first."""
+    annotations = [parameter.annotation for parameter in inspect.signature(function).parameters.values()][1:]
+    return tuple(WORD if annotation is int else get_args(annotation)[1] for annotation in annotations)
+
+
 def api(*names: str, needs_device: bool = True) -> Callable[[_Function], _Function]:
     """Registers a function of a Call and the C arguments. It returns None for success, or the C return value."""
 
     def register(function: _Function) -> _Function:
-        annotations = [parameter.annotation for parameter in inspect.signature(function).parameters.values()][1:]
-        parameters = tuple(_WORD if annotation is int else get_args(annotation)[1] for annotation in annotations)
-        ENTRIES.update(dict.fromkeys(names, Entry(function, parameters, needs_device)))
+        ENTRIES.update(dict.fromkeys(names, Entry(function, parameters_of(function), needs_device)))
         return function
 
     return register

@@ -44,6 +44,8 @@ Progress* rt_start(Machine* machine, Program* program, const LaunchSpec* launch)
   machine->resident.clear();
   machine->spare.clear();
   machine->faults.clear();
+  machine->wave.clear();
+  machine->random = launch->seed * 0xD1342543DE82EF95ull + launch->launch;
   machine->next_cluster = machine->cursor = machine->slow_rounds = machine->status.blocks_done = 0;
   machine->steps_left = launch->max_steps;
   machine->stopped = false;
@@ -93,7 +95,7 @@ int64_t rt_cancel_cluster(Machine* machine) {
   if (machine->next_cluster == machine->clusters()) return -1;
   machine->status.blocks_done += machine->cluster_size();
   machine->steps_left = machine->launch.max_steps;
-  return machine->block_of(machine->next_cluster++, 0);
+  return machine->block_of(machine->take_cluster(), 0);
 }
 
 int64_t rt_buffered_rows(Machine* machine) { return machine->buffered_rows(); }

@@ -7,6 +7,7 @@
 #include <map>
 #include <memory>
 #include <new>
+#include <numeric>
 #include <vector>
 
 #include "abi.h"
@@ -96,6 +97,7 @@ struct Cluster {
   bool signalled;  // something happened that lanes may be waiting for
   std::vector<Block> blocks;
   std::vector<char> shared;  // one block's after another
+  std::vector<Warp*> turns;  // its warps, in the order in which they run
 };
 
 #define EACH_WARP(warp, cluster) \
@@ -150,6 +152,8 @@ struct Machine {
   Warp* calling_warp = nullptr;  // during a call to Python
   Group calling_group{};
   int64_t next_cluster = 0, steps_left = 0;
+  std::vector<int64_t> wave;  // the clusters that are next to start, the first at the back
+  uint64_t random = 0;
   uint64_t progress = 0;  // counts changes to memory that another thread could be waiting for
   uint64_t moves = 0;     // counts barriers passed, exits and preemptions
   size_t cursor = 0;
@@ -201,6 +205,8 @@ struct Machine {
   int64_t run_group(Warp&, int group, int limit, int64_t budget);
   void run_warp(Warp&);
   // scheduler.h
+  template <class T> void arrange(std::vector<T>&);
+  int64_t take_cluster();
   void start_warp(Warp&, Block&, int index);
   void admit();
   bool run_cluster(Cluster&);

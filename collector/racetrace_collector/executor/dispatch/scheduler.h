@@ -4,6 +4,30 @@
 constexpr int64_t BLOCK_SLICE = 1 << 18;
 constexpr int SLOW_ROUNDS = 8;
 
+// Seed 0 keeps the order, seed 1 reverses it, and any other shuffles it, in the same way on every machine.
+template <class T> void Machine::arrange(std::vector<T>& items) {
+  if (launch.seed == 1) std::reverse(items.begin(), items.end());
+  for (size_t left = items.size(); launch.seed > 1 && left > 1; --left) {
+    uint64_t mixed = random += 0x9E3779B97F4A7C15ull;
+    mixed = (mixed ^ mixed >> 30) * 0xBF58476D1CE4E5B9ull;
+    mixed = (mixed ^ mixed >> 27) * 0x94D049BB133111EBull;
+    std::swap(items[left - 1], items[(mixed ^ mixed >> 31) % left]);
+  }
+}
+
+// The order changes only within one wave of as many as the device holds: a scan that waits for lower blocks counts on that.
+int64_t Machine::take_cluster() {
+  if (wave.empty()) {
+    wave.resize(std::min<int64_t>(clusters() - next_cluster, std::max(1, launch.max_resident / cluster_size())));
+    std::iota(wave.rbegin(), wave.rend(), next_cluster);
+    arrange(wave);
+  }
+  ++next_cluster;
+  int64_t index = wave.back();
+  wave.pop_back();
+  return index;
+}
+
 void Machine::start_warp(Warp& warp, Block& block, int index) {
   int lanes = std::min(LANES, threads() - index * LANES);
   const Function& kernel = program->functions()[0];
@@ -51,7 +75,7 @@ void Machine::admit() {
   }
   Cluster& cluster = *resident.emplace_back(std::move(spare.back()));
   spare.pop_back();
-  cluster.index = next_cluster++;
+  cluster.index = take_cluster();
   cluster.phase = cluster.timeouts = cluster.signalled = 0;
   cluster.shared.assign(std::max(1, launch.shared_bytes * cluster_size()), 0);
   for (int rank = 0; rank < cluster_size(); ++rank) {
@@ -64,13 +88,17 @@ void Machine::admit() {
     std::fill_n(block.barriers, BARRIERS, Barrier{});
     for (int i = 0; i < block.live_warps; ++i) start_warp(*block.warps[i], block, i);
   }
+  cluster.turns.clear();
+  EACH_WARP(warp, cluster) cluster.turns.push_back(warp.get());
+  arrange(cluster.turns);
 }
 
 // Returns whether the cluster is over: finished, or stuck for good.
 bool Machine::run_cluster(Cluster& cluster) {
   for (int64_t until = steps_left - BLOCK_SLICE; steps_left > until && !stopped;) {
     uint64_t before = moves + progress;
-    EACH_WARP(warp, cluster) run_warp(*warp);
+    if (launch.seed > 1) arrange(cluster.turns);
+    for (Warp* warp : cluster.turns) run_warp(*warp);
     if (std::none_of(cluster.blocks.begin(), cluster.blocks.end(), [](Block& block) { return block.live_warps; })) return true;
     if (std::exchange(cluster.signalled, false)) wake(cluster, Patience::WAIT), ++moves;
     if (moves + progress != before) {

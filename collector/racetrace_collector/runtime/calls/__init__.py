@@ -1,6 +1,11 @@
-"""The CUDA runtime API, one module for each of its chapters."""
+"""The CUDA runtime and driver APIs. A function serves both where their calls agree."""
 
-from racetrace_collector.runtime.calls import allocation, copies, devices, driver, execution, registration, streams
+from importlib import import_module
+from pkgutil import iter_modules
+
 from racetrace_collector.runtime.registry import ENTRIES
 
-__all__ = ["ENTRIES", "allocation", "copies", "devices", "driver", "execution", "registration", "streams"]
+for _module in iter_modules(__path__):
+    import_module(f"{__name__}.{_module.name}")
+
+__all__ = ["ENTRIES"]

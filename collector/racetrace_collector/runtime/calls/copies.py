@@ -1,6 +1,7 @@
 """Copies and memsets."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,11 +9,14 @@ from numpy.typing import NDArray
 from racetrace_collector.executor.memory import MemoryKind
 from racetrace_collector.runtime.calls.registration import find_variable
 from racetrace_collector.runtime.errors import Code, require
-from racetrace_collector.runtime.registry import Extent, Int, Pitched, api
-from racetrace_collector.runtime.state import Call
+from racetrace_collector.runtime.graph import NodeType, Work
+from racetrace_collector.runtime.registry import Extent, Int, Pitched, Unsigned, api
+from racetrace_collector.runtime.state import Call, Stream
 from racetrace_trace.vocabulary import CallKind
 
 _HOST_TO_DEVICE, _DEVICE_TO_HOST, _DEVICE_TO_DEVICE, _DEFAULT = 1, 2, 3, 4
+_IN_HOST, _IN_ARRAY = 1, 3
+"""CUmemorytype."""
 _HOST_KINDS = (MemoryKind.PINNED, MemoryKind.REGISTERED, MemoryKind.MANAGED)
 
 
@@ -58,45 +62,173 @@ def _side(call: Call, address: int, pitch: int, width: int, rows: int, on_device
     return _Side(call, address, pitch, width, rows, None if registered else data, data is not None, on_host)
 
 
-def _copy(
-    call: Call, target: tuple[int, int], source: tuple[int, int], width: int, rows: int, kind: int, handle: int | None
-) -> None:
-    """`target` and `source` are an address and a pitch. `handle` is None for the calls that are not Async."""
-    require(0 <= kind <= _DEFAULT, Code.InvalidMemcpyDirection)
-    stream = call.stream(handle or 0)
-    if width == 0 or rows == 0:
-        return
-    to = _side(call, *target, width, rows, kind in (_HOST_TO_DEVICE, _DEVICE_TO_DEVICE))
-    origin = _side(call, *source, width, rows, kind in (_DEVICE_TO_HOST, _DEVICE_TO_DEVICE))
-    # The documented synchronisation behaviour: only copies that the host could not otherwise see complete wait.
-    waits = not to.known or (handle is None and (to.on_host or origin.on_host))
-    if waits:
-        call.flush_output()
-        call.check_device(observe=True)
-    for row in range(rows):
-        if origin.data is not None:
-            to.write(row, origin.view(row))
-        elif to.data is not None:
-            origin.read(row, to.view(row))
-        else:
-            origin.read(row, buffer := np.empty(width, np.uint8))
-            to.write(row, buffer)
-    addresses = {name: side.address if side.known else None for name, side in (("target", to), ("source", origin))}
-    call.record(
-        CallKind.COPY, stream, **addresses, bytes=width, rows=rows, target_pitch=to.pitch, source_pitch=origin.pitch
+class Corner(NamedTuple):
+    """Where a box of bytes starts, and the distances between its rows and its slices."""
+
+    address: int
+    pitch: int
+    slice: int = 0
+
+
+def _corner(pointer: int, x: int, y: int, z: int, pitch: int, height: int) -> Corner:
+    return Corner(pointer + (z * height + y) * pitch + x, pitch, pitch * height)
+
+
+@dataclass(frozen=True)
+class Copy(Work):
+    type = NodeType.COPY
+    target: Corner
+    source: Corner
+    width: int
+    rows: int = 1
+    depth: int = 1
+    direction: int = _DEFAULT
+    synchronous: bool = False
+
+    def __post_init__(self) -> None:
+        require(0 <= self.direction <= _DEFAULT, Code.InvalidMemcpyDirection)
+
+    def run(self, call: Call, stream: Stream) -> None:
+        width, rows, waits = self.width, self.rows, False
+        for z in range(self.depth if width and rows else 0):
+            to, origin = (
+                _side(call, corner.address + z * corner.slice, corner.pitch, width, rows, self.direction in on_device)
+                for corner, on_device in (
+                    (self.target, (_HOST_TO_DEVICE, _DEVICE_TO_DEVICE)),
+                    (self.source, (_DEVICE_TO_HOST, _DEVICE_TO_DEVICE)),
+                )
+            )
+            # As documented, only copies that the host could not otherwise see complete wait.
+            waits = not call.placement and (not to.known or (self.synchronous and (to.on_host or origin.on_host)))
+            if waits:
+                call.flush_output()
+                call.check_device(observe=True)
+            for row in range(rows):
+                if origin.data is not None:
+                    to.write(row, origin.view(row))
+                elif to.data is not None:
+                    origin.read(row, to.view(row))
+                else:
+                    origin.read(row, buffer := np.empty(width, np.uint8))
+                    to.write(row, buffer)
+            call.record(
+                CallKind.COPY,
+                stream,
+                target=to.address if to.known else None,
+                source=origin.address if origin.known else None,
+                bytes=width,
+                rows=rows,
+                target_pitch=to.pitch,
+                source_pitch=origin.pitch,
+            )
+        if waits:
+            call.record(CallKind.SYNC_STREAM, stream)
+
+
+@dataclass(frozen=True)
+class Set(Work):
+    type = NodeType.SET
+    target: Corner
+    value: int
+    element: int
+    width: int
+    """In elements."""
+    rows: int = 1
+    depth: int = 1
+    synchronous: bool = False
+
+    def __post_init__(self) -> None:
+        require(self.element in (1, 2, 4) and self.target.address % self.element == 0)
+
+    def run(self, call: Call, stream: Stream) -> None:
+        (address, pitch, step), size, kind = self.target, self.width * self.element, f"<u{self.element}"
+        value = self.value % (1 << 8 * self.element)
+        for z in range(self.depth if size and self.rows else 0):
+            to = _side(call, address + z * step, pitch, size, self.rows, on_device=True)
+            for row in range(self.rows):
+                if to.data is None:
+                    to.write(row, np.full(self.width, value, kind).view(np.uint8))
+                else:
+                    to.view(row).view(kind).fill(value)
+            call.record(CallKind.SET, stream, target=to.address, bytes=size, rows=self.rows, target_pitch=pitch)
+            if self.synchronous and to.on_host:
+                call.synchronize(CallKind.SYNC_STREAM, stream)
+
+
+def _submit(call: Call, work: Copy | Set, stream: int) -> None:
+    """A call that is not Async has no stream argument, and leaves garbage in its place."""
+    if "Async" in call.name:
+        call.submit(call.stream(stream), work)
+    else:
+        call.submit(call.stream(0), replace(work, synchronous=True))
+
+
+def linear_copy(call: Call, target: int, source: int, size: int, kind: Int) -> Copy:
+    return Copy(Corner(target, size), Corner(source, size), size, direction=kind)
+
+
+def _in_symbol(call: Call, symbol: int, offset: int, size: int) -> int:
+    variable = find_variable(call, symbol)
+    require(offset + size <= len(variable.data))
+    return variable.address + offset
+
+
+def copy_into_symbol(call: Call, symbol: int, source: int, size: int, offset: int, kind: Int) -> Copy:
+    return linear_copy(call, _in_symbol(call, symbol, offset, size), source, size, kind)
+
+
+def copy_out_of_symbol(call: Call, target: int, symbol: int, size: int, offset: int, kind: Int) -> Copy:
+    return linear_copy(call, target, _in_symbol(call, symbol, offset, size), size, kind)
+
+
+def _no_array(call: Call, found: object) -> None:
+    if found:
+        raise call.refuse(f"the program called {call.name} on a CUDA array, which is not supported")
+
+
+def _driver_copy(call: Call, sides: list[tuple[int, ...]], *extent: int) -> Copy:
+    """Each side, the source first, is x, y, z, a CUmemorytype, a host and a device pointer, a pitch and a height."""
+    _no_array(call, any(side[3] == _IN_ARRAY for side in sides))
+    source, target = (
+        _corner(host if kind == _IN_HOST else device, x, y, z, pitch or extent[0], height or extent[1])
+        for x, y, z, kind, host, device, pitch, height in sides
     )
-    if waits:
-        call.record(CallKind.SYNC_STREAM, stream)
+    width, rows, depth = extent
+    return Copy(target, source, width, rows, depth)
 
 
-def _handle(call: Call, stream: int) -> int | None:
-    """A call without a stream argument leaves garbage in its place."""
-    return stream if call.name.endswith("Async") else None
+def volume_copy(call: Call, parameters: int) -> Copy:
+    """From a cudaMemcpy3DParms, or the driver's CUDA_MEMCPY3D."""
+    if call.driver:
+        words = call.get(parameters, "3Q8xi4x2Q16x2Q" * 2 + "3Q")
+        return _driver_copy(call, [words[:8], words[8:16]], *words[16:])
+    words = call.get(parameters, "19Qi")
+    _no_array(call, words[0] or words[8])
+    source, target = (
+        _corner(pointer, x, y, z, pitch, height) for _, x, y, z, pointer, pitch, _, height in (words[:8], words[8:16])
+    )
+    width, rows, depth, kind = words[16:]
+    return Copy(target, source, width, rows, depth, kind)
 
 
 @api("cudaMemcpy", "cudaMemcpyAsync")
 def copy(call: Call, target: int, source: int, size: int, kind: Int, stream: int) -> None:
-    _copy(call, (target, size), (source, size), size, 1, kind, _handle(call, stream))
+    _submit(call, linear_copy(call, target, source, size, kind), stream)
+
+
+@api(
+    *("cuMemcpy", "cuMemcpyHtoD_v2", "cuMemcpyDtoH_v2", "cuMemcpyDtoD_v2"),
+    *("cuMemcpyAsync", "cuMemcpyHtoDAsync_v2", "cuMemcpyDtoHAsync_v2", "cuMemcpyDtoDAsync_v2"),
+)
+def copy_by_name(call: Call, target: int, source: int, size: int, stream: int) -> None:
+    kinds = {"HtoD": _HOST_TO_DEVICE, "DtoH": _DEVICE_TO_HOST, "DtoD": _DEVICE_TO_DEVICE}
+    copy(call, target, source, size, kinds.get(call.name.removeprefix("cuMemcpy")[:4], _DEFAULT), stream)
+
+
+@api("cudaMemcpyPeer", "cudaMemcpyPeerAsync")
+def copy_to_peer(call: Call, target: int, to: Int, source: int, origin: Int, size: int, stream: int) -> None:
+    require(to == origin == 0, Code.InvalidDevice)
+    copy(call, target, source, size, _DEVICE_TO_DEVICE, stream)
 
 
 @api("cudaMemcpy2D", "cudaMemcpy2DAsync")
@@ -111,63 +243,46 @@ def copy_rows(
     kind: Int,
     stream: int,
 ) -> None:
-    _copy(call, (target, target_pitch), (source, source_pitch), width, rows, kind, _handle(call, stream))
+    _submit(call, Copy(Corner(target, target_pitch), Corner(source, source_pitch), width, rows, 1, kind), stream)
 
 
-@api("cudaMemcpy3D", "cudaMemcpy3DAsync")
+@api("cuMemcpy2D_v2", "cuMemcpy2DUnaligned_v2", "cuMemcpy2DAsync_v2")
+def copy_described_rows(call: Call, parameters: int, stream: int) -> None:
+    words = call.get(parameters, "2Qi4x2Q8xQ" * 2 + "2Q")
+    sides = [(x, y, 0, *rest, 0) for x, y, *rest in (words[:6], words[6:12])]
+    _submit(call, _driver_copy(call, sides, *words[12:], 1), stream)
+
+
+@api("cudaMemcpy3D", "cudaMemcpy3DAsync", "cuMemcpy3D_v2", "cuMemcpy3DAsync_v2")
 def copy_volume(call: Call, parameters: int, stream: int) -> None:
-    require(parameters)
-    words = call.channel.unpack("19Qi", parameters)
-    width, rows, depth, kind = words[16:]
-    if words[0] or words[8]:
-        raise call.refuse(f"the program called {call.name} on a CUDA array, which is not supported")
-    for z in range(depth):
-        source, target = (
-            (pointer + (first_slice + z) * pitch * height + y * pitch + x, pitch)
-            for _, x, y, first_slice, pointer, pitch, _, height in (words[:8], words[8:16])
-        )
-        _copy(call, target, source, width, rows, kind, _handle(call, stream))
-
-
-def _in_symbol(call: Call, symbol: int, offset: int, size: int) -> tuple[int, int]:
-    variable = find_variable(call, symbol)
-    require(offset + size <= len(variable.data))
-    return variable.address + offset, size
+    _submit(call, volume_copy(call, parameters), stream)
 
 
 @api("cudaMemcpyToSymbol", "cudaMemcpyToSymbolAsync")
 def copy_to_symbol(call: Call, symbol: int, source: int, size: int, offset: int, kind: Int, stream: int) -> None:
-    _copy(call, _in_symbol(call, symbol, offset, size), (source, size), size, 1, kind, _handle(call, stream))
+    _submit(call, copy_into_symbol(call, symbol, source, size, offset, kind), stream)
 
 
 @api("cudaMemcpyFromSymbol", "cudaMemcpyFromSymbolAsync")
 def copy_from_symbol(call: Call, target: int, symbol: int, size: int, offset: int, kind: Int, stream: int) -> None:
-    _copy(call, (target, size), _in_symbol(call, symbol, offset, size), size, 1, kind, _handle(call, stream))
+    _submit(call, copy_out_of_symbol(call, target, symbol, size, offset, kind), stream)
 
 
-@api("cudaMemset2D", "cudaMemset2DAsync")
-def set_rows(call: Call, target: int, pitch: int, value: Int, width: int, rows: int, stream: int) -> None:
-    handle = _handle(call, stream)
-    queue = call.stream(handle or 0)
-    if width and rows:
-        to = _side(call, target, pitch, width, rows, on_device=True)
-        for row in range(rows):
-            if to.data is None:
-                to.write(row, np.full(width, value & 0xFF, np.uint8))
-            else:
-                to.view(row).fill(value & 0xFF)
-        call.record(CallKind.SET, queue, target=target, bytes=width, rows=rows, target_pitch=pitch)
-        if handle is None and to.on_host:
-            call.synchronize(CallKind.SYNC_STREAM, queue)
+@api(
+    *("cudaMemset2D", "cudaMemset2DAsync"),
+    *(f"cuMemsetD2D{bits}{form}" for bits in (8, 16, 32) for form in ("_v2", "Async")),
+)
+def set_rows(call: Call, target: int, pitch: int, value: Unsigned, width: int, rows: int, stream: int) -> None:
+    element = 4 if "D32" in call.name else 2 if "D16" in call.name else 1
+    _submit(call, Set(Corner(target, pitch), value, element, width, rows), stream)
 
 
-@api("cudaMemset", "cudaMemsetAsync")
-def set_bytes(call: Call, target: int, value: Int, size: int, stream: int) -> None:
-    set_rows(call, target, size, value, size, 1, stream)
+@api("cudaMemset", "cudaMemsetAsync", *(f"cuMemsetD{bits}{form}" for bits in (8, 16, 32) for form in ("_v2", "Async")))
+def set_elements(call: Call, target: int, value: Unsigned, count: int, stream: int) -> None:
+    set_rows(call, target, 0, value, count, 1, stream)
 
 
 @api("cudaMemset3D", "cudaMemset3DAsync")
-def set_volume(call: Call, pointer: Pitched, value: Int, extent: Extent, stream: int) -> None:
-    (target, pitch, _, height), (width, rows, depth) = pointer, extent
-    for z in range(depth):
-        set_rows(call, target + z * pitch * height, pitch, value, width, rows, stream)
+def set_volume(call: Call, pointer: Pitched, value: Unsigned, extent: Extent, stream: int) -> None:
+    target, pitch, _, height = pointer
+    _submit(call, Set(Corner(target, pitch, pitch * height), value, 1, *extent), stream)

@@ -2,18 +2,19 @@
 
 from racetrace_collector.runtime.calls.allocation import release
 from racetrace_collector.runtime.errors import Code, require
-from racetrace_collector.runtime.properties import attribute, pack_properties
+from racetrace_collector.runtime.properties import TOTAL_MEMORY, attribute, device_name, pack_properties
 from racetrace_collector.runtime.registry import Int, api
 from racetrace_collector.runtime.state import Call
 from racetrace_trace.vocabulary import CallKind
 
 _DRIVER_VERSION = 13000
 _RUNTIME_VERSIONS = {12: 12090, 13: 13000}
+_LIMITS = 7
 _DEFAULT_LIMITS = {0: 1024, 1: 1 << 20, 2: 8 << 20}
 """Stack, printf buffer and heap."""
 
 
-@api("cudaGetDeviceCount", needs_device=False)
+@api("cudaGetDeviceCount", "cuDeviceGetCount", needs_device=False)
 def device_count(call: Call, out: int) -> None:
     call.put(out, "i", 1)
 
@@ -35,50 +36,85 @@ def get_properties(call: Call, out: int, device: Int) -> None:
     call.channel.write(out, pack_properties(call.architecture, call.version))
 
 
-@api("cudaDeviceGetAttribute", needs_device=False)
+@api("cudaDeviceGetAttribute", "cuDeviceGetAttribute", needs_device=False)
 def get_attribute(call: Call, out: int, which: Int, device: Int) -> None:
     set_device(call, device)
     call.put(out, "i", attribute(call.architecture, which))
 
 
-@api("cudaDriverGetVersion", "cudaRuntimeGetVersion", needs_device=False)
+@api("cuDeviceGet", needs_device=False)
+def get_device(call: Call, out: int, ordinal: Int) -> None:
+    set_device(call, ordinal)
+    call.put(out, "i", 0)
+
+
+@api("cuDeviceGetName", "cudaDeviceGetPCIBusId", "cuDeviceGetPCIBusId", needs_device=False)
+def get_name(call: Call, out: int, length: Int, device: Int) -> None:
+    require(length > 0)
+    set_device(call, device)
+    name = (device_name(call.architecture) if "Name" in call.name else b"0000:00:00.0")[: length - 1]
+    call.put(out, f"{len(name) + 1}s", name)
+
+
+@api("cuDeviceGetUuid", "cuDeviceGetUuid_v2", needs_device=False)
+def get_uuid(call: Call, out: int, device: Int) -> None:
+    set_device(call, device)
+    call.put(out, "16x")
+
+
+@api("cuDeviceTotalMem_v2", needs_device=False)
+def total_memory(call: Call, out: int, device: Int) -> None:
+    set_device(call, device)
+    call.put(out, "Q", TOTAL_MEMORY)
+
+
+@api("cuDeviceComputeCapability", needs_device=False)
+def compute_capability(call: Call, major: int, minor: int, device: Int) -> None:
+    set_device(call, device)
+    for out, value in zip((major, minor), divmod(call.architecture.number, 10), strict=True):
+        call.put(out, "i", value)
+
+
+@api("cudaDeviceCanAccessPeer", "cuDeviceCanAccessPeer", needs_device=False)
+def can_access_peer(call: Call, out: int, device: Int, peer: Int) -> None:
+    require(device == peer == 0, Code.InvalidDevice)
+    call.put(out, "i", 0)
+
+
+@api("cudaDriverGetVersion", "cuDriverGetVersion", "cudaRuntimeGetVersion", needs_device=False)
 def get_version(call: Call, out: int) -> None:
     call.put(out, "i", _DRIVER_VERSION if "Driver" in call.name else _RUNTIME_VERSIONS[call.version])
 
 
-@api("cudaDeviceSetLimit")
+@api("cudaDeviceSetLimit", "cuCtxSetLimit")
 def set_limit(call: Call, limit: Int, value: int) -> None:
+    require(0 <= limit < _LIMITS, Code.UnsupportedLimit)
     call.process.limits[limit] = value
 
 
-@api("cudaDeviceGetLimit")
+@api("cudaDeviceGetLimit", "cuCtxGetLimit")
 def get_limit(call: Call, out: int, limit: Int) -> None:
+    require(0 <= limit < _LIMITS, Code.UnsupportedLimit)
     call.put(out, "Q", call.process.limits.get(limit, _DEFAULT_LIMITS.get(limit, 0)))
 
 
 @api(
-    "cudaSetDeviceFlags",
-    "cudaDeviceSetCacheConfig",
-    "cudaDeviceSetSharedMemConfig",
-    "cudaFuncSetCacheConfig",
-    "cudaFuncSetSharedMemConfig",
-    "cudaCtxResetPersistingL2Cache",
-    "cudaMemAdvise",
-    "cudaMemAdvise_v2",
-    "cudaMemPrefetchAsync",
-    "cudaMemPrefetchAsync_v2",
-    "cudaMemPoolSetAttribute",
-    "cudaMemPoolTrimTo",
-    "cudaStreamAttachMemAsync",
-    "cudaStreamSetAttribute",
-    "cudaProfilerStart",
-    "cudaProfilerStop",
+    *("cudaSetDeviceFlags", "cudaDeviceSetCacheConfig", "cudaDeviceSetSharedMemConfig", "cudaFuncSetCacheConfig"),
+    *("cudaFuncSetSharedMemConfig", "cudaCtxResetPersistingL2Cache", "cudaMemAdvise", "cudaMemAdvise_v2"),
+    *("cudaMemPrefetchAsync", "cudaMemPrefetchAsync_v2", "cudaMemPoolTrimTo", "cudaMemPoolSetAccess"),
+    *("cudaStreamAttachMemAsync", "cudaStreamSetAttribute", "cudaStreamCopyAttributes", "cudaGraphUpload"),
+    *("cudaDeviceGraphMemTrim", "cudaProfilerStart", "cudaProfilerStop"),
+    *("cuCtxSetFlags", "cuCtxSetCacheConfig", "cuCtxSetSharedMemConfig", "cuFuncSetCacheConfig", "cuFuncLoad"),
+    *("cuFuncSetSharedMemConfig", "cuKernelSetCacheConfig", "cuCtxResetPersistingL2Cache", "cuMemAdvise"),
+    *("cuMemAdvise_v2", "cuMemPrefetchAsync", "cuMemPrefetchAsync_v2", "cuMemPoolTrimTo", "cuMemPoolSetAccess"),
+    *("cuStreamAttachMemAsync", "cuStreamSetAttribute", "cuStreamCopyAttributes", "cuGraphUpload"),
+    "cuDeviceGraphMemTrim",
 )
 def performance_hint(call: Call) -> None:
     """These change only timing."""
 
 
-@api("cudaDeviceReset", "cudaThreadExit", needs_device=False)
+@api("cudaDeviceReset", "cudaThreadExit", "cuDevicePrimaryCtxReset", "cuDevicePrimaryCtxReset_v2", needs_device=False)
 def reset(call: Call) -> None:
     process = call.process
     call.flush_output()
@@ -86,10 +122,8 @@ def reset(call: Call) -> None:
     for allocation in sorted(process.owned, key=lambda allocation: allocation.id):
         release(call, allocation)
     for binary in process.binaries.values():
-        # The program keeps pointers to its managed variables, so a binary that has some stays loaded.
-        if binary.image and not any(v.managed for module in binary.image.modules for v in module.variables.values()):
-            binary.image = None
-    for table in (process.streams, process.events, process.shared_limits, process.limits):
+        binary.unload()
+    for table in (process.streams, process.events, process.shared_limits, process.limits, process.executables):
         table.clear()
     process.fault, process.fault_seen, call.thread.last_error = None, False, Code.Success
 
@@ -106,3 +140,10 @@ def last_error(call: Call) -> int:
 def describe_error(call: Call, value: Int) -> int:
     code = next((code for code in Code if code == value), None)
     return call.text("unrecognized error code" if code is None else code.symbol if "Name" in call.name else code.text)
+
+
+@api("cuGetErrorString", "cuGetErrorName", needs_device=False)
+def describe_driver_error(call: Call, value: Int, out: int) -> None:
+    code = next((code for code in Code if code == value), None)
+    call.put(out, "Q", 0 if code is None else call.text(code.driver_symbol if "Name" in call.name else code.text))
+    require(code is not None)

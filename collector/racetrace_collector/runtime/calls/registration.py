@@ -5,7 +5,7 @@ from racetrace_collector.executor.image import Image
 from racetrace_collector.executor.memory import Allocation, MemoryKind
 from racetrace_collector.ptx.parser import parse_module
 from racetrace_collector.ptx.syntax import PtxError
-from racetrace_collector.runtime.errors import Code, CudaError, require
+from racetrace_collector.runtime.errors import Code, CudaError, look_up
 from racetrace_collector.runtime.fatbin import HEADER, MAGIC, REBUILD_WITH_PTX, EmbeddedPtx, embedded_ptx
 from racetrace_collector.runtime.registry import api
 from racetrace_collector.runtime.state import Binary, Call, DeviceName
@@ -14,22 +14,31 @@ HOST_ACCESSES = "the host's own loads and stores to {} memory"
 _LINKED = 2
 
 
-def _read_unit(call: Call, address: int) -> list[EmbeddedPtx]:
+def read_fat_binary(call: Call, address: int) -> list[EmbeddedPtx]:
     magic, _, header_size, size = call.channel.unpack(HEADER.format, address)
     return list(embedded_ptx(call.channel.read(address, header_size + size))) if magic == MAGIC else []
 
 
-@api("__cudaRegisterFatBinary", needs_device=False)
-def register_binary(call: Call, wrapper: int) -> int:
+def read_wrapper(call: Call, wrapper: int) -> list[list[EmbeddedPtx]]:
     _, version, data, linked = call.channel.unpack("iiQQ", wrapper)
-    units = [_read_unit(call, data)]
+    units = [read_fat_binary(call, data)]
     # With -rdc, the PTX is in the list of the objects that were linked.
     while version == _LINKED and linked and (address := call.channel.unpack("Q", linked)[0]):
-        units.append(_read_unit(call, address))
+        units.append(read_fat_binary(call, address))
         linked += 8
-    handle = next(call.runtime.handles)
-    call.process.binaries[handle] = Binary([unit for unit in units if unit])
-    return handle
+    return units
+
+
+def add_binary(call: Call, units: list[list[EmbeddedPtx]]) -> Binary:
+    binary = Binary(call.new_handle(), [unit for unit in units if unit])
+    call.process.binaries[binary.handle] = binary
+    call.process.newest = max([call.process.newest, *(ptx.architecture for unit in units for ptx in unit)])
+    return binary
+
+
+@api("__cudaRegisterFatBinary", needs_device=False)
+def register_binary(call: Call, wrapper: int) -> int:
+    return add_binary(call, read_wrapper(call, wrapper)).handle
 
 
 @api("__cudaRegisterFatBinaryEnd", "__cudaRegisterHostVar", "__cudaUnregisterFatBinary", needs_device=False)
@@ -44,8 +53,7 @@ def initialize_module(call: Call) -> int:
 
 
 def _device_name(call: Call, handle: int, name: int) -> DeviceName:
-    require(handle in call.process.binaries, Code.InvalidResourceHandle)
-    return DeviceName(call.process.binaries[handle], call.channel.read_string(name))
+    return DeviceName(look_up(call.process.binaries, handle), call.channel.read_string(name))
 
 
 @api("__cudaRegisterFunction", needs_device=False)
@@ -68,7 +76,7 @@ def register_managed_variable(call: Call, handle: int, pointer: int, _: int, nam
     call.put(pointer, "Q", address)
 
 
-def _image(call: Call, binary: Binary) -> Image:
+def image_of(call: Call, binary: Binary) -> Image:
     """Loads a binary when it is first needed, from the newest PTX that the device can run."""
     if binary.image is None:
         wanted = call.architecture.number
@@ -93,14 +101,14 @@ def _image(call: Call, binary: Binary) -> Image:
 
 def find_variable(call: Call, symbol: int) -> Allocation:
     known = call.process.variables.get(symbol)
-    if known is None or (allocation := _image(call, known.binary).variable(known.name)) is None:
+    if known is None or (allocation := image_of(call, known.binary).variable(known.name)) is None:
         raise CudaError(Code.InvalidSymbol)
     return allocation
 
 
 def find_kernel(call: Call, function: int) -> Kernel:
     known = call.process.functions.get(function)
-    image = known and _image(call, known.binary)
+    image = known and image_of(call, known.binary)
     if not known or not image or (routine := image.routine(known.name)) is None:
         raise call.refuse(
             f"{call.name} was given a kernel that is not in the program's PTX", Code.InvalidDeviceFunction

@@ -1,123 +1,199 @@
 """Streams and events. Work runs as soon as it is queued; the trace records what the program promised about order."""
 
 import time
+from dataclasses import dataclass
 
-from racetrace_collector.runtime.channel import Command
-from racetrace_collector.runtime.errors import Code, CudaError, require
+from racetrace_collector.runtime.channel import HOST_FUNCTION_SECONDS
+from racetrace_collector.runtime.errors import Code, CudaError, look_up, require
+from racetrace_collector.runtime.graph import NodeType, Work, merged
 from racetrace_collector.runtime.registry import Int, api
 from racetrace_collector.runtime.state import Call, Event, Stream
 from racetrace_trace.vocabulary import CallKind
 
 _NON_BLOCKING = 1
 _DISABLE_TIMING = 2
+_EVENT_FLAGS = 7
+_EXTERNAL = 1
+"""During a capture, it makes a record or a wait a node of the graph."""
 _PRIORITIES = (0, -5)
 
 
-@api("cudaStreamCreateWithPriority")
+@dataclass(frozen=True)
+class HostFunction(Work):
+    type = NodeType.HOST
+    function: int
+    data: int
+    stream: int | None = None
+    """The handle to pass to a stream callback."""
+
+    def run(self, call: Call, stream: Stream) -> None:
+        call.flush_output()
+        call.record(CallKind.HOST_FUNCTION, stream)
+        if not call.channel.call(self.function, self.data, self.stream):
+            call.device.writer.add_gap(
+                f"a host function did not return within {HOST_FUNCTION_SECONDS} seconds, and later work ran without it"
+            )
+        call.device.writer.add_unchecked("what host functions do, and what the host learns from them")
+
+
+@dataclass(frozen=True)
+class RecordEvent(Work):
+    type = NodeType.RECORD_EVENT
+    event: Event
+
+    def run(self, call: Call, stream: Stream) -> None:
+        self.event.recorded_at, self.event.launch, self.event.captured = time.monotonic(), None, None
+        call.process.busy.add(self.event)
+        call.record(CallKind.RECORD_EVENT, stream, event=self.event.id)
+
+
+@dataclass(frozen=True)
+class WaitEvent(Work):
+    type = NodeType.WAIT_EVENT
+    event: Event
+
+    def run(self, call: Call, stream: Stream) -> None:
+        if self.event.launch is None or call.placement:
+            call.record(CallKind.WAIT_EVENT, stream, event=self.event.id)
+        else:
+            stream.started.append(self.event.launch)
+
+
+def mark_event(call: Call, event: Event, stream: Stream, early: bool = False) -> None:
+    """An `early` event fires before the launch ahead of it has ended."""
+    if capture := call.capture_of(stream):
+        event.captured = capture, {node: early or edge for node, edge in capture.frontiers[stream].items()}
+    else:
+        launch = stream.last_launch
+        RecordEvent(event).run(call, stream)
+        event.launch = launch if early else None
+
+
+def _poll(call: Call, subject: Stream | Event) -> None:
+    """The first query says `not ready`, so that a program which ignores the answer gains no order from it."""
+    if call.name.endswith("Query") and subject in call.process.busy:
+        call.process.busy.remove(subject)
+        raise CudaError(Code.NotReady)
+
+
+@api("cudaStreamCreateWithPriority", "cuStreamCreateWithPriority")
 def create_stream_with_priority(call: Call, out: int, flags: Int, priority: Int) -> None:
     require(flags in (0, _NON_BLOCKING))
-    handle = next(call.runtime.handles)
-    call.put(out, "Q", handle)
+    call.put(out, "Q", handle := call.new_handle())
     call.process.streams[handle] = Stream(handle, flags != _NON_BLOCKING, max(min(priority, 0), _PRIORITIES[1]))
 
 
-@api("cudaStreamCreateWithFlags", "cudaStreamCreate")
+@api("cudaStreamCreateWithFlags", "cudaStreamCreate", "cuStreamCreate")
 def create_stream(call: Call, out: int, flags: Int) -> None:
     create_stream_with_priority(call, out, 0 if call.name == "cudaStreamCreate" else flags, 0)
 
 
-@api("cudaStreamDestroy")
+@api("cudaStreamDestroy", "cuStreamDestroy", "cuStreamDestroy_v2")
 def destroy_stream(call: Call, stream: int) -> None:
     require(call.process.streams.pop(stream, None), Code.InvalidResourceHandle)
 
 
-@api("cudaStreamGetFlags")
+@api("cudaStreamGetFlags", "cuStreamGetFlags")
 def stream_flags(call: Call, stream: int, out: int) -> None:
     call.put(out, "I", not call.stream(stream).blocking)
 
 
-@api("cudaStreamGetPriority")
+@api("cudaStreamGetPriority", "cuStreamGetPriority")
 def stream_priority(call: Call, stream: int, out: int) -> None:
     call.put(out, "i", call.stream(stream).priority)
 
 
-@api("cudaStreamGetId")
+@api("cudaStreamGetId", "cuStreamGetId")
 def stream_id(call: Call, stream: int, out: int) -> None:
     call.put(out, "Q", call.stream(stream).id)
 
 
-@api("cudaStreamGetDevice", "cudaStreamIsCapturing")
-def stream_zero(call: Call, stream: int, out: int) -> None:
+@api("cudaStreamGetDevice", "cuStreamGetDevice")
+def stream_device(call: Call, stream: int, out: int) -> None:
     call.stream(stream)
     call.put(out, "i", 0)
 
 
-@api("cudaDeviceGetStreamPriorityRange")
+@api("cudaDeviceGetStreamPriorityRange", "cuCtxGetStreamPriorityRange")
 def priority_range(call: Call, least: int, greatest: int) -> None:
     for out, priority in zip((least, greatest), _PRIORITIES, strict=True):
-        if out:
-            call.put(out, "i", priority)
+        call.put_if_asked(out, "i", priority)
 
 
-@api("cudaStreamSynchronize", "cudaStreamQuery")
-def wait_for_stream(call: Call, stream: int) -> None:
-    call.synchronize(CallKind.SYNC_STREAM, call.stream(stream))
+@api("cudaStreamSynchronize", "cudaStreamQuery", "cuStreamSynchronize", "cuStreamQuery")
+def wait_for_stream(call: Call, handle: int) -> None:
+    stream = call.stream(handle)
+    if capture := call.capture_of(stream):
+        call.forbid_in([capture])
+    _poll(call, stream)
+    call.synchronize(CallKind.SYNC_STREAM, stream)
 
 
-@api("cudaDeviceSynchronize", "cudaThreadSynchronize")
-def wait_for_device(call: Call) -> None:
-    call.synchronize(CallKind.SYNC_DEVICE)
-
-
-@api("cudaLaunchHostFunc", "cudaStreamAddCallback")
-def call_host_function(call: Call, stream: int, function: int, data: int) -> None:
+@api("cudaLaunchHostFunc", "cudaStreamAddCallback", "cuLaunchHostFunc", "cuStreamAddCallback")
+def call_host_function(call: Call, handle: int, function: int, data: int) -> None:
     require(function)
-    call.stream(stream)
-    call.flush_output()
-    call.channel.send(
-        Command.CALL if call.name == "cudaLaunchHostFunc" else Command.CALL_WITH_STREAM, function, data, stream
-    )
+    stream, callback = call.stream(handle), call.name.endswith("Callback")
+    if callback and stream.capture:
+        call.forbid_in([stream.capture])
+    call.submit(stream, HostFunction(function, data, handle if callback else None))
 
 
-def _event(call: Call, handle: int) -> Event:
-    if (event := call.process.events.get(handle)) is None:
-        raise CudaError(Code.InvalidResourceHandle)
-    return event
-
-
-@api("cudaEventCreateWithFlags", "cudaEventCreate")
+@api("cudaEventCreateWithFlags", "cudaEventCreate", "cuEventCreate")
 def create_event(call: Call, out: int, flags: Int) -> None:
-    handle = next(call.runtime.handles)
-    call.put(out, "Q", handle)
-    call.process.events[handle] = Event(timed=call.name == "cudaEventCreate" or not flags & _DISABLE_TIMING)
+    flags = 0 if call.name == "cudaEventCreate" else flags
+    require(not flags & ~_EVENT_FLAGS)
+    call.put(out, "Q", handle := call.new_handle())
+    call.process.events[handle] = Event(handle, timed=not flags & _DISABLE_TIMING)
 
 
-@api("cudaEventDestroy")
+@api("cudaEventDestroy", "cuEventDestroy", "cuEventDestroy_v2")
 def destroy_event(call: Call, event: int) -> None:
     require(call.process.events.pop(event, None), Code.InvalidResourceHandle)
 
 
-@api("cudaEventRecord", "cudaEventRecordWithFlags")
-def record_event(call: Call, event: int, stream: int) -> None:
-    _event(call, event).recorded_at = time.monotonic()
-    call.record(CallKind.RECORD_EVENT, call.stream(stream), event=event)
+@api("cudaEventRecord", "cudaEventRecordWithFlags", "cuEventRecord", "cuEventRecordWithFlags")
+def record_event(call: Call, handle: int, stream: int, flags: Int) -> None:
+    event = look_up(call.process.events, handle)
+    if call.name.endswith("Flags") and flags == _EXTERNAL:
+        call.submit(call.stream(stream), RecordEvent(event))
+    else:
+        mark_event(call, event, call.stream(stream))
 
 
-@api("cudaStreamWaitEvent")
-def queue_wait(call: Call, stream: int, event: int) -> None:
-    _event(call, event)
-    call.record(CallKind.WAIT_EVENT, call.stream(stream), event=event)
+@api("cudaStreamWaitEvent", "cuStreamWaitEvent")
+def queue_wait(call: Call, handle: int, event_handle: int, flags: Int) -> None:
+    event, stream = look_up(call.process.events, event_handle), call.stream(handle)
+    own = call.capture_of(stream)
+    if flags == _EXTERNAL or not (own or event.captured):
+        call.submit(stream, WaitEvent(event))
+    elif event.captured:
+        capture, edges = event.captured
+        require(capture in call.process.captures, Code.InvalidValue)
+        if stream is call.process.legacy:
+            call.forbid_in([capture], Code.StreamCaptureImplicit)
+        if own and own is not capture:
+            call.forbid_in([own, capture], Code.StreamCaptureMerge)
+        stream.capture, capture.frontiers[stream] = capture, merged(capture.frontiers.get(stream, {}), edges)
+    elif own and event.recorded_at is not None:
+        call.forbid_in([own], Code.StreamCaptureIsolation)
 
 
-@api("cudaEventSynchronize", "cudaEventQuery")
+def _uncaptured(call: Call, handle: int) -> Event:
+    event = look_up(call.process.events, handle)
+    if event.captured and event.captured[0] in call.process.captures:
+        call.forbid_in([event.captured[0]], Code.CapturedEvent)
+    return event
+
+
+@api("cudaEventSynchronize", "cudaEventQuery", "cuEventSynchronize", "cuEventQuery")
 def wait_for_event(call: Call, event: int) -> None:
-    _event(call, event)
+    _poll(call, _uncaptured(call, event))
     call.synchronize(CallKind.SYNC_EVENT, event=event)
 
 
-@api("cudaEventElapsedTime", "cudaEventElapsedTime_v2")
+@api("cudaEventElapsedTime", "cudaEventElapsedTime_v2", "cuEventElapsedTime", "cuEventElapsedTime_v2")
 def elapsed_time(call: Call, out: int, start: int, end: int) -> None:
-    first, last = _event(call, start), _event(call, end)
+    first, last = _uncaptured(call, start), _uncaptured(call, end)
     if first.recorded_at is None or last.recorded_at is None or not (first.timed and last.timed):
         raise CudaError(Code.InvalidResourceHandle)
     call.put(out, "f", 1000 * (last.recorded_at - first.recorded_at))

@@ -1,44 +1,15 @@
-"""The part of the driver API that runtime programs reach for: tensor maps."""
-
-import re
+"""Tensor maps."""
 
 import numpy as np
 
 from racetrace_collector.executor.engines.numbers import BITS
-from racetrace_collector.runtime.errors import Code, require
+from racetrace_collector.runtime.errors import require
 from racetrace_collector.runtime.registry import Int, api
 from racetrace_collector.runtime.state import Call
 from racetrace_collector.tensor_map import ELEMENT_TYPES, TENSOR_MAP
 
 _ELEMENT_TYPES = (0, 1, 2, 3, 4, 5, 6, 7, 9, 10, 8, 11, 12, 13, 14, 15)
 """CUtensorMapDataType in the numbering of PTX."""
-_SYMBOL_NOT_FOUND = 1
-
-
-@api("cuInit", needs_device=False)
-def initialize(call: Call) -> None:
-    """There is nothing to set up."""
-
-
-@api("cuGetErrorString", "cuGetErrorName", needs_device=False)
-def describe_error(call: Call, value: Int, out: int) -> None:
-    code = next((code for code in Code if code == value), Code.Unknown)
-    name = "CUDA_SUCCESS" if code == Code.Success else "CUDA_ERROR" + re.sub("(?=[A-Z])", "_", code.name).upper()
-    call.put(out, "Q", call.text(name if "Name" in call.name else code.text))
-
-
-@api("cudaGetDriverEntryPointByVersion", needs_device=False)
-def entry_point_by_version(call: Call, name: int, out: int, version: Int, flags: int, status: int) -> None:
-    require(name)
-    address = call.channel.find_symbol(name)
-    call.put(out, "Q", address)
-    if status:
-        call.put(status, "i", 0 if address else _SYMBOL_NOT_FOUND)
-
-
-@api("cudaGetDriverEntryPoint", needs_device=False)
-def entry_point(call: Call, name: int, out: int, flags: int, status: int) -> None:
-    entry_point_by_version(call, name, out, 0, flags, status)
 
 
 @api("cuTensorMapEncodeTiled", needs_device=False)

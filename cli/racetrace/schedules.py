@@ -1,0 +1,49 @@
+"""Collects and analyzes a program under one schedule or several."""
+
+import os
+import tempfile
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from racetrace_analyzer.findings import Report
+from racetrace_analyzer.results import examine, report_for
+from racetrace_collector.collect import collect
+from racetrace_collector.options import Options
+from racetrace_trace.progress import Progress
+from racetrace_trace.reader import open_trace
+from racetrace_trace.writer import check_destination, move_trace
+
+
+def check_schedules(
+    program: str, arguments: Sequence[str], output: Path | None, options: Options, count: int, progress: Progress
+) -> list[Report]:
+    """`output` gets the trace of the first schedule that has the most errors and warnings."""
+    reports: list[Report] = []
+    start = _input_position()
+    if output:
+        check_destination(output, options.force)
+    for seed in range(options.seed, options.seed + count):
+        if reports and start is not None:
+            os.lseek(0, start, os.SEEK_SET)
+        with tempfile.TemporaryDirectory(prefix="racetrace-") as scratch:
+            folder = output if output and not reports else Path(scratch)
+            collect(program, arguments, folder, replace(options, seed=seed), progress)
+            # The report on a trace that is kept is cached, so that `tui` and `sql` start at once.
+            report = (report_for if output else examine)(open_trace(folder), progress)
+            if output and reports and _failures(report) > max(map(_failures, reports)):
+                move_trace(folder, output)
+        reports.append(report)
+    return reports
+
+
+def _failures(report: Report) -> int:
+    return len(report.listed(pedantic=False))
+
+
+def _input_position() -> int | None:
+    """If standard input is a file, every run reads it from the same place."""
+    with suppress(OSError):
+        return os.lseek(0, 0, os.SEEK_CUR)
+    return None

@@ -1,0 +1,263 @@
+"""The shape of graphs: their nodes and edges, and capturing them from streams."""
+
+import struct
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from racetrace_collector.runtime.calls.allocation import RELAXED_CAPTURE
+from racetrace_collector.runtime.errors import Code, CudaError, look_up, require
+from racetrace_collector.runtime.graph import Capture, Edges, Graph, Node, NodeType, Work, merged
+from racetrace_collector.runtime.registry import Int, api
+from racetrace_collector.runtime.state import Call
+
+_EDGE_DATA = struct.Struct("3B5x")
+"""cudaGraphEdgeData: the port that the edge leaves, the port that it enters, and its type."""
+_SET_DEPENDENCIES = 1
+
+
+def both(*names: str) -> list[str]:
+    """Each name as the runtime and as the driver spell it."""
+    return [prefix + name for name in names for prefix in ("cuda", "cu")]
+
+
+def revised(*names: str) -> list[str]:
+    """For calls whose second revision takes edge data."""
+    return both(*names, *(f"{name}_v2" for name in names))
+
+
+def takes_edge_data(call: Call, revision: str = "_v2") -> bool:
+    return call.version >= 13 or call.name.endswith(revision)
+
+
+@dataclass(frozen=True)
+class ChildGraph(Work):
+    type = NodeType.GRAPH
+    graph: Graph
+
+
+def graph_at(call: Call, handle: int) -> Graph:
+    return look_up(call.process.graphs, handle, Code.InvalidValue)
+
+
+def node_at(call: Call, handle: int) -> Node:
+    return look_up(call.process.nodes, handle, Code.InvalidValue)
+
+
+def _programmatic(call: Call, data: int, count: int) -> list[bool]:
+    raw = call.channel.read(data, count * _EDGE_DATA.size) if data else bytes(count * _EDGE_DATA.size)
+    return [any(fields) for fields in _EDGE_DATA.iter_unpack(raw)]
+
+
+def read_edges(call: Call, graph: Graph, nodes: int, count: int, data: int = 0) -> Edges:
+    found = [node_at(call, handle) for handle in call.words(nodes, count)]
+    require(all(node.graph is graph for node in found) and len(set(found)) == count)
+    return dict(zip(found, _programmatic(call, data, count), strict=True))
+
+
+def _edge_data(edges: Sequence[bool]) -> bytes:
+    return b"".join(_EDGE_DATA.pack(early, 0, early) for early in edges)
+
+
+def _new_graph(call: Call) -> Graph:
+    graph = Graph(call.new_handle())
+    call.process.graphs[graph.handle] = graph
+    return graph
+
+
+def clone(call: Call, original: Graph) -> Graph:
+    graph = _new_graph(call)
+    copies = {n: replace(n, handle=call.new_handle(), graph=graph, original=n) for n in original.nodes}
+    for node in copies.values():
+        node.edges = {copies[other]: early for other, early in node.edges.items()}
+        if isinstance(node.work, ChildGraph):
+            node.work = ChildGraph(clone(call, node.work.graph))
+        call.process.nodes[node.handle] = node
+    graph.nodes = list(copies.values())
+    return graph
+
+
+@api(*both("GraphCreate"))
+def create_graph(call: Call, out: int) -> None:
+    call.put(out, "Q", _new_graph(call).handle)
+
+
+@api(*both("GraphClone"))
+def clone_graph(call: Call, out: int, graph: int) -> None:
+    call.put(out, "Q", clone(call, graph_at(call, graph)).handle)
+
+
+@api(*both("GraphDestroy"))
+def destroy_graph(call: Call, graph: int) -> None:
+    for node in graph_at(call, graph).nodes:
+        del call.process.nodes[node.handle]
+    del call.process.graphs[graph]
+
+
+@api(*both("GraphDestroyNode"))
+def destroy_node(call: Call, handle: int) -> None:
+    node = node_at(call, handle)
+    node.graph.nodes.remove(node)
+    for other in node.graph.nodes:
+        other.edges.pop(node, None)
+    del call.process.nodes[handle]
+
+
+@api(*both("GraphNodeFindInClone"))
+def find_in_clone(call: Call, out: int, original: int, graph: int) -> None:
+    node = node_at(call, original)
+    copies = [copy.handle for copy in graph_at(call, graph).nodes if copy.original is node]
+    require(copies)
+    call.put(out, "Q", copies[0])
+
+
+@api(*both("GraphNodeGetType"))
+def node_type(call: Call, node: int, out: int) -> None:
+    call.put(out, "i", node_at(call, node).work.type)
+
+
+def _list(call: Call, count: int, columns: dict[int, list[Node]], data: int = 0, early: Sequence[bool] = ()) -> None:
+    """Fills arrays whose room is at `count`, or only counts if there are none."""
+    total = len(next(iter(columns.values())))
+    if any(columns):
+        require(data or not any(early), Code.LossyQuery)
+        (room,) = call.get(count, "Q")
+        for out, nodes in columns.items():
+            call.put(out, f"{room}Q", *([node.handle for node in nodes] + [0] * room)[:room])
+        total = min(total, room)
+        call.put_if_asked(data, f"{total * _EDGE_DATA.size}s", _edge_data(early))
+    call.put(count, "Q", total)
+
+
+@api(*both("GraphGetNodes", "GraphGetRootNodes"))
+def list_nodes(call: Call, graph: int, out: int, count: int) -> None:
+    _list(call, count, {out: [n for n in graph_at(call, graph).nodes if not (n.edges and "Root" in call.name)]})
+
+
+@api(*revised("GraphGetEdges"))
+def list_edges(call: Call, graph: int, sources: int, targets: int, data: int, count: int) -> None:
+    data, count = (data, count) if takes_edge_data(call) else (0, data)
+    edges = [(source, node, early) for node in graph_at(call, graph).nodes for source, early in node.edges.items()]
+    columns = {sources: [edge[0] for edge in edges], targets: [edge[1] for edge in edges]}
+    _list(call, count, columns, data, [edge[2] for edge in edges])
+
+
+@api(*revised("GraphNodeGetDependencies", "GraphNodeGetDependentNodes"))
+def list_neighbours(call: Call, handle: int, out: int, data: int, count: int) -> None:
+    data, count = (data, count) if takes_edge_data(call) else (0, data)
+    node = node_at(call, handle)
+    edges = (
+        node.edges if "Dependencies" in call.name else {n: n.edges[node] for n in node.graph.nodes if node in n.edges}
+    )
+    _list(call, count, {out: list(edges)}, data, list(edges.values()))
+
+
+@api(*revised("GraphAddDependencies", "GraphRemoveDependencies"))
+def change_edges(call: Call, handle: int, sources: int, targets: int, data: int, count: int) -> None:
+    data, count = (data, count) if takes_edge_data(call) else (0, data)
+    graph, adding = graph_at(call, handle), "Add" in call.name
+    ends = ([node_at(call, node) for node in call.words(nodes, count)] for nodes in (sources, targets))
+    for source, target, early in zip(*ends, _programmatic(call, data, count), strict=True):
+        require(source.graph is target.graph is graph and source is not target and (source in target.edges) != adding)
+        if adding:
+            target.edges[source] = early
+        else:
+            del target.edges[source]
+
+
+def _begin_capture(call: Call, handle: int, graph: Graph | None, edges: Edges, mode: int) -> None:
+    stream = call.stream(handle)
+    require(0 <= mode <= RELAXED_CAPTURE)
+    require(stream is not call.process.legacy, Code.StreamCaptureUnsupported)
+    require(not stream.capture, Code.IllegalState)
+    stream.capture = Capture(
+        call.new_handle(),
+        graph or _new_graph(call),
+        stream,
+        call.thread.number,
+        mode == RELAXED_CAPTURE,
+        {stream: edges},
+    )
+    call.process.captures.append(stream.capture)
+
+
+@api("cudaStreamBeginCapture", "cuStreamBeginCapture_v2")
+def begin_capture(call: Call, stream: int, mode: Int) -> None:
+    _begin_capture(call, stream, None, {}, mode)
+
+
+@api(*both("StreamBeginCaptureToGraph"))
+def capture_into(call: Call, stream: int, handle: int, nodes: int, data: int, count: int, mode: Int) -> None:
+    graph = graph_at(call, handle)
+    _begin_capture(call, stream, graph, read_edges(call, graph, nodes, count, data), mode)
+
+
+def _joined(capture: Capture) -> bool:
+    """Whether the stream that began the capture follows the work of all the others."""
+    reached, pending = set(), list(capture.frontiers[capture.origin])
+    while pending:
+        if (node := pending.pop()) not in reached:
+            reached.add(node)
+            pending += node.edges
+    return all(reached.issuperset(frontier) for frontier in capture.frontiers.values())
+
+
+@api(*both("StreamEndCapture"))
+def end_capture(call: Call, handle: int, out: int) -> None:
+    stream = call.stream(handle)
+    if (capture := stream.capture) is None:
+        raise CudaError(Code.IllegalState)
+    if stream is not capture.origin:
+        call.forbid_in([capture], Code.StreamCaptureUnmatched)
+    require(capture.relaxed or capture.thread == call.thread.number, Code.StreamCaptureWrongThread)
+    call.process.captures.remove(capture)
+    for member in capture.frontiers:
+        member.capture = None
+    failure = (
+        Code.StreamCaptureInvalidated
+        if capture.invalidated
+        else None
+        if _joined(capture)
+        else Code.StreamCaptureUnjoined
+    )
+    call.put_if_asked(out, "Q", 0 if failure else capture.graph.handle)
+    if failure:
+        raise call.refuse(f"the capture of a graph failed: {failure.text}", failure)
+
+
+@api(*both("StreamIsCapturing"))
+def capture_status(call: Call, handle: int, out: int) -> None:
+    capture = call.stream(handle).capture
+    call.put(out, "i", 1 + capture.invalidated if capture else 0)
+
+
+@api(*revised("StreamGetCaptureInfo"), *both("StreamGetCaptureInfo_v3"))
+def capture_info(
+    call: Call, handle: int, status: int, id_out: int, graph: int, nodes: int, data: int, count: int
+) -> None:
+    capture_status(call, handle, status)
+    stream = call.stream(handle)
+    if capture := stream.capture:
+        call.put_if_asked(id_out, "Q", capture.id)
+        if call.version >= 13 or call.name[-1].isdigit():
+            data, count = (data, count) if takes_edge_data(call, "_v3") else (0, data)
+            edges = capture.frontiers[stream]
+            call.put_if_asked(graph, "Q", capture.graph.handle)
+            call.put_if_asked(nodes, "Q", call.keep(struct.pack(f"{len(edges)}Q", *(node.handle for node in edges))))
+            call.put_if_asked(data, "Q", call.keep(_edge_data(list(edges.values()))))
+            call.put_if_asked(count, "Q", len(edges))
+
+
+@api(*revised("StreamUpdateCaptureDependencies"))
+def update_frontier(call: Call, handle: int, nodes: int, data: int, count: int, flags: Int) -> None:
+    data, count, flags = (data, count, flags) if takes_edge_data(call) else (0, data, count % (1 << 32))
+    stream = call.stream(handle)
+    if (capture := stream.capture) is None:
+        raise CudaError(Code.IllegalState)
+    kept = {} if flags == _SET_DEPENDENCIES else capture.frontiers[stream]
+    capture.frontiers[stream] = merged(kept, read_edges(call, capture.graph, nodes, count, data))
+
+
+@api(*both("ThreadExchangeStreamCaptureMode"))
+def exchange_capture_mode(call: Call, mode: int) -> None:
+    old, (call.thread.capture_mode,) = call.thread.capture_mode, call.get(mode, "i")
+    call.put(mode, "i", old)
