@@ -1,5 +1,7 @@
 """The 128 bytes of a tensor map. The real encoding is opaque, so the stand-in driver and the executor use this."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 TENSOR_MAP = np.dtype(
@@ -17,3 +19,23 @@ TENSOR_MAP = np.dtype(
 """The fields and values of tensormap.replace (ISA 9.7.9.28). `rank` counts from 0."""
 
 ELEMENT_TYPES = ("u8", "u16", "u32", "s32", "u64", "s64", "f16", "f32", "f32", "f64", "bf16", "tf32", "tf32", "u4")
+DRIVER_TYPES = (0, 1, 2, 3, 4, 5, 6, 7, 9, 10, 8, 11, 12, 13, 14, 15)
+"""CUtensorMapDataType in the numbering of PTX."""
+
+
+def encode_tensor_map(
+    kind: int,
+    address: int,
+    sizes: Sequence[int],
+    pitches: Sequence[int],
+    box: Sequence[int],
+    steps: Sequence[int],
+    interleave: int,
+    swizzle: int,
+    fill: int,
+) -> bytes:
+    """Takes the arguments of cuTensorMapEncodeTiled."""
+    encoded, mode = np.zeros(1, TENSOR_MAP), min(swizzle, 3)
+    arrays = (np.pad(np.array(values, np.int64), (0, 5 - len(values))) for values in (pitches, sizes, box, steps))
+    encoded[0] = (address, *arrays, len(sizes) - 1, DRIVER_TYPES[kind], interleave, mode, swizzle - mode, fill)
+    return encoded.tobytes()

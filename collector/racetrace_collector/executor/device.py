@@ -122,7 +122,7 @@ class Device:
         self, writer: TraceWriter, max_steps: int, progress: Progress, seed: int = 0, selector: Selector | None = None
     ) -> None:
         self.writer, self._max_steps, self._progress, self._seed = writer, max_steps, progress, seed
-        self._selector = selector or Selector(Selection())
+        self.selector = selector or Selector(Selection())
         self._core = Core(self._serve)
         self.memory = Memory(self._core, writer)
         self._recorder = Recorder(self._core, writer)
@@ -225,26 +225,34 @@ class Device:
 
     def _select(self, running: _Running) -> bool:
         """Returns whether the launch is traced."""
-        kernel, number, blocks = running.kernel, running.outcome.launch, self._selector.blocks
-        if not self._selector.takes(kernel.program.kernel.function.name):
+        kernel, number, blocks = running.kernel, running.outcome.launch, self.selector.blocks
+        if not self.selector.takes(kernel.program.kernel.function.name):
             self._recorder.add_sieve(Sieve(number, (), running.shape))
             return False
         if blocks:
             first = int(kernel.tables.spec[0]["first_instruction"])
             self._recorder.add_sieve(Sieve.for_blocks(number, blocks, running.shape, kernel.program, first))
-            self.writer.add_unchecked(f"blocks other than {self._selector.selection.blocks}, as --only-blocks asked")
+            self.writer.add_unchecked(f"blocks other than {self.selector.selection.blocks}, as --only-blocks asked")
         return not blocks or any(chosen.start < math.prod(running.shape.grid) for chosen in blocks)
+
+    def note_launch(self, symbol: str, shape: Shape, **columns: object) -> int:
+        """Adds a launch that runs somewhere else to the trace, and returns its number."""
+        self._add_launch(number := next(self._launches), symbol, shape, **columns)
+        return number
+
+    def _add_launch(self, number: int, symbol: str, shape: Shape, **columns: object) -> None:
+        dimensions = zip(("grid", "block", "cluster"), (shape.grid, shape.block, shape.cluster_shape), strict=True)
+        columns |= {f"{level}_{axis}": n for level, sizes in dimensions for axis, n in zip("xyz", sizes, strict=True)}
+        self.writer.add("launches", launch=number, kernel=function_name(symbol), symbol=symbol, **columns)
 
     def _describe(self, running: _Running) -> int:
         """Adds the launch and its shared memory to the trace, and returns the id of that allocation."""
         program, shape, number = running.kernel.program, running.shape, running.outcome.launch
-        dimensions = zip(("grid", "block", "cluster"), (shape.grid, shape.block, shape.cluster_shape), strict=True)
         shared_bytes = program.shared.bytes + shape.dynamic_shared
-        self.writer.add(
-            "launches",
-            launch=number,
-            kernel=running.kernel.name,
-            symbol=program.kernel.function.name,
+        self._add_launch(
+            number,
+            program.kernel.function.name,
+            shape,
             module=self._recorder.module_id(program.kernel.module),
             shared_bytes=shared_bytes,
             filtered=not self._select(running),
@@ -254,7 +262,6 @@ class Device:
                 else None
                 for variable, offset in program.parameters.offsets.items()
             ],
-            **{f"{level}_{axis}": n for level, sizes in dimensions for axis, n in zip("xyz", sizes, strict=True)},
         )
         start = abi.Layout.SHARED_START
         for variable, offset in program.shared.offsets.items():

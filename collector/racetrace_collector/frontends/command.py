@@ -22,10 +22,10 @@ from racetrace_collector.runtime.server import GRACE_SECONDS, Server
 from racetrace_collector.runtime.state import Runtime
 from racetrace_trace.errors import RacetraceError
 
-_SIGNALLED = 128
+SIGNALLED = 128
 
 
-def find_executable(program: str) -> Path:
+def find_executable(program: str, stand_ins: bool = True) -> Path:
     """Like a shell, except that a file in the current folder needs no `./`."""
     path = Path(shutil.which(program) or program)
     if not path.is_file():
@@ -34,7 +34,8 @@ def find_executable(program: str) -> Path:
         )
     if not os.access(path, os.X_OK):
         raise RacetraceError(f"{program} is not executable. PROGRAM is a .cu file, a .ptx file or a command.")
-    _check_linkage(program, path)
+    if stand_ins:
+        _check_linkage(program, path)
     return path.absolute()
 
 
@@ -63,7 +64,7 @@ def _check_linkage(program: str, path: Path) -> None:
 
 
 @contextmanager
-def _watchdog(mark: str, folder: str) -> Iterator[None]:
+def watchdog(mark: str, folder: str) -> Iterator[None]:
     """Cleans up if racetrace is killed. It has a session of its own, so that Ctrl-C does not reach it."""
     command = [sys.executable, "-I", "-S", reaper.__file__, mark, folder]
     quiet = subprocess.DEVNULL
@@ -87,7 +88,7 @@ def prepare(executable: Path, command: Sequence[str], options: Options) -> Calla
             preload = [os.environ.get("LD_PRELOAD", ""), *(f"{folder}/{library.name}" for library in libraries)]
             environment = {**os.environ, "LD_PRELOAD": ":".join(filter(None, preload)), "RACETRACE_SOCKET": server.name}
             output, mark = subprocess.DEVNULL if options.quiet else None, f"RACETRACE_SOCKET={server.name}"
-            with _watchdog(mark, folder):
+            with watchdog(mark, folder):
                 try:
                     child = subprocess.Popen(
                         command, executable=executable, env=environment, stdout=output, stderr=output
@@ -104,6 +105,6 @@ def prepare(executable: Path, command: Sequence[str], options: Options) -> Calla
                 finally:
                     child.kill()
                     status = child.wait()
-        return _SIGNALLED - status if status < 0 else status
+        return SIGNALLED - status if status < 0 else status
 
     return run

@@ -4,20 +4,12 @@ import struct
 from pathlib import Path
 
 from racetrace_collector.executor.memory import MemoryKind
-from racetrace_collector.runtime.calls.registration import (
-    HOST_ACCESSES,
-    add_binary,
-    image_of,
-    read_fat_binary,
-    read_wrapper,
-)
+from racetrace_collector.runtime.calls.registration import HOST_ACCESSES, add_binary, image_of
 from racetrace_collector.runtime.errors import Code, CudaError, look_up, require
-from racetrace_collector.runtime.fatbin import MAGIC, EmbeddedPtx, plain_ptx, ptx_in
+from racetrace_collector.runtime.fatbin import ELF_MAGIC, MAGIC, EmbeddedPtx, plain_ptx, ptx_in, read_module
 from racetrace_collector.runtime.registry import Int, Unsigned, api
 from racetrace_collector.runtime.state import Binary, Call, DeviceName
 
-_WRAPPER_MAGIC = 0x466243B1
-_ELF_MAGIC = 0x464C457F
 _LINKED, _BETWEEN = b"// Linked by racetrace\n", b"\f"
 """What cuLinkComplete gives in place of a cubin: this line, and the PTX of each input."""
 _LAZY_LOADING = 2
@@ -27,7 +19,7 @@ _Units = list[list[EmbeddedPtx]]
 def _units_in(call: Call, data: bytes) -> _Units:
     if data.startswith(_LINKED):
         return list(map(plain_ptx, data.split(_BETWEEN)))
-    if data.startswith((b"\x7fELF", b"!<arch>", struct.pack("<I", MAGIC))):
+    if data.startswith((ELF_MAGIC, b"!<arch>", struct.pack("<I", MAGIC))):
         return [ptx_in(data)]
     if not (unit := plain_ptx(data)):
         raise call.refuse(f"{call.name} was given something that is not PTX or a binary", Code.InvalidKernelImage)
@@ -35,17 +27,8 @@ def _units_in(call: Call, data: bytes) -> _Units:
 
 
 def _units_at(call: Call, address: int) -> _Units:
-    """The API gives no size, so each form is read by its own header."""
-    (magic,) = call.get(address, "I")
-    if magic == _WRAPPER_MAGIC:
-        return read_wrapper(call, address)
-    if magic == MAGIC:
-        return [read_fat_binary(call, address)]
-    if magic != _ELF_MAGIC:
-        return _units_in(call, call.channel.read_string(address).encode())
-    segments, sections, *table = call.get(address, "32x2Q6x4H")
-    size = max(segments + table[0] * table[1], sections + table[2] * table[3])
-    return _units_in(call, call.channel.read(address, size))
+    require(address)
+    return [unit for data in read_module(call.channel, address) for unit in _units_in(call, data)]
 
 
 def _units_of_file(call: Call, name: int) -> _Units:

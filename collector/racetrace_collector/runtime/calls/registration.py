@@ -6,27 +6,11 @@ from racetrace_collector.executor.memory import Allocation, MemoryKind
 from racetrace_collector.ptx.parser import parse_module
 from racetrace_collector.ptx.syntax import PtxError
 from racetrace_collector.runtime.errors import Code, CudaError, look_up
-from racetrace_collector.runtime.fatbin import HEADER, MAGIC, REBUILD_WITH_PTX, EmbeddedPtx, embedded_ptx
+from racetrace_collector.runtime.fatbin import REBUILD_WITH_PTX, EmbeddedPtx, ptx_in, read_module
 from racetrace_collector.runtime.registry import api
 from racetrace_collector.runtime.state import Binary, Call, DeviceName
 
 HOST_ACCESSES = "the host's own loads and stores to {} memory"
-_LINKED = 2
-
-
-def read_fat_binary(call: Call, address: int) -> list[EmbeddedPtx]:
-    magic, _, header_size, size = call.channel.unpack(HEADER.format, address)
-    return list(embedded_ptx(call.channel.read(address, header_size + size))) if magic == MAGIC else []
-
-
-def read_wrapper(call: Call, wrapper: int) -> list[list[EmbeddedPtx]]:
-    _, version, data, linked = call.channel.unpack("iiQQ", wrapper)
-    units = [read_fat_binary(call, data)]
-    # With -rdc, the PTX is in the list of the objects that were linked.
-    while version == _LINKED and linked and (address := call.channel.unpack("Q", linked)[0]):
-        units.append(read_fat_binary(call, address))
-        linked += 8
-    return units
 
 
 def add_binary(call: Call, units: list[list[EmbeddedPtx]]) -> Binary:
@@ -38,7 +22,7 @@ def add_binary(call: Call, units: list[list[EmbeddedPtx]]) -> Binary:
 
 @api("__cudaRegisterFatBinary", needs_device=False)
 def register_binary(call: Call, wrapper: int) -> int:
-    return add_binary(call, read_wrapper(call, wrapper)).handle
+    return add_binary(call, [ptx_in(unit) for unit in read_module(call.channel, wrapper)]).handle
 
 
 @api("__cudaRegisterFatBinaryEnd", "__cudaRegisterHostVar", "__cudaUnregisterFatBinary", needs_device=False)
