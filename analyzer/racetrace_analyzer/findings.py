@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 Dim3 = tuple[int, int, int]
+SKIPPED = "other steps"
+"""The action of a Step that stands for those left out of a long account."""
 
 
 class Kind(StrEnum):

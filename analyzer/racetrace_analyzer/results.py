@@ -18,7 +18,13 @@ def examine(trace: Trace, progress: Progress = no_progress) -> Report:
     """The full report on a trace, made afresh."""
     from racetrace_analyzer.analysis import analyze
 
-    return analyze(trace, progress)
+    report = analyze(trace, progress)
+    if not report.findings:
+        return report
+
+    from racetrace_analyzer.explain import explain
+
+    return explain(trace, report, progress)
 
 
 def report_for(trace: Trace, progress: Progress = no_progress) -> Report:

@@ -7,7 +7,7 @@ from pathlib import PurePath
 
 from rich.text import Text
 
-from racetrace_analyzer.findings import Dim3, Finding, Kind, Report, Severity, Side
+from racetrace_analyzer.findings import SKIPPED, Change, Dim3, Finding, Kind, Report, Severity, Side, Step
 
 SEVERITY_STYLES = {Severity.ERROR: "bold red", Severity.WARNING: "bold yellow", Severity.PEDANTIC: "bold blue"}
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -28,6 +28,11 @@ def short_path(file: str) -> str:
 
 def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 'es' if noun.endswith(('s', 'ch')) else 's'}"
+
+
+def line_name(file: str, line: int, home: str) -> str:
+    """A line of the file `home` needs no file name."""
+    return f"line {line}" if file == home else f"{PurePath(file).name}:{line}"
 
 
 def _index(index: Dim3) -> str:
@@ -57,11 +62,41 @@ def notes(finding: Finding, seeded: bool = False) -> list[tuple[str, str]]:
     found = [
         ("in", f"{where}; {'' if finding.count_exact else 'at least '}{count}"),
         ("why", finding.why),
-        ("help", finding.help),
+        *_story(finding),
     ]
+    if fix := finding.fix:
+        found.append(("fix", f"{fix.message} Checked on the trace: that removes the finding from {fix.checked}."))
+    else:
+        found += [("help", finding.help), *([("no fix", finding.no_fix)] if finding.no_fix else [])]
     if seeded or finding.seed:
         found.append(("seed", f"shown by --seed {finding.seed}"))
     return [(label, printable(text)) for label, text in [*found, ("id", finding.id)]]
+
+
+def _step(step: Step, home: str) -> str:
+    if step.action == SKIPPED:
+        return f"{step.times:,} {SKIPPED}"
+    return f"{step.action} ({line_name(step.file, step.line, home)}{f', {step.times:,} times' * (step.times > 1)})"
+
+
+def _story(finding: Finding) -> list[tuple[str, str]]:
+    if not (explanation := finding.explanation):
+        return []
+    home, shared = finding.sites[0].stack[-1].file, explanation.last_shared
+    label = "last sync" if len(finding.sites) == 1 else "last shared sync"
+    found = [(label, _step(shared, home) if shared else "none since the kernel started")]
+    one_block = len({side.block for side in finding.sites}) == 1
+    for side, steps in zip(finding.sites, explanation.after, strict=True):
+        assert side.thread and side.block
+        who = f"thread {_index(side.thread)}" + f" of block {_index(side.block)}" * (not one_block)
+        found.append(("then", f"{who}: {', '.join(_step(step, home) for step in steps)}"))
+    return found + ([("near miss", explanation.near_miss.message)] if explanation.near_miss else [])
+
+
+def edit_lines(finding: Finding) -> list[Text]:
+    """The fix as the lines to add, or to put in place of others."""
+    edits = finding.fix.edits if finding.fix else ()
+    return [Text(f"{'+' if e.change == Change.INSERT else '~'} {printable(e.text.strip())}", "green") for e in edits]
 
 
 def _side(side: Side, gutter: int) -> list[Text]:
@@ -96,6 +131,8 @@ def _finding(finding: Finding, seeded: bool) -> list[Text]:
             break_on_hyphens=False,
         )
         lines.append(Text.assemble((f"{'':{gutter}} = ", "blue"), (f"{label}: ", "bold"), wrapped.lstrip()))
+        if label == "fix":
+            lines += [Text.assemble(indent, line) for line in edit_lines(finding)]
     return [*lines, Text()]
 
 

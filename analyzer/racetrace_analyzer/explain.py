@@ -1,0 +1,28 @@
+"""Adds to each finding its explanation, and a checked fix or the reason why there is none."""
+
+from dataclasses import replace
+
+from racetrace_analyzer.catalog import Catalog
+from racetrace_analyzer.explanations.moments import events_of
+from racetrace_analyzer.explanations.scene import Stage
+from racetrace_analyzer.explanations.story import explanation_of
+from racetrace_analyzer.findings import Report
+from racetrace_analyzer.fixes.search import FixSearch, NoFix
+from racetrace_trace.progress import Progress, no_progress
+from racetrace_trace.reader import Trace
+
+
+def explain(trace: Trace, report: Report, progress: Progress = no_progress) -> Report:
+    with trace.connect() as db:
+        stage, findings = Stage(Catalog(db)), []
+        fixes = FixSearch(stage, report)
+        for done, finding in enumerate(report.findings):
+            progress("checking fixes", done, len(report.findings) + 1)
+            if events := events_of(stage.catalog, finding):
+                finding = replace(finding, explanation=explanation_of(stage.scene(events), finding))
+            try:
+                findings.append(replace(finding, fix=fixes.fix(finding, events)))
+            except NoFix as reason:
+                findings.append(replace(finding, no_fix=str(reason)))
+    progress("checking fixes", 1, 1)
+    return replace(report, findings=tuple(findings))

@@ -1,0 +1,1 @@
+"""How the two sides of a finding came apart. See docs/explanations.md."""

@@ -1,0 +1,183 @@
+"""Synchronisation that lies between the two sides of a race, and why it is not enough."""
+
+from collections.abc import Iterator
+
+from racetrace_analyzer.explanations.handoffs import flag_between, flight_of
+from racetrace_analyzer.explanations.moments import ACCESS, GROUPED, Moment, mnemonic
+from racetrace_analyzer.explanations.scene import Scene
+from racetrace_analyzer.findings import Miss, NearMiss
+from racetrace_analyzer.reports.text import line_name, plural
+from racetrace_trace.vocabulary import Engine, Proxy, Scope, SyncKind
+
+_SCOPES = {Scope.CTA: "its own block", Scope.CLUSTER: "its own cluster"}
+_VOTES = ("shfl", "vote", "match", "redux", "elect")
+
+
+def near_miss(scene: Scene) -> NearMiss | None:
+    """The most telling one."""
+    searches = (_waits, _own_wait, _proxies, _flags, _atomics, _early_arrivals, _lookalikes)
+    return next((miss for search in searches for miss in search(scene)), None)
+
+
+def _name(scene: Scene, moment: Moment) -> str:
+    step = scene.step(moment)
+    return f"the {step.action} at {line_name(step.file, step.line, scene.sites[scene.first.site].stack[-1].file)}"
+
+
+def _miss(scene: Scene, kind: Miss, moment: Moment, rest: str) -> NearMiss:
+    step = scene.step(moment)
+    return NearMiss(kind, f"T{_name(scene, moment)[1:]} {rest}", step.file, step.line)
+
+
+def _waits(scene: Scene) -> Iterator[NearMiss]:
+    if not (flight := flight_of(scene)):
+        return
+    site, second = scene.sites[scene.first.site], scene.second
+    operation, deadline = mnemonic(site.opcode), flight.handovers[-1].seq if flight.handovers else second.seq
+    epoch = issue.epoch if (issue := scene.moment_of(scene.first)) else 0
+    in_time = [wait for wait in flight.waits if wait.seq < deadline]
+    covering = [wait for wait in flight.waits if flight.covers(wait)]
+    theirs = [
+        moment
+        for moment in scene.history(second, before=second.seq)
+        if moment.kind == SyncKind.GROUP_WAIT and scene.sites[moment.site].engine == site.engine
+    ]
+    if in_time and not any(map(flight.covers, in_time)):
+        wait = min(reversed(in_time), key=lambda wait: wait.number - flight.newer_groups(wait))
+        if (newer := flight.newer_groups(wait)) < 0:
+            yield _miss(
+                scene, Miss.COMMIT_MISSING, wait, f"does not cover the {operation}, which is not yet committed."
+            )
+        short = "one group" if wait.number - newer == 1 else plural(wait.number - newer, "group")
+        yield _miss(
+            scene, Miss.WAIT_SHORT, wait, f"is {short} short: covering the {operation} takes a count of {newer}."
+        )
+    elif in_time and flight.handovers:
+        if all(wait.target for wait in in_time) and site.writes:
+            yield _miss(
+                scene, Miss.WAIT_SHORT, in_time[-1], "frees only the source. The writes may still be in flight."
+            )
+    elif theirs and not (flight.handovers and flight.handovers[-1].kind == ACCESS) and theirs[-1].epoch >= epoch:
+        yield _wrong_thread(scene, theirs[-1], operation)
+    elif covering and flight.handovers:
+        rest = f"would cover the {operation}, but comes after {_name(scene, flight.handovers[-1])}."
+        yield _miss(scene, Miss.WAIT_TOO_LATE, covering[0], rest)
+
+
+def _own_wait(scene: Scene) -> Iterator[NearMiss]:
+    """The first side ran ahead of the other's operation, having waited for its own copy of the same one."""
+    first, second, issue = scene.first, scene.second, scene.moment_of(scene.second)
+    site = scene.sites[second.site]
+    if not issue or site.engine not in GROUPED or first.thread == second.thread:
+        return
+    mine, theirs = (
+        [
+            m
+            for m in scene.history(side, before=side.seq + 1)
+            if (m.site, m.kind, m.epoch) == (site.id, ACCESS, issue.epoch)
+        ]
+        for side in (first, second)
+    )
+    if len({moment.seq for moment in mine}) >= len({moment.seq for moment in theirs}):
+        for wait in scene.history(first, mine[-1].seq, first.seq):
+            if wait.kind == SyncKind.GROUP_WAIT and scene.sites[wait.site].engine == site.engine:
+                yield _wrong_thread(scene, wait, mnemonic(site.opcode))
+
+
+def _wrong_thread(scene: Scene, wait: Moment, operation: str) -> NearMiss:
+    rest = f"covers only its own thread's operations, and another thread issued the {operation}."
+    return _miss(scene, Miss.WAIT_BY_WRONG_THREAD, wait, rest)
+
+
+def missing_proxy_fence(scene: Scene) -> Moment | None:
+    """If the accesses are ordered and only a proxy fence can be missing, the last step that orders them."""
+    first, second = scene.first, scene.second
+    one, other = scene.sites[first.site], scene.sites[second.site]
+    if one.proxy != Proxy.GENERIC or other.proxy != Proxy.ASYNC:
+        return None
+    flight = flight_of(scene)
+    done = next((wait.seq for wait in flight.waits if flight.covers(wait)), second.seq) if flight else first.seq
+    later = scene.history(first, done, second.seq + 1)
+    links = scene.links(later, scene.history(second, done, second.seq))
+    return links[0][0] if links else next((moment for moment in later if moment.is_(second)), None)
+
+
+def _proxies(scene: Scene) -> Iterator[NearMiss]:
+    if link := missing_proxy_fence(scene):
+        rest = "comes after the first access in its thread" if link.is_(scene.second) else "orders the two threads"
+        yield _miss(
+            scene, Miss.PROXY_FENCE_MISSING, link, f"{rest}, but no fence.proxy.async lies between the accesses."
+        )
+
+
+def _flags(scene: Scene) -> Iterator[NearMiss]:
+    if not (flag := flag_between(scene)):
+        return
+    if narrow := flag.too_narrow(scene):
+        yield _too_narrow(scene, narrow[0])
+    elif not flag.release and not flag.acquire:
+        rest = f"signals {_name(scene, flag.read)}, but neither has a fence, so they order no other memory."
+        yield _miss(scene, Miss.FENCES_MISSING, flag.write, rest)
+    elif not flag.release:
+        yield _miss(
+            scene, Miss.RELEASE_MISSING, flag.write, "signals the other side, but no releasing fence precedes it."
+        )
+    elif not flag.acquire:
+        rest = f"sees what {_name(scene, flag.release)} released, but no acquiring fence follows it."
+        yield _miss(scene, Miss.ACQUIRE_MISSING, flag.read, rest)
+
+
+def narrow_atomics(scene: Scene) -> list[Moment]:
+    """The racing accesses, if they would be morally strong at a wider scope."""
+    if not all(scene.sites[event.site].scope for event in scene.events):
+        return []
+    racing = [moment for moment in scene.moments if moment.kind == ACCESS and any(map(moment.is_, scene.events))]
+    return [moment for moment in racing if scene.sites[moment.site].scope < scene.scope]
+
+
+def _atomics(scene: Scene) -> Iterator[NearMiss]:
+    return (_too_narrow(scene, moment) for moment in narrow_atomics(scene))
+
+
+def _too_narrow(scene: Scene, moment: Moment) -> NearMiss:
+    reach = _SCOPES.get(scene.sites[moment.site].scope, "its own thread")
+    return _miss(scene, Miss.SCOPE_TOO_NARROW, moment, f"covers only {reach}, and the other side is outside it.")
+
+
+def _early_arrivals(scene: Scene) -> Iterator[NearMiss]:
+    """A side arrived at a barrier that the other waits on, and only then made its access."""
+    for side, other in ((scene.first, scene.second), (scene.second, scene.first)):
+        syncs = [moment for moment in scene.history(side, before=side.seq) if scene.channel(moment)]
+        splits = (SyncKind.BARRIER_ARRIVE, SyncKind.MBARRIER_ARRIVE, SyncKind.CLUSTER_ARRIVE)
+        if scene.sites[side.site].engine != Engine.BULK and syncs and syncs[-1].kind in splits:
+            for arrival, _ in scene.links(syncs[-1:], scene.history(other, before=other.seq)):
+                yield _miss(
+                    scene, Miss.ARRIVE_TOO_EARLY, arrival, "lets the other side go on before its own access is made."
+                )
+
+
+def _lookalikes(scene: Scene) -> Iterator[NearMiss]:
+    """What is easily taken for a barrier. Between warps the recorded order says nothing, so either order is tried."""
+    first, second = scene.first, scene.second
+    same_warp = (first.block, first.warp) == (second.block, second.warp)
+    orders = [(first, second)] if same_warp else [(first, second), (second, first)]
+    for earlier, later in orders:
+        passed = {moment.site for moment in scene.history(later, before=later.seq) if moment.kind != ACCESS}
+        following = scene.history(earlier, earlier.seq, second.seq if same_warp else 1 << 62)
+        for moment in following:
+            site = scene.sites[moment.site]
+            if moment.kind == SyncKind.BLOCK_SYNC and scene.scope == Scope.CTA:
+                break
+            if moment.kind == ACCESS or moment.site not in passed or scene.sites[earlier.site].engine.asynchronous:
+                continue
+            if site.opcode.startswith(_VOTES) and moment.by(later):
+                yield _miss(scene, Miss.NOT_A_BARRIER, moment, "makes the lanes meet, but orders no memory.")
+            elif moment.kind == SyncKind.WARP_SYNC and not moment.by(later):
+                reach = f"the lanes of its mask, {moment.target:#010x}" if same_warp else "its own warp"
+                yield _miss(scene, Miss.SCOPE_TOO_NARROW, moment, f"covers only {reach}.")
+            elif moment.kind == SyncKind.BLOCK_SYNC:
+                yield _miss(scene, Miss.SCOPE_TOO_NARROW, moment, "covers only its own block.")
+            elif moment.kind == SyncKind.FENCE:
+                yield _miss(
+                    scene, Miss.NOT_A_BARRIER, moment, "makes no thread wait. A fence needs a flag to order anything."
+                )

@@ -1,0 +1,90 @@
+"""The last synchronisation that a finding's sides shared, and what each did after it."""
+
+from dataclasses import replace
+
+from racetrace_analyzer.catalog import Event
+from racetrace_analyzer.explanations.handoffs import last_flag_before
+from racetrace_analyzer.explanations.moments import ACCESS, WAITS, Moment, mnemonic
+from racetrace_analyzer.explanations.near_misses import near_miss
+from racetrace_analyzer.explanations.scene import Scene
+from racetrace_analyzer.findings import SKIPPED, Explanation, Finding, Kind, Step
+from racetrace_trace.vocabulary import Engine, Space, SyncKind
+
+_STEPS_BEFORE, _STEPS_AFTER = 5, 3
+_BOOKKEEPING = (SyncKind.ISSUE, SyncKind.MBARRIER_PHASE, SyncKind.MBARRIER_COMPLETE, SyncKind.WARPGROUP)
+_VOTES = ("vote", "match", "redux")
+
+
+def explanation_of(scene: Scene, finding: Finding) -> Explanation:
+    shared = last_shared(scene)
+    starts = [moment.seq for moment in shared] if shared else []
+    return Explanation(
+        last_shared=scene.step(max(shared, key=lambda m: m.kind in WAITS)) if shared else None,
+        after=tuple(
+            _steps(scene, finding, event, starts[index] if index < len(starts) else min(starts, default=-1))
+            for index, event in enumerate(scene.events)
+        ),
+        near_miss=near_miss(scene) if finding.kind == Kind.DATA_RACE and finding.space != "register" else None,
+    )
+
+
+def last_shared(scene: Scene) -> tuple[Moment, Moment] | None:
+    """The first two sides' parts in it. A side that is alone gives the last barrier that it passed."""
+    first, second = (scene.events * 2)[:2]
+    one, other = scene.history(first, before=first.seq), scene.history(second, before=second.seq)
+    waited = {scene.channel(moment): moment for moment in other if moment.kind in WAITS and moment.phase >= 0}
+    found = [
+        (moment, waited[key]) for moment in one if moment.kind in WAITS and (key := scene.channel(moment)) in waited
+    ]
+    found += scene.links(one, other) + [(wait, arrival) for arrival, wait in scene.links(other, one)]
+    if first != second and (flag := last_flag_before(scene)):
+        found.append(
+            (flag.write, flag.read)
+            if flag.write.by(first) or flag.write.block != second.block
+            else (flag.read, flag.write)
+        )
+    return max(found, key=lambda pair: (min(pair[0].seq, pair[1].seq), pair[0].seq), default=None)
+
+
+def is_notable(scene: Scene, moment: Moment, space: str | None) -> bool:
+    """Synchronisation, and the accesses that could have a part in the finding."""
+    site = scene.sites[moment.site]
+    if moment.kind == ACCESS:
+        return bool(site.scope) or Space(moment.space).name.lower() == space
+    if moment.kind == SyncKind.COLLECTIVE:
+        return site.opcode.startswith(_VOTES)
+    implied = moment.kind == SyncKind.GROUP_COMMIT and "commit" not in site.opcode
+    return not (
+        implied or moment.kind in _BOOKKEEPING or (moment.kind == SyncKind.MBARRIER_EXPECT and "arrive" in site.opcode)
+    )
+
+
+def _steps(scene: Scene, finding: Finding, side: Event, start: int) -> tuple[Step, ...]:
+    """Up to the side's own step. The earlier side of a race goes on with what it did to synchronise."""
+    site, history = scene.sites[side.site], scene.history(side, after=start)
+    own = scene.moment_of(side)
+    notable = [moment for moment in history if is_notable(scene, moment, finding.space)]
+    before = _grouped([scene.step(moment) for moment in notable if moment.seq < side.seq])
+    if len(before) > _STEPS_BEFORE:
+        skipped = before[1 : 2 - _STEPS_BEFORE]
+        before[1 : 2 - _STEPS_BEFORE] = [replace(skipped[0], action=SKIPPED, times=sum(s.times for s in skipped))]
+    words = scene.step(own).action if own else site.op if site.bytes else mnemonic(site.opcode)
+    racing, frame = "racing " * (finding.kind == Kind.DATA_RACE), scene.frame(site)
+    steps = [*before, Step(f"this {racing}{words}", frame.file, frame.line, 1, side.seq)]
+    later = [
+        scene.step(moment)
+        for moment in notable
+        if side.seq < moment.seq < scene.second.seq and (moment.kind != ACCESS or scene.sites[moment.site].scope)
+        if scene.sites[moment.site].place != site.place or site.engine != Engine.THREAD
+    ]
+    return (*steps, *_grouped(later)[:_STEPS_AFTER])
+
+
+def _grouped(steps: list[Step]) -> list[Step]:
+    grouped: list[Step] = []
+    for step in steps:
+        if grouped and (grouped[-1].action, grouped[-1].file, grouped[-1].line) == (step.action, step.file, step.line):
+            grouped[-1] = replace(grouped[-1], times=grouped[-1].times + 1)
+        else:
+            grouped.append(step)
+    return grouped

@@ -1,0 +1,215 @@
+"""Outlines a CUDA C++ function, and finds the parts that all threads of a block run alike.
+
+A value varies between threads if it comes from threadIdx, from memory, from a call or from a device function's
+parameter, or is assigned under a condition that varies. In doubt, it varies.
+"""
+
+import re
+from collections import ChainMap
+from collections.abc import Iterator
+
+import tree_sitter_cuda
+from tree_sitter import Language, Node, Parser
+
+from racetrace_analyzer.fixes.outline import Body, Statement
+
+_VARYING = 0
+_FUNCTIONS = ("function_definition", "lambda_expression")
+_LOOPS = ("for_statement", "while_statement", "do_statement", "for_range_loop", "function_definition")
+"""A macro that stands for the head of a loop reads like the head of a function."""
+_ESCAPES = ("return_statement", "goto_statement", "labeled_statement")
+_SKIPS = ("break_statement", "continue_statement")
+_CONDITIONALS = ("preproc_if", "preproc_ifdef", "preproc_else", "preproc_elif", "preproc_elifdef")
+_PURE = re.compile(r"(std::|::)?(min|max|abs|ceil_?div|cdiv|static_cast<.*>|u?int\w*|unsigned|size_t)")
+_BARE_MACRO = re.compile(r"[ \t]*[A-Z][A-Z0-9_]+[ \t]*")
+_Names = ChainMap[str, int]
+_Control = list[set[int]]
+"""For each enclosing condition, the variables that it depends on."""
+
+
+class CudaFile:
+    def __init__(self, lines: list[str]) -> None:
+        # A macro alone on its line, such as CUTLASS_PRAGMA_UNROLL, would derail the parser.
+        text = "\n".join("#pragma macro" if _BARE_MACRO.fullmatch(line) else line for line in lines)
+        self._root = Parser(Language(tree_sitter_cuda.language())).parse(text.encode(errors="replace")).root_node
+        varying = re.findall(r"#\s*define\s+(\w+).*(?:threadIdx|laneid|warpid|\w\()", text)
+        self._globals = dict.fromkeys(["threadIdx", *varying], _VARYING)
+        self._outlines: dict[int, Body] = {}
+
+    def function_at(self, line: int) -> Body | None:
+        found, node = None, self._root
+        while inner := next((n for n in node.named_children if _first(n) <= line <= _last(n) > _first(n)), None):
+            node, body = inner, inner.child_by_field_name("body")
+            is_function = node.type == "lambda_expression" or (node.type in _FUNCTIONS and not found)
+            if is_function and body and body.type == "compound_statement" and _first(body) < line < _last(body):
+                found = node
+        if found and found.id not in self._outlines:
+            self._outlines[found.id] = _Function(found, self._globals).body
+        return self._outlines[found.id] if found else None
+
+
+def _first(node: Node) -> int:
+    return node.start_point[0] + 1
+
+
+def _last(node: Node) -> int:
+    return node.end_point[0] + 1
+
+
+def _text(node: Node | None) -> str:
+    return node.text.decode(errors="replace") if node and node.text else ""
+
+
+def _walk(node: Node) -> Iterator[Node]:
+    pending = [node]
+    while pending:
+        yield (node := pending.pop())
+        pending += reversed(node.named_children)
+
+
+def _name_in(node: Node | None) -> str:
+    """The variable that a declarator declares, or that the left side of an assignment changes."""
+    return _text(next((inner for inner in _walk(node) if inner.type == "identifier"), None) if node else None)
+
+
+def _members(node: Node) -> Iterator[Node]:
+    """The statements of a block, with those of every branch of an #if."""
+    skipped = (node.child_by_field_name("condition"), node.child_by_field_name("name"))
+    for child in node.named_children:
+        if child.type in _CONDITIONALS:
+            yield from _members(child)
+        elif child not in skipped and child.type not in ("comment", "preproc_def", "preproc_function_def"):
+            yield child
+
+
+class _Function:
+    def __init__(self, node: Node, names: dict[str, int]) -> None:
+        self._flows: list[tuple[int, set[int], _Control]] = []
+        self._bodies: list[tuple[Body, _Control]] = []
+        self._exits: list[tuple[set[int], _Control]] = []
+        """A condition, and those of a jump that makes it depend on them too."""
+        self._left_early: set[int] = set()
+        block = node.child_by_field_name("body")
+        assert block
+        scope = ChainMap({}, names)
+        if "__global__" not in _text(node)[: block.start_byte - node.start_byte]:
+            for parameter in _walk(node.child_by_field_name("declarator") or block):
+                if parameter.type.endswith("parameter_declaration"):
+                    scope[_name_in(parameter.child_by_field_name("declarator"))] = _VARYING
+        self.body = self._body(block, scope, [{_VARYING} if node.type == "lambda_expression" else set()], [])
+        self.body.outermost = True
+        varying = self._varying()
+        for body, control in self._bodies:
+            body.uniform = not any(condition & varying for condition in control)
+
+    def _varying(self) -> set[int]:
+        varying, size = {_VARYING}, -1
+        while size != (size := len(varying) + sum(len(condition) for condition, _ in self._exits)):
+            for condition, control in self._exits:
+                condition.update(*control)
+            varying |= {target for target, reads, control in self._flows if any(c & varying for c in (reads, *control))}
+        return varying
+
+    def _body(self, node: Node, names: _Names, control: _Control, loops: _Control) -> Body:
+        braced, names, control = node.type == "compound_statement", names.new_child(), [*control, set(self._left_early)]
+        body, start, unsure = Body([], _first(node), _last(node), once=not loops), None, False
+        self._bodies.append((body, control))
+        for member in _members(node) if braced else [node]:
+            if member.type == "preproc_call":  # A pragma belongs to the statement after it.
+                start = start or _first(member)
+                continue
+            statement = self._statement(member, names, control, loops, unsure)
+            statement.first, start, unsure = start or statement.first, None, member.has_error
+            body.statements.append(statement)
+            if member.is_error and "{" in _text(member):
+                body.opens = body.closes
+        return body
+
+    def _statement(self, node: Node, names: _Names, control: _Control, loops: _Control, unsure: bool) -> Statement:
+        """`unsure` says that the statement before did not parse, and so may be the head of a loop."""
+        statement = Statement(_first(node), _last(node), loops=node.type in _LOOPS)
+        if node.type == "if_statement":
+            alternative = node.child_by_field_name("alternative")
+            parts = [node.child_by_field_name("consequence"), alternative and alternative.named_children[-1]]
+            statement.exhaustive = alternative is not None
+        elif node.type == "compound_statement":
+            parts, statement.loops, statement.exhaustive = [node], unsure, not unsure
+        elif statement.loops:
+            parts = [node.child_by_field_name("body")]
+        else:
+            self._simple(node, statement, names, control, loops)
+            return statement
+        names, condition = names.new_child(), set[int]()
+        for head in (child for child in node.named_children if node not in parts and child.type != "else_clause"):
+            if head not in parts:
+                self._effects(head, names, [*control, condition])
+                condition |= self._reads(head, names) if head == node.child_by_field_name("condition") else set()
+        if statement.loops and node.type not in _LOOPS[:3]:
+            condition.add(_VARYING)
+        inner_loops = [*loops, condition] if statement.loops else loops
+        statement.bodies = [self._body(part, names, [*control, condition], inner_loops) for part in parts if part]
+        statement.jumps = any(inner.jumps for body in statement.bodies for inner in body.statements)
+        if statement.loops:
+            statement.jumps = any(inner.type in _ESCAPES for inner in _walk(node))
+        return statement
+
+    def _simple(self, node: Node, statement: Statement, names: _Names, control: _Control, loops: _Control) -> None:
+        """A switch counts as one too: nothing is inserted inside it."""
+        kinds = [inner.type for inner in _walk(node)]
+        opaque = node.type not in ("expression_statement", "declaration", *_ESCAPES[:2], *_SKIPS)
+        statement.guarded, statement.loops = opaque, any(kind in _LOOPS for kind in kinds)
+        statement.stores_once = kinds.count("assignment_expression") + kinds.count("update_expression") == 1
+        self._effects(node, names, [*control, {_VARYING}] if opaque else control)
+        escapes = "lambda_expression" not in kinds and any(kind in _ESCAPES for kind in kinds)
+        statement.jumps = escapes or node.type in _SKIPS or "continue_statement" in kinds
+        if statement.jumps:
+            reasons = [*control, {_VARYING}] if opaque or node.type == "goto_statement" else control
+            self._exits += [(condition, reasons) for condition in (loops if escapes else loops[-1:])]
+            if escapes:
+                self._left_early.update(*reasons)
+
+    def _effects(self, node: Node, names: _Names, control: _Control) -> None:
+        for inner in _walk(node):
+            field = inner.child_by_field_name
+            if inner.type == "declaration":
+                for declarator in inner.children_by_field_name("declarator"):
+                    value = declarator.child_by_field_name("value")
+                    names[_name_in(declarator)] = declarator.id
+                    reads = (
+                        {_VARYING} if "__shared__" in _text(inner) else self._reads(value, names) if value else set()
+                    )
+                    self._flows.append((declarator.id, reads, []))
+            elif inner.type in ("assignment_expression", "update_expression"):
+                target = field("left") or field("argument")
+                if target and target.type != "subscript_expression" and not _text(target).startswith("*"):
+                    self._assign(_name_in(target), self._reads(inner, names), names, control)
+            elif inner.type == "gnu_asm_output_operand" or (
+                inner.type == "pointer_expression" and _text(inner)[0] == "&"
+            ):
+                self._assign(_name_in(inner), {_VARYING}, names, control)
+
+    def _assign(self, name: str, reads: set[int], names: _Names, control: _Control) -> None:
+        self._flows.append((self._variable(name, names), reads, control))
+
+    def _variable(self, name: str, names: _Names) -> int:
+        """A kernel's parameters and the file's constants get their number when they are first met."""
+        if name not in names:
+            names.maps[-2][name] = -1 - len(names.maps[-2])
+        return names[name]
+
+    def _reads(self, node: Node, names: _Names) -> set[int]:
+        reads = set()
+        for inner in _walk(node):
+            if inner.type == "identifier":
+                reads.add(self._variable(_text(inner), names))
+            elif (
+                inner.type in ("subscript_expression", "ERROR")
+                or (inner.type == "pointer_expression" and _text(inner)[0] == "*")
+                or (inner.type == "field_expression" and _text(inner.child_by_field_name("operator")) == "->")
+                or (
+                    inner.type == "call_expression"
+                    and not _PURE.fullmatch(_text(inner.child_by_field_name("function")))
+                )
+            ):
+                reads.add(_VARYING)
+        return reads

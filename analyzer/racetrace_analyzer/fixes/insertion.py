@@ -1,0 +1,201 @@
+"""Puts an instruction into a recording. A barrier holds back the events behind it until all its threads are there."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass, replace
+
+import pyarrow as pa
+
+from racetrace_analyzer.catalog import Event
+from racetrace_analyzer.explanations.moments import ACCESS, BLOCK_BARRIERS, CLUSTER_BARRIERS, MBARRIERS, Moment
+from racetrace_analyzer.explanations.scene import Stage
+from racetrace_analyzer.findings import Frame
+from racetrace_analyzer.fixes.instructions import Instruction, Team
+from racetrace_analyzer.fixes.passage import Passage, Strand
+from racetrace_analyzer.fixes.recording import Recording, WarpKey
+from racetrace_analyzer.fixes.sources import Point
+from racetrace_trace.vocabulary import MAX_CLUSTER, SyncKind
+
+_Time = tuple[int, int, int]
+"""The old seq up to which an event is held back, its place among the events held until then, and its own old seq."""
+_NEW = -2
+"""The phase of an inserted barrier, until the rounds are numbered again."""
+
+
+class Unreached(Exception):
+    """Some thread that must reach the instruction does not, or it would wait there for ever."""
+
+
+@dataclass(frozen=True)
+class Insertion:
+    recording: Recording
+    passage: Passage
+    point: Point
+    instruction: Instruction
+    stage: Stage
+
+    def separates(self, first: Event, second: Event) -> bool:
+        """Whether a pass lies between these two events, in one order or the other."""
+        counts = {
+            strand.passed[index]
+            for strand in self._strands()
+            for event in (first, second)
+            if strand.warp == (event.launch, event.block, event.warp) and strand.mask >> event.lane & 1
+            for index in strand.passed
+            if self.recording.moments[index].is_(event)
+        }
+        return len(counts) > 1
+
+    def apply(self) -> Recording:
+        recording, sites = self.recording, []
+        frame = Frame(
+            self.point.file, self.point.statement.last if self.point.after else self.point.statement.first, ""
+        )
+        for part in self.instruction.parts:
+            sites.append(max(recording.sites) + 1)
+            facts = {name: getattr(part, name) for name in ("opcode", "op", "semantics", "scope", "engine", "proxy")}
+            facts |= {"file": frame.file, "line": frame.line, "stack": (frame,), "bytes": 0, "element_bytes": 0}
+            instruction = max(site.instruction for site in recording.sites.values()) + 1
+            recording = recording.with_site(
+                recording.moments[0].site, sites[-1], instruction=instruction, polls=False, **facts
+            )
+        timed = self._held_back(sites) if self.instruction.blocks else self._slipped_in(sites)
+        return _renumbered(recording, [moment for _, moment in sorted(timed, key=lambda pair: pair[0])])
+
+    def _team(self, warp: WarpKey) -> Hashable:
+        launch, block, index = warp
+        return {
+            Team.WARPGROUP: (launch, block, index // 4),
+            Team.BLOCK: (launch, block),
+            Team.CLUSTER: (launch, self.recording.launches[launch].cluster_of(block)),
+        }.get(self.instruction.team, warp)
+
+    def _strands(self) -> list[Strand]:
+        if self.instruction.team == Team.THREAD:
+            return self.passage.seen()
+        for strands in self.passage.complete():
+            totals = {(self._team(strand.warp), strand.total) for strand in strands}
+            if len(totals) == len(dict(totals)):
+                return strands
+        raise Unreached
+
+    def _new(self, sites: list[int], part: int, warp: WarpKey, mask: int, order: int) -> Moment:
+        """Until the events are numbered again, a new one has a negative seq of its own."""
+        kind, number = self.instruction.parts[part].kind, self.instruction.parts[part].number
+        return Moment(-1 - order, *warp, 0, sites[part], mask, kind, mask * (kind == SyncKind.WARP_SYNC), _NEW, number)
+
+    def _slipped_in(self, sites: list[int]) -> list[tuple[_Time, Moment]]:
+        """An instruction that makes nobody wait goes right after its thread's last event before it."""
+        moments = self.recording.moments
+        timed: list[tuple[_Time, Moment]] = [((moment.seq, 0, 0), moment) for moment in moments]
+        places: dict[tuple[int, int, WarpKey], int] = defaultdict(int)
+        for strand in (strand for strand in self._strands() if strand.passed):
+            latest = {count: moments[index].seq for index, count in strand.passed.items()}
+            seq = moments[next(iter(strand.passed))].seq - 1
+            for count in range(strand.total):
+                seq = max(seq, latest.get(count, seq))
+                places[seq, count, strand.warp] |= strand.mask
+        for (seq, count, warp), mask in places.items():
+            for part in range(len(sites)):
+                timed.append(((seq, 1 + count, len(timed)), self._new(sites, part, warp, mask, len(timed))))
+        return timed
+
+    def _held_back(self, sites: list[int]) -> list[tuple[_Time, Moment]]:
+        recording, passed = self.recording, dict[int, int]()
+        teams: dict[Hashable, dict[WarpKey, int]] = defaultdict(dict)
+        for strand in self._strands():
+            teams[self._team(strand.warp)][strand.warp] = strand.total
+            if any(passed.setdefault(index, count) != count for index, count in strand.passed.items()):
+                raise Unreached  # Lanes that act together would be on different sides of the barrier.
+        times: dict[int, _Time] = {}
+        added: list[tuple[_Time, Moment]] = []
+        for totals in teams.values():
+            rounds: dict[int, list[int]] = defaultdict(list)
+            for index in (index for warp in totals for index in recording.warps[warp]):
+                rounds[passed[index]].append(index)
+            total, now = (
+                max(totals.values()),
+                min(recording.moments[i].seq for r in rounds.values() for i in r) - 1 if rounds else 0,
+            )
+            for count in range(total + 1) if rounds else ():
+                seqs = {index: recording.moments[index].seq for index in rounds[count]}
+                times |= {index: (max(seq, now), 2 * count * (seq <= now), seq) for index, seq in seqs.items()}
+                now = max(now, *seqs.values(), now)
+                for part in range(len(sites) * (count < total)):
+                    for warp in totals:
+                        moment = self._new(sites, part, warp, recording.lanes(warp), len(added))
+                        added.append(((now, 2 * count + 1, len(added)), moment))
+        self._check_waits(passed, times)
+        return [(times[index], moment) for index, moment in enumerate(recording.moments)] + added
+
+    def _check_waits(self, passed: dict[int, int], times: dict[int, _Time]) -> None:
+        """A thread must not wait, before the barrier, for something that another does only after it."""
+        signalled: dict[Hashable, _Time] = {}
+        rounds: dict[Hashable, int] = {}
+        for index, channel, signals in self._dependencies():
+            moment = self.recording.moments[index]
+            if times[index] < signalled.get(channel, times[index]):
+                raise Unreached
+            if signals:
+                signalled[channel] = times[index]
+            elif moment.kind in BLOCK_BARRIERS:
+                key = (channel, moment.phase, self._team((moment.launch, moment.block, moment.warp)))
+                if rounds.setdefault(key, passed[index]) != passed[index]:
+                    raise Unreached
+
+    def _dependencies(self) -> Iterator[tuple[int, Hashable, bool]]:
+        """Each event on a barrier or a polled location, and whether it signals or only waits."""
+        moments, sites = self.recording.moments, self.recording.sites
+        strong = [moment for moment in moments if moment.kind == ACCESS and sites[moment.site].scope]
+        self.stage.load_patterns(strong)
+        polled = {at for moment in strong if sites[moment.site].polls for _, at in self.stage.locations(moment)}
+        for index, moment in enumerate(moments):
+            if moment.kind in BLOCK_BARRIERS:
+                if (
+                    self.instruction.team == Team.BLOCK
+                    and moment.target == 0
+                    and moment.number
+                    and moment.kind != SyncKind.BLOCK_SYNC
+                ):
+                    raise Unreached  # The new barrier would mix with the program's own use of barrier 0.
+                yield index, (moment.launch, moment.block, moment.target), moment.kind == SyncKind.BARRIER_ARRIVE
+            elif moment.kind in MBARRIERS or moment.kind in CLUSTER_BARRIERS:
+                cluster = self.recording.launches[moment.launch].cluster_of(moment.block)
+                waits = moment.kind in (SyncKind.MBARRIER_WAIT, SyncKind.CLUSTER_WAIT)
+                yield index, ("cluster", moment.launch, cluster, moment.target), not waits
+            elif moment.kind == ACCESS and polled and sites[moment.site].scope:
+                for location in {at for _, at in self.stage.locations(moment)} & polled:
+                    yield index, ("memory", moment.launch, location), sites[moment.site].writes
+
+
+def _renumbered(recording: Recording, moments: list[Moment]) -> Recording:
+    """Gives events in a new order their seq, epoch and round."""
+    seqs: dict[int, int] = {}
+    epochs: dict[tuple[int, int], int] = defaultdict(int)
+    arrived: dict[tuple[int, int], int] = defaultdict(int)
+    cluster_rounds: dict[tuple[int, int, int, int, int], int] = defaultdict(int)
+    result = []
+    for moment in moments:
+        block, seq = (moment.launch, moment.block), seqs.setdefault(moment.seq, len(seqs))
+        moment = moment._replace(seq=seq, epoch=epochs[block], phase=0 if moment.phase == _NEW else moment.phase)
+        if moment.kind == SyncKind.BLOCK_SYNC:
+            moment = moment._replace(phase=_LATE + epochs[block])
+            arrived[block] += moment.mask.bit_count()
+            if arrived[block] == recording.launches[moment.launch].threads:
+                epochs[block], arrived[block] = epochs[block] + 1, 0
+        elif moment.kind in CLUSTER_BARRIERS:
+            lanes = [(*block, moment.warp, lane, moment.kind) for lane in range(32) if moment.mask >> lane & 1]
+            moment = moment._replace(phase=cluster_rounds[lanes[0]])
+            cluster_rounds.update(dict.fromkeys(lanes, moment.phase + 1))
+        elif moment.kind == SyncKind.MBARRIER_COMPLETE:
+            operation, rank = divmod(moment.operand, MAX_CLUSTER)
+            moment = moment._replace(operand=seqs.get(operation, seq) * MAX_CLUSTER + rank)
+        result.append(moment)
+    faults = recording.tables["faults"]
+    late = pa.array(range(len(seqs), len(seqs) + faults.num_rows), pa.int64())
+    tables = {**recording.tables, "faults": faults.set_column(0, faults.schema.field("seq"), late)}
+    return replace(recording, moments=result, tables=tables)
+
+
+_LATE = 1 << 40
+"""Block-wide rounds are numbered from here, clear of the rounds that only some warps took part in."""

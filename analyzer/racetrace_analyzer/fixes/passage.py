@@ -1,0 +1,244 @@
+"""When each thread passes a place in the source, worked out from its events.
+
+A trace has no branches, so passes are inferred: a thread's events in the body around the place are cut into visits.
+A cut is made only where a visit must have ended. A cut too few gives a fix less effect than it has, never more.
+"""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from itertools import groupby
+from typing import NamedTuple
+
+from racetrace_analyzer.explanations.moments import ACCESS, Moment
+from racetrace_analyzer.findings import Frame
+from racetrace_analyzer.fixes.outline import Body, Language, Statement, shows
+from racetrace_analyzer.fixes.recording import Recording, WarpKey
+from racetrace_analyzer.fixes.sources import Point, Sources
+from racetrace_trace.vocabulary import Engine
+
+
+@dataclass(frozen=True)
+class Strand:
+    """Lanes of a warp that did all the same things."""
+
+    warp: WarpKey
+    mask: int
+    passed: dict[int, int]
+    """For each of its events, by index, how often it had passed the place before."""
+    total: int
+
+
+class _Spot(NamedTuple):
+    callers: tuple[Frame, ...]
+    path: tuple[int, ...]
+    """The indices of the statements that hold it, from the body down, but not into a loop."""
+    statement: Statement
+    """The last of those."""
+    inside_call: bool
+
+
+@dataclass
+class _Visit:
+    callers: tuple[Frame, ...]
+    events: list[int] = field(default_factory=list)
+    statements: set[int] = field(default_factory=set)
+    kinds: set[object] = field(default_factory=set)
+    instructions: set[tuple[int, int]] = field(default_factory=set)
+    only_reads: bool = True
+
+
+class Passage:
+    def __init__(self, recording: Recording, sources: Sources, point: Point) -> None:
+        self._recording, self._sources, self._point = recording, sources, point
+        self._moments, self._sites, self._body = recording.moments, recording.sites, point.body
+        used = {moment.site for moment in self._moments}
+        self._spots = {site: spot for site in used if (spot := self._spot(site))}
+        self._stretch = self._body.stretch(point.index)
+        self._in_kernel = not any(spot.callers for site, spot in self._spots.items() if site not in recording.inserted)
+        self._kernel_start = self._in_kernel and self._body.outermost and self._stretch.start == 0
+        self._launches = {moment.launch for moment in self._moments if moment.site in self._spots}
+        self._elsewhere = self._sites_elsewhere(used - self._spots.keys())
+
+    def _spot(self, site: int) -> _Spot | None:
+        stack = self._sites[site].stack
+        for depth in reversed(range(len(stack))):
+            around = self._body.around(stack[depth].line) if stack[depth].file == self._point.file else ()
+            path: tuple[int, ...] = ()
+            for body, index in around:
+                path, statement = (*path, index), body.statements[index]
+                if statement.loops:
+                    break
+            if path:
+                return _Spot(
+                    stack[depth + 1 :], path, statement, any(self._sources.lines(f.file) for f in stack[:depth])
+                )
+        return None
+
+    def _sites_elsewhere(self, others: set[int]) -> set[int]:
+        """Those known to be outside the body. The compiler loses the callers of some inlined instructions."""
+
+        def root(site: int) -> Body | None:
+            return self._sources.function(self._sites[site].stack[-1])
+
+        kernels = set(map(root, self._spots.keys() - self._recording.inserted))
+        return {site for site in others if root(site) in kernels or self._point.language == Language.PTX}
+
+    def seen(self) -> list[Strand]:
+        """The passes that the events prove. There may have been more."""
+        return [self._strand(warp, mask) for warp in self._recording.warps for mask in self._classes(warp)]
+
+    def complete(self) -> Iterable[list[Strand]]:
+        """The accounts that leave out no pass: from the events alone, or else with what the source says."""
+        sites = (self._sites[site] for site in self._spots if site not in self._recording.inserted)
+        lines = {frame.line for site in sites for frame in site.stack if frame.file == self._point.file}
+        if self._kernel_start or shows(self._body.statements[self._stretch.start :], lines):
+            yield self.seen()
+        if self._is_uniform() and (strands := self._aligned()):
+            yield strands
+
+    def _classes(self, warp: WarpKey) -> list[int]:
+        classes = [self._recording.lanes(warp)]
+        for mask in {self._moments[index].mask for index in self._recording.warps[warp]}:
+            classes = [part for lanes in classes for part in (lanes & mask, lanes & ~mask) if part]
+        return sorted(classes)
+
+    def _strand(self, warp: WarpKey, mask: int) -> Strand:
+        events = [index for index in self._recording.warps[warp] if self._moments[index].mask & mask]
+        visits = [visit for visit in self._visits(events) if not visit.statements.isdisjoint(self._stretch)]
+        numbers = {index: number for number, visit in enumerate(visits) for index in visit.events}
+        everyone = self._kernel_start and warp[0] in self._launches
+        passed, count = {}, 0
+        for index in events:
+            if index in numbers:
+                passed[index] = count = numbers[index] + self._follows(index)
+                count = numbers[index] + 1 if index == visits[numbers[index]].events[-1] and not everyone else count
+            else:
+                ended = everyone and self._sites[self._moments[index].site].stack[-1].line >= self._body.closes
+                passed[index] = count = 1 if ended else count
+        return Strand(warp, mask, passed, 1 if everyone else len(visits))
+
+    def _follows(self, index: int) -> bool:
+        return self._spots[self._moments[index].site].path[0] >= self._point.index
+
+    def _visits(self, events: list[int]) -> list[_Visit]:
+        visits: list[_Visit] = []
+        left = False
+        for index in events:
+            moment = self._moments[index]
+            site, spot = self._sites[moment.site], self._spots.get(moment.site)
+            if not spot:
+                left |= site.id in self._elsewhere
+                continue
+            if not visits or self._starts_again(visits[-1], moment, spot, left):
+                visits.append(_Visit(spot.callers))
+            visit, left = visits[-1], False
+            visit.events.append(index)
+            visit.statements.add(spot.path[0])
+            visit.kinds.add((site.stack, site.op, moment.kind, moment.space))
+            visit.instructions.add((site.id, moment.kind))
+            visit.only_reads &= moment.kind == ACCESS and not site.writes
+        return visits
+
+    def _starts_again(self, visit: _Visit, moment: Moment, spot: _Spot, left: bool) -> bool:
+        """A compiler reorders loads and splits accesses, so a step back in the source alone proves nothing."""
+        site, previous = self._sites[moment.site], self._moments[visit.events[-1]]
+        if (self._body.once and self._in_kernel) or moment.seq == previous.seq:
+            return False
+        if (
+            spot.callers != visit.callers
+            and not {site.id, self._moments[visit.events[0]].site} & self._recording.inserted
+        ):
+            return True
+        before, statement = self._spots[previous.site].path, spot.statement
+        same_instruction = (site.id, moment.kind) in visit.instructions
+        same_kind = (site.stack, site.op, moment.kind, moment.space) in visit.kinds
+        backward = spot.path < before[: len(spot.path)]
+        if left or backward:
+            return (left and (backward or same_kind)) or same_instruction or (same_kind and not visit.only_reads)
+        if spot.path != before or statement.loops or spot.inside_call or site.polls or site.engine != Engine.THREAD:
+            return False
+        stored = statement.stores_once and self._sites[previous.site].writes and not site.writes
+        return (same_instruction and bool(moment.mask & previous.mask)) or (same_kind and stored)
+
+    def _is_uniform(self) -> bool:
+        def calls_uniformly(frame: Frame) -> bool:
+            around = self._sources.around(frame)
+            return (
+                bool(around)
+                and all(body.uniform and body.stretch(index).start == 0 for body, index in around)
+                and (not around[-1][0].statements[around[-1][1]].bodies)
+            )
+
+        callers = {frame for spot in self._spots.values() for frame in spot.callers}
+        return self._body.uniform and self._stretch.start == 0 and all(map(calls_uniformly, callers))
+
+    def _aligned(self) -> list[Strand]:
+        """All threads make every visit, but some leave no event. The busiest warp's visits stand for the block's."""
+        strands = []
+        for _, members in groupby(self._recording.warps, key=lambda warp: warp[:2]):
+            visits = {warp: self._visits(self._recording.warps[warp]) for warp in members}
+            leader = max(visits, key=lambda warp: len(visits[warp]))
+            shapes, led = list(map(self._shape, visits[leader])), None
+            for warp in sorted(visits, key=lambda warp: warp != leader):
+                turns = _embedding(list(map(self._shape, visits[warp])), shapes)
+                if turns is None:
+                    return []
+                strands.append(self._in_turns(warp, dict(zip(turns, visits[warp], strict=True)), visits[leader], led))
+                led = led or strands[-1]
+        return strands
+
+    def _shape(self, visit: _Visit) -> dict[tuple[int, int], int]:
+        """Its instructions, and how far apart their addresses are: in a tree, the distance tells the turn."""
+        moments = [self._moments[index] for index in visit.events]
+        origins = {m.allocation: m.base for m in reversed(moments) if m.kind == ACCESS}
+        return {
+            (m.site, m.allocation): abs(m.base - origins.get(m.allocation, 0))
+            for m in reversed(moments)
+            if m.site not in self._recording.inserted
+        }
+
+    def _in_turns(self, warp: WarpKey, own: dict[int, _Visit], turns: list[_Visit], led: Strand | None) -> Strand:
+        events = self._recording.warps[warp]
+        numbers = {index: turn for turn, visit in own.items() for index in visit.events}
+        twins = self._twins(events, led) if led else {}
+        passed, count, upcoming = {}, 0, [*sorted(own), len(turns)]
+        for index in events:
+            if index in numbers:
+                passed[index] = count = numbers[index] + self._follows(index)
+                if index == own[numbers[index]].events[-1]:
+                    count = upcoming.pop(0) + 1
+                continue
+            while count < upcoming[0] and (
+                count < twins[index]
+                if index in twins
+                else self._position(turns[count].events[0]) < self._position(index)
+            ):
+                count += 1
+            passed[index] = count
+        return Strand(warp, self._recording.lanes(warp), passed, len(turns))
+
+    def _twins(self, events: list[int], leader: Strand) -> dict[int, int]:
+        """For the instructions that a warp executed as often as the leader, the leader's count at each execution."""
+        counts: dict[int, list[int]] = {}
+        for index, count in leader.passed.items():
+            counts.setdefault(self._moments[index].site, []).append(count)
+        own = Counter(self._moments[index].site for index in events)
+        queues = {site: iter(values) for site, values in counts.items() if len(values) == own[site]}
+        return {index: next(queues[site]) for index in events if (site := self._moments[index].site) in queues}
+
+    def _position(self, index: int) -> tuple[int, ...]:
+        moment = self._moments[index]
+        return moment.epoch, *(frame.line for frame in reversed(self._sites[moment.site].stack))
+
+
+def _embedding(visits: list[dict[tuple[int, int], int]], turns: list[dict[tuple[int, int], int]]) -> list[int] | None:
+    """The turn that each visit belongs to, if there is exactly one way to match them in order."""
+
+    def match(visits: Iterable[dict[tuple[int, int], int]], order: Iterable[int]) -> list[int | None]:
+        remaining = iter(order)
+        return [next((turn for turn in remaining if visit.items() <= turns[turn].items()), None) for visit in visits]
+
+    earliest, latest = match(visits, range(len(turns))), match(visits[::-1], reversed(range(len(turns))))[::-1]
+    found = [turn for turn in earliest if turn is not None]
+    return found if found == latest else None

@@ -1,0 +1,189 @@
+"""The changes that might mend a finding, the likeliest first."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import islice, product
+
+from racetrace_analyzer.catalog import Site
+from racetrace_analyzer.explanations.handoffs import flag_between, flight_of
+from racetrace_analyzer.explanations.moments import Moment
+from racetrace_analyzer.explanations.near_misses import missing_proxy_fence, narrow_atomics
+from racetrace_analyzer.explanations.scene import Scene
+from racetrace_analyzer.findings import Finding, Kind
+from racetrace_analyzer.fixes import instructions
+from racetrace_analyzer.fixes.instructions import Instruction
+from racetrace_analyzer.fixes.recording import Recording
+from racetrace_analyzer.fixes.sources import Point, Sources
+from racetrace_trace.vocabulary import WARP_SIZE, Proxy, Scope, SyncKind
+
+_WIDER = (
+    (r"\b(__threadfence|atomic[A-Z]\w+?)_block\b", r"\1"),
+    (r"\bthread_scope_block\b", "thread_scope_device"),
+    (r"\bmembar\.cta\b", "membar.gl"),
+    (r"(\b(?:fence|atom|red|ld|st)\b[\w.:]*?\.)(?:cta|cluster)\b(?!:)", r"\1gpu"),
+)
+_COUNT = r"((?:wait_group[\w.]*\s+|wait\w*\s*[<(]\s*)){}\b(?=\s*[;>)\\\"])"
+
+
+@dataclass(frozen=True)
+class Insert:
+    point: Point
+    instruction: Instruction
+
+
+@dataclass(frozen=True)
+class Rewrite:
+    """Changes the scope or the count of what one line already does."""
+
+    file: str
+    line: int
+    text: str
+    like: Site
+    scope: Scope | None = None
+    spared: int | None = None
+
+    def apply(self, recording: Recording) -> Recording:
+        here = [
+            site
+            for site in recording.sites.values()
+            if site.opcode == self.like.opcode and any((f.file, f.line) == (self.file, self.line) for f in site.stack)
+        ]
+        for site in here if self.scope else ():
+            recording = recording.with_site(site.id, site.id, scope=self.scope)
+        if self.spared is None:
+            return recording
+        ids, spared = {site.id for site in here}, self.spared
+        waits = [
+            m._replace(number=spared) if m.site in ids and m.kind == SyncKind.GROUP_WAIT else m
+            for m in recording.moments
+        ]
+        return replace(recording, moments=waits)
+
+
+Proposal = tuple[Insert | Rewrite, ...]
+
+
+def proposals(scene: Scene, sources: Sources, finding: Finding) -> Iterator[Proposal]:
+    if finding.kind == Kind.DATA_RACE:
+        yield from _waits(scene, sources)
+        yield from _proxy_fences(scene, sources)
+        yield from _scopes_and_fences(scene, sources)
+    yield from _barriers(scene, sources, finding)
+
+
+def _inserts(sources: Sources, site: Site, after: bool, instruction: Instruction, beside: Site) -> list[Insert]:
+    """In the innermost body that holds `beside` too, then further out, then further in."""
+    shared = {point.body for side in (False, True) for point in sources.points(beside, side)}
+    points = [point for point in sources.points(site, after) if point.language in instruction.texts]
+    common = [point for point in points if point.body in shared]
+    return [Insert(point, instruction) for point in (*reversed(common), *(p for p in points if p not in common))]
+
+
+def _nearest(sources: Sources, site: Site, after: bool, instruction: Instruction, beside: Site) -> list[Insert]:
+    """As close to the site as can be, but not inside a wrapper that other code calls too."""
+    found = _inserts(sources, site, after, instruction, beside)
+    functions = {sources.around(frame)[0][0] for frame in beside.stack if sources.around(frame)}
+    near = [
+        body
+        for frame in reversed(site.stack)
+        if (around := sources.around(frame)) and around[0][0] in functions
+        for body, _ in around
+    ]
+    return sorted(found, key=lambda insert: -near.index(insert.point.body) if insert.point.body in near else 1)[:2]
+
+
+def _barriers(scene: Scene, sources: Sources, finding: Finding) -> Iterator[Proposal]:
+    first, second = scene.first, scene.second
+    launch, one, other = scene.stage.catalog.launches[first.launch], scene.sites[first.site], scene.sites[second.site]
+    if scene.scope == Scope.CLUSTER or finding.kind == Kind.INVALID_ACCESS:
+        choices = [instructions.CLUSTER_BARRIER]
+    elif scene.scope != Scope.CTA:
+        choices = []
+    elif first.warp != second.warp:
+        choices = [instructions.BLOCK_BARRIER]
+    elif launch.threads > WARP_SIZE:
+        choices = [instructions.WARP_BARRIER, instructions.BLOCK_BARRIER]
+    else:  # The block is one warp in this run, but may be wider in the next.
+        choices = [instructions.BLOCK_BARRIER, instructions.WARP_BARRIER]
+    for instruction in choices:
+        places: dict[object, Insert] = {}
+        for site, beside, after in ((one, other, True), (other, one, True), (other, one, False), (one, other, False)):
+            for insert in _inserts(sources, site, after, instruction, beside):
+                places.setdefault((insert.point.body, insert.point.index), insert)
+        yield from ((insert,) for insert in places.values())
+
+
+def _waits(scene: Scene, sources: Sources) -> Iterator[Proposal]:
+    if not (flight := flight_of(scene)):
+        return
+    issue = scene.sites[scene.first.site]
+    deadline = flight.handovers[-1].seq if flight.handovers else scene.second.seq
+    in_time = [wait for wait in flight.waits if wait.seq < deadline]
+    if any(flight.covers(wait) and not (wait.target and issue.writes) for wait in in_time):
+        return
+    for wait in in_time[-1:]:
+        if (spared := flight.newer_groups(wait)) >= 0 and not wait.target:
+            pattern = ((_COUNT.format(wait.number), rf"\g<1>{spared}"),)
+            yield from ((replace(change, spared=spared),) for change in _rewrites(scene, sources, wait, pattern))
+    for handover in dict.fromkeys(flight.handovers[-1:] + flight.handovers[:1]):
+        for spared in dict.fromkeys((flight.newer_groups(handover), min(0, flight.newer_groups(handover)), -1)):
+            instruction = instructions.group_wait(issue.engine, spared)
+            yield from (
+                (insert,) for insert in _nearest(sources, scene.sites[handover.site], False, instruction, issue)[:1]
+            )
+    yield from (
+        (i,)
+        for i in _inserts(
+            sources, issue, True, instructions.group_wait(issue.engine, -1), scene.sites[scene.second.site]
+        )[:1]
+    )
+
+
+def _proxy_fences(scene: Scene, sources: Sources) -> Iterator[Proposal]:
+    one, other = scene.sites[scene.first.site], scene.sites[scene.second.site]
+    if one.proxy == Proxy.GENERIC and other.proxy == Proxy.ASYNC:
+        if link := missing_proxy_fence(scene):
+            yield from (
+                (i,) for i in _nearest(sources, scene.sites[link.site], False, instructions.PROXY_FENCE, one)[:1]
+            )
+        yield from ((i,) for i in _nearest(sources, other, False, instructions.PROXY_FENCE, one)[: 1 if link else 0])
+
+
+def _scopes_and_fences(scene: Scene, sources: Sources) -> Iterator[Proposal]:
+    def widened(moment: Moment) -> list[Insert | Rewrite]:
+        return [replace(change, scope=Scope.GPU) for change in _rewrites(scene, sources, moment, _WIDER)]
+
+    def fenced(beside: Moment, after: bool, access: Site) -> list[Insert | Rewrite]:
+        instruction = instructions.fence(scene.scope)
+        near = _nearest(sources, scene.sites[beside.site], after, instruction, access)[:1]
+        return [*near, *_nearest(sources, access, not after, instruction, access)[:1]]
+
+    needs = [widened(moment) for moment in narrow_atomics(scene)]
+    if not needs and (flag := flag_between(scene)):
+        narrow = flag.too_narrow(scene)
+        needs = [widened(moment) for moment in (flag.write, flag.read) if moment in narrow]
+        for part, beside, after, side in (
+            (flag.release, flag.write, False, scene.first),
+            (flag.acquire, flag.read, True, scene.second),
+        ):
+            if part is None or (part in narrow and part != beside):
+                needs.append((widened(part) if part else []) + fenced(beside, after, scene.sites[side.site]))
+    for changes in islice(product(*needs), 4) if needs else ():
+        yield tuple({(c.file, c.line) if isinstance(c, Rewrite) else id(c): c for c in changes}.values())
+
+
+def _rewrites(
+    scene: Scene, sources: Sources, moment: Moment, patterns: tuple[tuple[str, str], ...]
+) -> Iterator[Rewrite]:
+    """The innermost line that spells the thing out, exactly once."""
+    site = scene.sites[moment.site]
+    for frame in site.stack:
+        for line in sources.lines(frame.file)[frame.line - 1 : frame.line]:
+            code, slashes, comment = line.partition("//")
+            results = [re.subn(pattern, replacement, code) for pattern, replacement in patterns]
+            if sum(count for _, count in results) == 1:
+                yield Rewrite(
+                    frame.file, frame.line, next(text for text, count in results if count) + slashes + comment, site
+                )
+                return

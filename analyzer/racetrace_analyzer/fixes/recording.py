@@ -1,0 +1,140 @@
+"""A kernel's events in memory, where they can be edited and analyzed again."""
+
+import tempfile
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from racetrace_analyzer.analysis import analyze
+from racetrace_analyzer.catalog import Catalog, Event, Launch, Site
+from racetrace_analyzer.explanations.moments import ACCESS, Moment
+from racetrace_analyzer.findings import Finding
+from racetrace_analyzer.reports.text import plural
+from racetrace_trace.reader import open_trace
+from racetrace_trace.schema import TABLES
+from racetrace_trace.vocabulary import WARP_SIZE
+from racetrace_trace.writer import TraceWriter
+
+WHOLE_ROWS = 30_000
+"""Up to this many events, a fix is checked on every launch of its kernel."""
+MAX_ROWS = 150_000
+_COLUMNS = {"object": "target", "count": "number"}
+_IN_BLOCKS = (
+    "launch IN (SELECT unnest($launches::INTEGER[])) AND ($blocks::INTEGER[] IS NULL OR list_contains($blocks, block))"
+)
+WarpKey = tuple[int, int, int]
+"""A launch, a block and a warp."""
+
+
+@dataclass(frozen=True)
+class Selection:
+    launches: tuple[int, ...]
+    blocks: tuple[int, ...] | None
+    words: str
+    whole: bool = False
+
+    @property
+    def parameters(self) -> dict[str, object]:
+        return {"launches": list(self.launches), "blocks": self.blocks and list(self.blocks)}
+
+
+def select(catalog: Catalog, events: list[Event]) -> Selection | None:
+    """The whole kernel if it is small. Otherwise the example's blocks, and the first and last, where edges are."""
+    launch = catalog.launches[events[0].launch]
+    family = tuple(other.id for other in catalog.launches.values() if other.family == launch.family)
+    total = launch.grid[0] * launch.grid[1] * launch.grid[2]
+    own = {event.block for event in events}
+    choices = [(Selection(family, None, "every launch of the kernel", whole=True), WHOLE_ROWS)]
+    if len(family) > 1:
+        choices.append((Selection((launch.id,), None, f"1 of the kernel's {len(family):,} launches"), WHOLE_ROWS))
+    for blocks, limit in ((own | {0, total - 1}, 2 * WHOLE_ROWS), (own, MAX_ROWS)):
+        members = tuple(sorted({member for block in blocks for member in _cluster(launch, block)}))
+        words = f"{len(members)} of the {plural(total, 'block')} of launch {launch.id}"
+        choices.append((Selection((launch.id,), members, words), limit))
+    query = f"SELECT count(*) FROM (FROM moments WHERE {_IN_BLOCKS} LIMIT {MAX_ROWS + 1})"
+    return next((c for c, limit in choices if catalog.db.execute(query, c.parameters).fetchall()[0][0] <= limit), None)
+
+
+def _cluster(launch: Launch, block: int) -> Iterator[int]:
+    (width, height, _), (xs, ys, zs) = launch.grid, map(range, launch.cluster)
+    return (launch.cluster_of(block) + x + width * (y + height * z) for z in zs for y in ys for x in xs)
+
+
+@dataclass(frozen=True)
+class Recording:
+    launches: Mapping[int, Launch]
+    blocks: tuple[tuple[int, int], ...]
+    moments: list[Moment]
+    sites: Mapping[int, Site]
+    site_rows: Mapping[int, Mapping[str, Any]]
+    tables: Mapping[str, pa.Table]
+    """Those that no fix changes."""
+    inserted: frozenset[int] = frozenset()
+    """The sites that fixes have added."""
+
+    @classmethod
+    def load(cls, catalog: Catalog, selection: Selection) -> "Recording":
+        db, where = catalog.db, selection.parameters
+
+        def fetch(table: str, condition: str = "") -> pa.Table:
+            query = f"FROM stored.{table} WHERE {condition}" if condition else f"FROM stored.{table}"
+            return db.sql(query, params=where if condition else None).to_arrow_table().cast(TABLES[table])
+
+        moments = sorted(map(Moment._make, db.execute(f"FROM moments WHERE {_IN_BLOCKS}", where).fetchall()))
+        used = f"SELECT unnest([pattern, operand]) FROM moments WHERE {_IN_BLOCKS}"
+        conditions = {"patterns": f"pattern IN ({used})", "faults": _IN_BLOCKS, "unused_loads": _IN_BLOCKS}
+        conditions["sites"] = (
+            f"site IN (SELECT site FROM moments WHERE {_IN_BLOCKS} "
+            f"UNION SELECT unnest([site, expected]) FROM stored.faults WHERE {_IN_BLOCKS})"
+        )
+        # Without the host's calls, nothing is looked for between launches.
+        names = [name for name in TABLES if name not in ("accesses", "syncs", "modules", "host_calls")]
+        tables = {name: fetch(name, conditions.get(name, "")) for name in names}
+        rows = {row["site"]: row for row in tables.pop("sites").to_pylist()}
+        blocks = tuple(sorted({(moment.launch, moment.block) for moment in moments}))
+        return cls(catalog.launches, blocks, moments, {site: catalog.sites[site] for site in rows}, rows, tables)
+
+    @cached_property
+    def warps(self) -> dict[WarpKey, list[int]]:
+        """The indices of each warp's events, for every warp of every block that has any."""
+        found: dict[WarpKey, list[int]] = defaultdict(list)
+        for index, moment in enumerate(self.moments):
+            found[moment.launch, moment.block, moment.warp].append(index)
+        return {
+            (launch, block, warp): found[launch, block, warp]
+            for launch, block in self.blocks
+            for warp in range(-(-self.launches[launch].threads // WARP_SIZE))
+        }
+
+    def lanes(self, warp: WarpKey) -> int:
+        return (1 << min(WARP_SIZE, self.launches[warp[0]].threads - warp[2] * WARP_SIZE)) - 1
+
+    def with_site(self, like: int, number: int, **changes: Any) -> "Recording":
+        """Adds a site, or changes one."""
+        stored = changes | ({"stack": list(map(asdict, changes["stack"]))} if "stack" in changes else {})
+        return replace(
+            self,
+            sites={**self.sites, number: replace(self.sites[like], id=number, **changes)},
+            site_rows={**self.site_rows, number: {**self.site_rows[like], "site": number, **stored}},
+            inserted=self.inserted | {number} - self.sites.keys(),
+        )
+
+    def findings(self) -> dict[str, Finding]:
+        """The errors and warnings that the analyzer finds in a trace of just these events."""
+        tables = dict(self.tables, sites=pa.Table.from_pylist(list(self.site_rows.values()), TABLES["sites"]))
+        for name in ("accesses", "syncs"):
+            rows = [moment for moment in self.moments if (moment.kind == ACCESS) == (name == "accesses")]
+            columns = dict(zip(Moment._fields, zip(*rows, strict=True), strict=False))
+            values = [columns.get(_COLUMNS.get(column, column), ()) for column in TABLES[name].names]
+            tables[name] = pa.table(list(map(list, values)), schema=TABLES[name])
+        with tempfile.TemporaryDirectory(prefix="racetrace-fix-") as scratch:
+            writer = TraceWriter(Path(scratch), "cpu", [])
+            writer.begin()
+            writer.write_part({name: [table] for name, table in tables.items()})
+            writer.finish(0)
+            return {finding.id: finding for finding in analyze(open_trace(Path(scratch))).listed(pedantic=False)}

@@ -1,0 +1,150 @@
+"""Tries proposals on the recorded events, and keeps the first that removes a finding and adds none."""
+
+import re
+from dataclasses import dataclass
+
+from racetrace_analyzer.catalog import Event
+from racetrace_analyzer.explanations.moments import events_of
+from racetrace_analyzer.explanations.scene import Scene, Stage
+from racetrace_analyzer.findings import Change, Edit, Finding, Fix, Kind, Report, Severity
+from racetrace_analyzer.fixes.insertion import Insertion, Unreached
+from racetrace_analyzer.fixes.outline import Language
+from racetrace_analyzer.fixes.passage import Passage
+from racetrace_analyzer.fixes.proposals import Insert, Proposal, Rewrite, proposals
+from racetrace_analyzer.fixes.recording import WHOLE_ROWS, Recording, Selection, select
+from racetrace_analyzer.fixes.sources import Sources
+from racetrace_analyzer.reports.text import line_name
+
+_MAX_ROUNDS = 3
+"""A fix may take this many proposals, one on top of the other."""
+_TRIALS_FOR_FINDING, _TRIALS_FOR_REPORT = 10, 60
+"""Analyses, not seconds, so that a report does not depend on the machine. A large recording counts as several."""
+
+
+class NoFix(Exception):
+    """The message says why, to the user."""
+
+
+@dataclass(frozen=True)
+class _Attempt:
+    changes: Proposal
+    recording: Recording
+    left: Finding | None
+
+
+class FixSearch:
+    def __init__(self, stage: Stage, report: Report) -> None:
+        self._stage, self._catalog, self._sources = stage, stage.catalog, Sources(stage.catalog)
+        self._known = {finding.id: finding for finding in report.listed(pedantic=False)}
+        self._loaded: tuple[Selection, Recording, dict[str, Finding]] | None = None
+        self._results: dict[tuple[Edit, ...], dict[str, Finding]] = {}
+        self._trials_left, self._floor, self._unreached = _TRIALS_FOR_REPORT, 0, False
+
+    def fix(self, finding: Finding, events: list[Event]) -> Fix:
+        self._check_kind(finding, events)
+        if self._trials_left <= 0:
+            raise NoFix("None was tried, as there are too many findings. Mend the first ones and run again.")
+        selection, recording, before = self._recording(events)
+        if finding.id not in before:
+            raise NoFix("None could be checked: the trace is large, and the finding does not show in a part of it.")
+        self._floor, self._unreached = max(0, self._trials_left - _TRIALS_FOR_FINDING), False
+        if not (changes := self._search(_Attempt((), recording, before[finding.id]), set(before), _MAX_ROUNDS)):
+            if self._trials_left <= self._floor:
+                raise NoFix("None of the barriers, fences and waits that were tried removes it on this trace.")
+            reach = " A barrier between the two sides would not be reached by all its threads." * self._unreached
+            raise NoFix(f"No barrier, fence or wait was found that removes it on this trace.{reach}")
+        changes = tuple(sorted(changes, key=lambda change: self._edit(change).line))
+        phrases = [self._phrase(change, finding.sites[0].stack[-1].file) for change in changes]
+        message = ", and ".join(phrases)
+        return Fix(f"{message[0].upper()}{message[1:]}.", tuple(map(self._edit, changes)), selection.words)
+
+    def _check_kind(self, finding: Finding, events: list[Event]) -> None:
+        if finding.severity == Severity.PEDANTIC:
+            raise NoFix("None is looked for, as the finding is pedantic.")
+        if not events:
+            raise NoFix("Fixes are checked only for findings within one launch.")
+        faulted = "SELECT count(*) FROM stored.faults WHERE launch = ? AND seq = ?"
+        if (
+            finding.kind not in (Kind.DATA_RACE, Kind.BARRIER_PHASE, Kind.INVALID_ACCESS)
+            or self._catalog.db.execute(faulted, [events[-1].launch, events[-1].seq]).fetchall()[0][0]
+        ):
+            raise NoFix("This takes a change that cannot be checked on the recorded events.")
+        if not any(self._sources.around(frame) for side in finding.sites for frame in side.stack):
+            raise NoFix("No place for one was found in the source that the trace carries.")
+
+    def _recording(self, events: list[Event]) -> tuple[Selection, Recording, dict[str, Finding]]:
+        """With its findings as it stands. In a part of a kernel they may differ from the report's."""
+        if not (selection := select(self._catalog, events)):
+            raise NoFix("None could be checked, as the blocks of the example have too many events.")
+        if not self._loaded or self._loaded[0] != selection:
+            recording, self._results = Recording.load(self._catalog, selection), {}
+            self._loaded = (selection, recording, self._known if selection.whole else self._analyze(recording))
+        return self._loaded
+
+    def _analyze(self, recording: Recording) -> dict[str, Finding]:
+        self._trials_left -= 1 + len(recording.moments) // (2 * WHOLE_ROWS)
+        return recording.findings()
+
+    def _search(self, start: _Attempt, known: set[str], rounds: int) -> Proposal | None:
+        assert start.left
+        events = events_of(self._catalog, start.left)
+        blocks = {(event.launch, event.block) for event in events}
+        moments = [moment for moment in start.recording.moments if (moment.launch, moment.block) in blocks]
+        scene, partial = Scene(self._stage, start.recording.sites, moments, events), list[_Attempt]()
+        for proposal in proposals(scene, self._sources, start.left):
+            if self._trials_left <= self._floor or len(partial) == _MAX_ROUNDS:
+                break
+            key = tuple(map(self._edit, start.changes + proposal))
+            if len(set(key)) < len(key) or not (recording := self._applied(start.recording, proposal, events)):
+                continue
+            if key not in self._results:
+                self._results[key] = self._analyze(recording)
+            if self._results[key].keys() <= known:
+                if not (left := self._results[key].get(start.left.id)):
+                    return start.changes + proposal
+                partial.append(_Attempt(start.changes + proposal, recording, left))
+        for attempt in sorted(partial, key=lambda a: a.left.count if a.left else 0) if rounds > 1 else ():
+            if changes := self._search(attempt, known, rounds - 1):
+                return changes
+        return None
+
+    def _applied(self, recording: Recording, proposal: Proposal, events: list[Event]) -> Recording | None:
+        """None if the change cannot be made, or is a barrier that does not even part the example's sides."""
+        for change in proposal:
+            if isinstance(change, Rewrite):
+                recording = change.apply(recording)
+                continue
+            passage = Passage(recording, self._sources, change.point)
+            insertion = Insertion(recording, passage, change.point, change.instruction, self._stage)
+            try:
+                if change.instruction.blocks and len(events) > 1 and not insertion.separates(events[0], events[-1]):
+                    return None
+                recording = insertion.apply()
+            except Unreached:
+                self._unreached |= change.instruction.blocks
+                return None
+        return recording
+
+    def _edit(self, change: Insert | Rewrite) -> Edit:
+        if isinstance(change, Rewrite):
+            return Edit(Change.REPLACE, change.file, change.line, change.text)
+        point, lines = change.point, self._sources.lines(change.point.file)
+        own = lines[point.statement.first - 1 : point.statement.last]
+        model = next((line for line in own if not line.lstrip().startswith("#")), own[0])
+        text = change.instruction.texts[point.language]
+        if point.language == Language.TRITON:
+            alias = re.search(
+                r"^\s*(?:import triton\.|from triton import )language as (\w+)", "\n".join(lines), re.MULTILINE
+            )
+            text = text.replace("tl.", f"{alias[1] if alias else 'triton.language'}.")
+        line = point.statement.last + 1 if point.after else point.statement.first
+        return Edit(Change.INSERT, point.file, line, model[: len(model) - len(model.lstrip())] + text)
+
+    def _phrase(self, change: Insert | Rewrite, home: str) -> str:
+        edit = self._edit(change)
+        if isinstance(change, Rewrite):
+            what = "widen the scope" if change.scope else f"lower the count to {change.spared}"
+            return f"{what} at {line_name(edit.file, edit.line, home)}"
+        place = line_name(edit.file, edit.line - change.point.after, home)
+        name = re.sub(r'^asm volatile\("(.*)" :::.*', r"\1", edit.text.strip()).rstrip(";").replace(";", " and")
+        return f"insert {name} {'after' if change.point.after else 'before'} {place}"
