@@ -25,7 +25,9 @@ st.global.u32 [%d2], %r1;"""
 
 
 def explained(run):
-    return explain(run.trace, run.report).listed(pedantic=False)
+    report = explain(run.trace, run.report)
+    assert not [finding.no_fix for finding in report.findings if "bug in racetrace" in (finding.no_fix or "")]
+    return report.listed(pedantic=False)
 
 
 def mended(text, findings):

@@ -18,11 +18,14 @@ def explain(trace: Trace, report: Report, progress: Progress = no_progress) -> R
         fixes = FixSearch(stage, report)
         for done, finding in enumerate(report.findings):
             progress("checking fixes", done, len(report.findings) + 1)
-            if events := events_of(stage.catalog, finding):
-                finding = replace(finding, explanation=explanation_of(stage.scene(events), finding))
             try:
+                if events := events_of(stage.catalog, finding):
+                    finding = replace(finding, explanation=explanation_of(stage.scene(events), finding))
                 findings.append(replace(finding, fix=fixes.fix(finding, events)))
             except NoFix as reason:
                 findings.append(replace(finding, no_fix=str(reason)))
+            except Exception as error:
+                # The verdict stands by itself, and a fault in explaining it must not cost the user the report.
+                findings.append(replace(finding, no_fix=f"The search failed, which is a bug in racetrace: {error!r}"))
     progress("checking fixes", 1, 1)
     return replace(report, findings=tuple(findings))
