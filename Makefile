@@ -1,11 +1,11 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-# NVIDIA's compiler wheels are installed only where no nvcc is on PATH.
+# The wheels of nvcc and CMake are installed only where these are not on PATH.
 COMMA := ,
-EXTRAS := dev$(if $(shell command -v nvcc),,$(COMMA)nvcc)
+EXTRAS := dev$(if $(shell command -v nvcc),,$(COMMA)nvcc)$(if $(shell command -v cmake),,$(COMMA)cmake)
 
-.PHONY: setup demo test test-full lint bench
+.PHONY: setup docs demo test test-full lint bench
 
 setup: $(VENV)/installed
 
@@ -30,6 +30,9 @@ lint: setup
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: setup
+	$(BIN)/python -m racetrace_collector.supported > docs/supported.md
 
 bench: setup
 	$(BIN)/python benchmarks/throughput.py

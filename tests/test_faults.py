@@ -2,6 +2,8 @@
 
 import pytest
 
+from harness import SAMPLES
+
 INDEX = "mad.wide.u32 %d1, %t, 4, %g; mad.lo.u32 %r1, %t, 4, %s;"
 
 
@@ -143,7 +145,7 @@ int main(int, char** argv) {
   int* data;
   cudaMalloc(&data, 256);
   cudaStream_t stream;
-  cudaStreamCreateWithFlags(&stream, *argv[1] == 's' ? cudaStreamNonBlocking : cudaStreamDefault);
+  cudaStreamCreateWithFlags(&stream, cudaStreamDefault);
   if (*argv[1] == 'n') return 0;
   fill<<<1, 64>>>(data);
   fill<<<1, *argv[1] == 'l' ? 2048 : 64, 0, stream>>>(data);
@@ -165,7 +167,6 @@ int main(int, char** argv) {
         ("copy", "cudaMemset failed: 257 bytes"),
         ("killed", "the program itself failed"),
         ("fail", "exit status 1"),
-        ("stream", "streams that nothing orders"),
     ],
 )
 def test_what_was_not_checked_makes_the_run_incomplete(shop, mode, reason):
@@ -173,3 +174,41 @@ def test_what_was_not_checked_makes_the_run_incomplete(shop, mode, reason):
     assert report.exit_code == 3
     assert reason in report.gaps[0]
     assert shop.cuda(INCOMPLETE, "ok").report.exit_code == 0
+
+
+@pytest.mark.parametrize("index", [5, 120], ids=["assert first", "fault first"])
+def test_a_fault_that_can_hide_an_assertion_is_an_assert_race(shop, index):
+    sample = SAMPLES / "assert_race.cu"
+    assert shop.run(sample, index).verdicts() == ["error assert-failed check", "error assert-race check gather"]
+    assert shop.run(sample, index, defines=["BARRIER"]).verdicts() == ["error assert-failed check"]
+
+
+def test_deadlock_says_which_threads_wait_where(shop):
+    body = "and.b32 %r1, %t, 32; setp.eq.u32 %p1, %r1, 0;\n@%p1 bar.sync 1;\n@!%p1 bar.sync 2;"
+    (finding,) = shop.ptx(body, grid=2, block=128).report.findings
+    assert "threads 0-31 and 64-95 must wait at line 10 at barrier 1" in finding.why
+    assert "threads 32-63 and 96-127 must wait at line 11 at barrier 2" in finding.why
+    assert finding.count == 256
+
+
+WARPS = "shr.u32 %r1, %t, 5; setp.eq.u32 %p0, %r1, 0; setp.eq.u32 %p1, %r1, 1; setp.lt.u32 %p2, %r1, 2;"
+
+
+@pytest.mark.parametrize(
+    "racy, fixed, threads",
+    [
+        (  # Two pairs of warps share one barrier.
+            "@%p2 bar.sync 1, 64; // [a]\n@!%p2 bar.sync 1, 64; // [b]",
+            "@%p2 bar.sync 1, 64; @!%p2 bar.sync 2, 64;",
+            128,
+        ),
+        (  # A producer arrives again with nothing to hold it back.
+            "@%p0 bar.sync 1, 64; // [a]\n@%p1 bar.arrive 1, 64;\n@%p0 bar.sync 1, 64;\n@%p1 bar.arrive 1, 64; // [b]",
+            "@%p0 bar.sync 1, 64; @%p1 bar.arrive 1, 64; bar.sync 2, 64; @%p0 bar.sync 1, 64; @%p1 bar.arrive 1, 64;",
+            64,
+        ),
+    ],
+)
+def test_a_named_barrier_that_is_used_again_too_soon(shop, racy, fixed, threads):
+    assert shop.ptx(f"{WARPS}\n{racy}", block=threads).verdicts() == ["error barrier-phase a b"]
+    assert shop.ptx(f"{WARPS}\n{fixed}", block=threads).report.exit_code == 0

@@ -5,8 +5,10 @@ from dataclasses import replace
 
 from racetrace_analyzer.catalog import Catalog
 from racetrace_analyzer.checks.assert_failed import failed_assertions
+from racetrace_analyzer.checks.assert_race import assert_races
 from racetrace_analyzer.checks.barrier_divergence import barrier_divergences
 from racetrace_analyzer.checks.barrier_phase import PhaseCheck, misused_mbarriers
+from racetrace_analyzer.checks.barrier_rounds import RoundCheck
 from racetrace_analyzer.checks.block_lifetime import LifetimeCheck
 from racetrace_analyzer.checks.coverage import gaps
 from racetrace_analyzer.checks.data_race import data_races
@@ -15,6 +17,7 @@ from racetrace_analyzer.checks.execution import check_execution
 from racetrace_analyzer.checks.faults import load_faults
 from racetrace_analyzer.checks.invalid_access import invalid_accesses
 from racetrace_analyzer.checks.registers import register_races
+from racetrace_analyzer.checks.stream_race import stream_races
 from racetrace_analyzer.conflicts.search import Race, Search
 from racetrace_analyzer.conflicts.units import UNIT_ROWS, Unit, plan
 from racetrace_analyzer.findings import Finding, Report, worst_first
@@ -32,13 +35,15 @@ def analyze(trace: Trace, progress: Progress = no_progress, unit_rows: int = UNI
         for check in (
             invalid_accesses,
             failed_assertions,
+            assert_races,
             deadlocks,
             barrier_divergences,
             misused_mbarriers,
             register_races,
         ):
             findings += check(catalog, faults)
-        findings += check_execution(search, (PhaseCheck, LifetimeCheck))
+        findings += check_execution(search, (PhaseCheck, RoundCheck, LifetimeCheck))
+        findings += stream_races(catalog)
         filtered = sum(launch.filtered for launch in catalog.launches.values())
         return Report(
             findings=worst_first(replace(finding, seed=trace.manifest.seed) for finding in _merge(findings)),

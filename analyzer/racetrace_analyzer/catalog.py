@@ -139,13 +139,14 @@ class Catalog:
             site.file, site.line, site.op, block, thread, site.stack, source, site.opcode, launch.id, site.id, event.seq
         )
 
+    def line_mark(self, file: str, line: int) -> str:
+        """Made from the line's text where there is some, so that edits elsewhere in the file keep it."""
+        text = self.quote(file, line)
+        repeat = sum(other.strip() == text for other in self.source(file)[:line]) if text else line
+        return f"{PurePath(file).name}:{text}:{repeat}"
+
     def finding_id(self, kind: Kind, detail: str, events: list[Event]) -> str:
-        """Made from the lines' text where there is some, so that edits elsewhere in the file keep it."""
-        marks = set()
-        for file, line in (self.sites[event.site].place for event in events):
-            text = self.quote(file, line)
-            repeat = sum(other.strip() == text for other in self.source(file)[:line]) if text else line
-            marks.add(f"{PurePath(file).name}:{text}:{repeat}")
+        marks = {self.line_mark(*self.sites[event.site].place) for event in events}
         return digest(kind, detail, self.launches[events[0].launch].family, *sorted(marks))[:12]
 
 

@@ -37,8 +37,21 @@ def nearest_buffer(catalog: Catalog, event: Event, space: Space, address: int) -
     if not rows:
         return None
     number, kind, start, size, name, freed = rows[0]
-    name = f"`{name}`" if name else _argument_name(catalog, event, start, size) or f"{kind} allocation {number}"
-    return Buffer(name, start, size, freed, space == Space.SHARED)
+    return Buffer(_name(catalog, event, number, kind, start, size, name), start, size, freed, space == Space.SHARED)
+
+
+def buffer_of(catalog: Catalog, allocation: int, event: Event | None) -> tuple[Buffer, Space]:
+    query = "SELECT kind, address, bytes, name, space FROM stored.allocations WHERE allocation = ?"
+    kind, start, size, name, space = catalog.db.execute(query, [allocation]).fetchall()[0]
+    return Buffer(_name(catalog, event, allocation, kind, start, size, name), start, size, False, False), Space(space)
+
+
+def _name(
+    catalog: Catalog, event: Event | None, number: int, kind: str, start: int, size: int, name: str | None
+) -> str:
+    if name:
+        return f"`{name}`"
+    return (event and _argument_name(catalog, event, start, size)) or f"{kind} allocation {number}"
 
 
 def _argument_name(catalog: Catalog, event: Event, start: int, size: int) -> str | None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from racetrace_analyzer.analysis import analyze
-from racetrace_analyzer.findings import Report
+from racetrace_analyzer.findings import Report, Side
 from racetrace_collector.collect import collect
 from racetrace_collector.options import Build, Options
 from racetrace_trace.progress import Progress, no_progress
@@ -24,17 +24,22 @@ class Sample:
     path: Path
     arch: str
     expected: frozenset[Verdict]
+    seed: int
 
     def check(self, fixed: bool, trace: Path, progress: Progress = no_progress) -> Report:
-        options = Options(arch=self.arch, build=Build(defines=("FIXED",) * fixed), quiet=True)
+        options = Options(arch=self.arch, build=Build(defines=("FIXED",) * fixed), seed=self.seed, quiet=True)
         collect(str(self.path), [], trace, options, progress)
         return analyze(open_trace(trace), progress)
 
     def as_expected(self, report: Report, fixed: bool) -> bool:
         """A fixed sample checks its own numbers: a wrong one fails the program, which makes the run incomplete."""
         listed = report.listed(pedantic=False)
-        found = {(f.severity.value, f.kind.value, frozenset(side.stack[-1].line for side in f.sites)) for f in listed}
+        found = {(f.severity.value, f.kind.value, frozenset(map(_own_line, f.sites))) for f in listed}
         return report.exit_code == 0 if fixed else found == self.expected and len(listed) == len(found)
+
+
+def _own_line(side: Side) -> int:
+    return side.stack[-1].line if side.thread else side.line
 
 
 def load_sample(name: str) -> Sample:
@@ -45,4 +50,5 @@ def load_sample(name: str) -> Sample:
         (severity, kind, frozenset(marks[mark] for mark in names.split()))
         for severity, kind, names in re.findall(r"^// expect: (\w+) ([\w-]+) (.*)$", text, re.MULTILINE)
     )
-    return Sample(path, re.findall(r"^// arch: (\w+)$", text, re.MULTILINE)[0], expected)
+    settings = dict(re.findall(r"^// (arch|seed): (\w+)$", text, re.MULTILINE))
+    return Sample(path, settings["arch"], expected, int(settings.get("seed", 0)))

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from racetrace.commands import analyze, collect, demo, run, sql, tui
+from racetrace.commands import analyze, build, collect, demo, doctor, run, sql, tui
 from racetrace_trace.errors import RacetraceError
 
 _BAD_INPUT = 2
@@ -19,6 +19,8 @@ app.command("collect", context_settings=_PROGRAM_FOLLOWS)(collect.command)
 app.command("analyze")(analyze.command)
 app.command("tui")(tui.command)
 app.command("sql")(sql.command)
+app.command("build", context_settings=_PROGRAM_FOLLOWS)(build.command)
+app.command("doctor")(doctor.command)
 app.command("demo")(demo.command)
 
 

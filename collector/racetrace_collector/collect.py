@@ -4,11 +4,10 @@ from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
 
-from racetrace_collector.executor.device import Architecture, Device
+from racetrace_collector.executor.device import Device, check_architecture
 from racetrace_collector.frontends import prepare
 from racetrace_collector.options import Options
 from racetrace_collector.selection import Selector
-from racetrace_trace.errors import RacetraceError
 from racetrace_trace.progress import Progress, no_progress
 from racetrace_trace.writer import TraceWriter, check_destination
 
@@ -18,8 +17,7 @@ def collect(
 ) -> int:
     """Returns the program's exit status. Bad input is refused before anything is written."""
     check_destination(output, options.force)
-    if options.arch and not Architecture.parse(options.arch):
-        raise RacetraceError(f"--arch {options.arch} is not an architecture such as sm_80, sm_90a or sm_100a")
+    check_architecture(options.arch)
     selector = Selector(options.selection)
     run = prepare(program, arguments, options, progress)
     command = [_printable(word) for word in (program, *arguments)]

@@ -18,10 +18,12 @@ def _optional(**columns: pa.DataType) -> list[pa.Field]:
 _WARP = _required(launch=_I32, block=_I32, warp=_I8)
 _EVENT = _required(seq=_I64) + _WARP + _required(epoch=_I32, site=_I32, mask=_U32)
 _FRAME = pa.struct(_optional(file=_TEXT, line=_I32, column=_I32, function=_TEXT, toolkit=_BOOL))
+_ACCESSES = pa.schema(_EVENT + _required(space=_I8, allocation=_I32, base=_I64, pattern=_I64, unchanged=_U32))
 _SHAPE = {f"{level}_{axis}": _I32 for level in ("grid", "block", "cluster") for axis in "xyz"}
 
 TABLES: dict[str, pa.Schema] = {
-    "accesses": pa.schema(_EVENT + _required(space=_I8, allocation=_I32, base=_I64, pattern=_I64, unchanged=_U32)),
+    "accesses": _ACCESSES,
+    "constant_reads": _ACCESSES,
     "patterns": pa.schema(_required(pattern=_I64, offsets=pa.list_(_I64)) + _optional(lengths=pa.list_(_I32))),
     "syncs": pa.schema(_EVENT + _required(kind=_I8, object=_I64, phase=_I64, count=_I32, operand=_I64)),
     "unused_loads": pa.schema(_WARP + _required(instruction=_I32, mask=_U32)),
@@ -48,7 +50,8 @@ TABLES: dict[str, pa.Schema] = {
         _required(call=_I64, process=_I32, thread=_I32, name=_TEXT, kind=_TEXT)
         + _optional(stream=_I64, blocking=_BOOL, event=_I64, launch=_I32, allocation=_I32)
         + _optional(target=_I64, source=_I64, bytes=_I64, rows=_I64, target_pitch=_I64, source_pitch=_I64)
-        + _optional(after=pa.list_(_I64), overlaps=pa.list_(_I64), graph=_I64, node=_I32, caller=_I32)
+        + _optional(after=pa.list_(_I64), overlaps=pa.list_(_I64), graph=_I64, node=_I32)
+        + _optional(caller=_I32, per_thread=_BOOL)
     ),
     "callers": pa.schema(_required(caller=_I32, file=_TEXT, line=_I32, stack=pa.list_(_FRAME))),
     "modules": pa.schema(_required(module=_I32, name=_TEXT, target=_TEXT, ptx=_TEXT)),

@@ -162,6 +162,7 @@ class FaultKind(IntEnum):
     BAD_MBARRIER = 11
     BAD_OPERAND = 12
     REGISTER_IN_FLIGHT = 13
+    BAD_FREE = 14
 
 
 class Misuse(IntEnum):

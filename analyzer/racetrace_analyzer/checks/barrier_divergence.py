@@ -1,9 +1,10 @@
 """barrier-divergence: threads that must reach one barrier together do not, or a mask or count is wrong."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from racetrace_analyzer.catalog import Catalog, Event
-from racetrace_analyzer.checks.faults import Account, Fault, make_finding, one_for_each_line
+from racetrace_analyzer.checks.faults import Account, Fault, make_finding, name_threads, one_for_each_line
 from racetrace_analyzer.findings import Finding, Kind, Severity
 from racetrace_analyzer.queries import run
 from racetrace_trace.vocabulary import FaultKind, Misuse, first_lane
@@ -49,9 +50,17 @@ def barrier_divergences(catalog: Catalog, faults: list[Fault]) -> Iterator[Findi
     yield from one_for_each_line(catalog, _KIND, (fault for fault in faults if fault.kind in kinds), _describe)
     for _, _, threads, *examples in run(catalog.db, "checks/divergence").fetchall():
         events = sorted(map(_event, examples), key=lambda event: catalog.sites[event.site].place)
-        yield make_finding(catalog, _KIND, "calls", events, threads, _DIFFERENT_CALLS)
+        where = " ".join(_reached(catalog, event) for event in events)
+        account = replace(_DIFFERENT_CALLS, why=f"{where} {_DIFFERENT_CALLS.why}")
+        yield make_finding(catalog, _KIND, "calls", events, threads, account)
     for example, missing in run(catalog.db, "checks/early_exits").fetchall():
-        yield make_finding(catalog, _KIND, "exit", [_event(example)], missing, _EARLY_EXIT, Severity.PEDANTIC)
+        account = replace(_EARLY_EXIT, why=f"{_reached(catalog, _event(example))} {_EARLY_EXIT.why}")
+        yield make_finding(catalog, _KIND, "exit", [_event(example)], missing, account, Severity.PEDANTIC)
+
+
+def _reached(catalog: Catalog, event: Event) -> str:
+    warps = run(catalog.db, "checks/same_round", launch=event.launch, block=event.block, seq=event.seq).fetchall()
+    return f"Line {catalog.sites[event.site].line} is reached by {name_threads(warps)} of block {event.block}."
 
 
 def _event(fields: list[int]) -> Event:

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from racetrace_analyzer.catalog import Catalog
-from racetrace_analyzer.checks.faults import Account, Fault, make_finding
+from racetrace_analyzer.checks.faults import Account, Fault, make_finding, name_threads
 from racetrace_analyzer.findings import Finding, Kind
 from racetrace_trace.vocabulary import FaultKind
 
@@ -17,13 +17,28 @@ def deadlocks(catalog: Catalog, faults: list[Fault]) -> Iterator[Finding]:
         if fault.kind == FaultKind.STUCK:
             launches[fault.event.launch].append(fault)
     for stuck in launches.values():
+        sites: dict[int, list[Fault]] = defaultdict(list)
+        for fault in stuck:
+            sites[fault.event.site].append(fault)
+        waits = (
+            f"{_who(faults)} at line {catalog.sites[site].line} {_awaited(faults[0])}."
+            for site, faults in sites.items()
+        )
         account = Account(
             "threads wait for something that cannot happen",
-            " ".join(f"Line {catalog.sites[fault.event.site].line} waits {_awaited(fault)}." for fault in stuck),
+            " ".join(waits),
             "Make every arrival and byte that a barrier counts reach it, or correct the count. "
             "At a block barrier, a warp counts only once all its lanes are there.",
         )
-        yield make_finding(catalog, Kind.DEADLOCK, "", [f.event for f in stuck], sum(f.threads for f in stuck), account)
+        events = [faults[0].event for faults in sites.values()]
+        yield make_finding(catalog, Kind.DEADLOCK, "", events, sum(fault.threads for fault in stuck), account)
+
+
+def _who(faults: list[Fault]) -> str:
+    block = faults[0].event.block
+    return (
+        f"In block {block}, {name_threads((f.event.warp, f.mask) for f in faults if f.event.block == block)} must wait"
+    )
 
 
 def _awaited(fault: Fault) -> str:

@@ -29,7 +29,7 @@ def event_of(row: Row) -> Event:
 
 def check_execution(search: Search, kinds: Sequence[type[Listener]]) -> Iterator[Finding]:
     catalog, db = search.catalog, search.db
-    for (launch,) in run(db, "checks/timed_launches").fetchall() if catalog.has_engines else ():
+    for (launch,) in run(db, "checks/timed_launches").fetchall():
         parameters = {
             "first_launch": launch,
             "last_launch": launch,

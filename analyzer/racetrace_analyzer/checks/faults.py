@@ -3,10 +3,13 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from itertools import groupby
 
 from racetrace_analyzer.catalog import Catalog, Event
 from racetrace_analyzer.findings import Finding, Kind, Place, Severity
-from racetrace_trace.vocabulary import FaultKind, Misuse, Space, first_lane
+from racetrace_trace.vocabulary import WARP_SIZE, FaultKind, Misuse, Space, first_lane, lanes_of
+
+_MAX_RUNS = 6
 
 
 @dataclass(frozen=True)
@@ -19,6 +22,7 @@ class Fault:
     actual: int
     threads: int
     message: str | None
+    mask: int
 
     @property
     def fatal(self) -> bool:
@@ -42,7 +46,7 @@ class Account:
 def load_faults(catalog: Catalog) -> list[Fault]:
     """Of a launch that was filtered out, only those that ended it, since they explain why the program failed."""
     rows = catalog.db.sql(
-        "SELECT site, launch, block, warp, mask, seq, kind, space, address, expected, actual, threads, message "
+        "SELECT site, launch, block, warp, mask, seq, kind, space, address, expected, actual, threads, message, mask "
         "FROM stored.faults ORDER BY seq"
     ).fetchall()
     faults = (
@@ -88,3 +92,13 @@ def one_for_each_line(
     for group in groups.values():
         threads = sum(fault.threads for fault in group)
         yield make_finding(catalog, kind, group[0].kind.name, [group[0].event], threads, describe(group[0]))
+
+
+def name_threads(warps: Iterable[tuple[int, int]]) -> str:
+    """From warps and their masks, words such as `threads 0-31, 64 and 66`."""
+    threads = sorted({warp * WARP_SIZE + lane for warp, mask in warps for lane in lanes_of(mask)})
+    runs = [[thread for _, thread in run] for _, run in groupby(enumerate(threads), key=lambda pair: pair[1] - pair[0])]
+    names = [f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs[:_MAX_RUNS]]
+    if rest := sum(map(len, runs[_MAX_RUNS:])):
+        names.append(f"{rest} more")
+    return f"thread{'s' * (len(threads) > 1)} {' and '.join(filter(None, (', '.join(names[:-1]), names[-1])))}"

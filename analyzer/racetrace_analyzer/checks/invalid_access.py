@@ -9,24 +9,23 @@ from racetrace_analyzer.findings import Finding, Kind
 from racetrace_analyzer.places import nearest_buffer
 from racetrace_trace.vocabulary import FaultKind, Space
 
-_KINDS = (
-    FaultKind.OUT_OF_BOUNDS,
-    FaultKind.MISALIGNED,
-    FaultKind.READ_ONLY,
-    FaultKind.STACK_OVERFLOW,
-    FaultKind.BAD_JUMP,
-    FaultKind.BAD_OPERAND,
-)
+_ACCESSES = (FaultKind.OUT_OF_BOUNDS, FaultKind.MISALIGNED, FaultKind.READ_ONLY)
+_KINDS = (*_ACCESSES, FaultKind.STACK_OVERFLOW, FaultKind.BAD_JUMP, FaultKind.BAD_OPERAND, FaultKind.BAD_FREE)
 _NULL_PAGE = 1 << 16
 
 
 def invalid_accesses(catalog: Catalog, faults: list[Fault]) -> Iterator[Finding]:
-    return one_for_each_line(
-        catalog, Kind.INVALID_ACCESS, (f for f in faults if f.kind in _KINDS), partial(_describe, catalog)
-    )
+    assertions = [fault for fault in faults if fault.kind == FaultKind.ASSERT]
+    own = (f for f in faults if f.kind in _KINDS and not any(hides_assertion(f, other) for other in assertions))
+    return one_for_each_line(catalog, Kind.INVALID_ACCESS, own, partial(describe_access, catalog))
 
 
-def _describe(catalog: Catalog, fault: Fault) -> Account:
+def hides_assertion(fault: Fault, assertion: Fault) -> bool:
+    """Such a fault is reported as an assert-race instead."""
+    return fault.kind in _ACCESSES and fault.event.launch == assertion.event.launch
+
+
+def describe_access(catalog: Catalog, fault: Fault) -> Account:
     if fault.kind == FaultKind.STACK_OVERFLOW:
         why = f"The call needs more than the {fault.expected} bytes of stack that racetrace gives a thread."
         return Account("stack overflow", why, "Look for a recursion that does not end.", Space.LOCAL)
@@ -35,6 +34,9 @@ def _describe(catalog: Catalog, fault: Fault) -> Account:
         return Account(
             message, "The ISA leaves the result undefined.", "Check the instruction's operands.", fault.space
         )
+    if fault.kind == FaultKind.BAD_FREE:
+        why = f"{fault.address:#x} was freed before, or did not come from malloc in a kernel."
+        return Account("invalid free", why, "Free each pointer once, from one thread.", Space.GLOBAL)
     if fault.kind == FaultKind.BAD_JUMP:
         if fault.space == Space.LOCAL:
             why = "A store ran past the end of a local variable."

@@ -28,6 +28,7 @@ CREATE OR REPLACE TEMP MACRO domain_owner(launch, space, block) AS
 CREATE OR REPLACE TEMP MACRO domain_part(launch, space, epoch, allocation) AS
     CASE WHEN space = space_code('global') THEN allocation WHEN has_engines(launch) THEN 0 ELSE epoch END;
 
--- One launch's global memory, or one cluster's shared memory.
+-- One launch's global memory, or one cluster's shared memory. In the search between launches, all have one global memory.
 CREATE OR REPLACE TEMP MACRO memory_key(launch, space, block) AS
-    (launch::BIGINT << 32) | CASE WHEN space = space_code('global') THEN 0 ELSE cluster_of(launch, block)::BIGINT + 1 END;
+    CASE WHEN space != space_code('global') THEN (launch::BIGINT << 32) | (cluster_of(launch, block)::BIGINT + 1)
+         WHEN getvariable('launches_meet') THEN 0 ELSE launch::BIGINT << 32 END;

@@ -110,6 +110,7 @@ class Table(IntEnum):
     CONTEXTS = 7
     SHARED_ACCESSES = 8
     TENSOR_ACCESSES = 9
+    CONSTANT_READS = 10
 
 
 class Layout(IntEnum):
@@ -217,6 +218,7 @@ ROWS = {
     Table.GLOBAL_ACCESSES: _row("accesses"),
     Table.SHARED_ACCESSES: _row("accesses"),
     Table.TENSOR_ACCESSES: _row("accesses"),
+    Table.CONSTANT_READS: _row("accesses"),
     Table.SYNCS: _row("syncs"),
     Table.UNUSED_LOADS: _row("unused_loads"),
     Table.FAULTS: _row("faults"),

@@ -19,13 +19,14 @@ from racetrace_collector.executor.memory import Memory
 from racetrace_collector.executor.op import UnsupportedError
 from racetrace_collector.executor.program import Program, Tables
 from racetrace_collector.executor.recorder import PART_ROWS, Recorder
-from racetrace_collector.executor.services import BUILT_INS, BadPointerError, Output, threads_of
+from racetrace_collector.executor.services import BUILT_INS, BadFreeError, BadPointerError, Output, threads_of
 from racetrace_collector.executor.sieve import Sieve
 from racetrace_collector.executor.specials import MULTIPROCESSORS, Dim3, Shape, special_value
 from racetrace_collector.locations import frames_of, read_source, user_frame
 from racetrace_collector.options import Selection
 from racetrace_collector.ptx.syntax import Module
 from racetrace_collector.selection import Selector
+from racetrace_trace.errors import RacetraceError
 from racetrace_trace.progress import Progress
 from racetrace_trace.vocabulary import MAX_CLUSTER, FaultKind, Space
 from racetrace_trace.writer import TraceWriter
@@ -58,6 +59,11 @@ class Architecture:
     def blocks_per_multiprocessor(self, threads: int, shared_bytes: int) -> int:
         by_shared = (self.max_shared_bytes + abi.Layout.SHARED_START) // (shared_bytes + abi.Layout.SHARED_START)
         return min(_BLOCKS_PER_MULTIPROCESSOR, _THREADS_PER_MULTIPROCESSOR // (threads + -threads % 32), by_shared)
+
+
+def check_architecture(name: str | None) -> None:
+    if name and not Architecture.parse(name):
+        raise RacetraceError(f"--arch {name} is not an architecture such as sm_80, sm_90a or sm_100a")
 
 
 @dataclass(frozen=True, eq=False)
@@ -287,6 +293,10 @@ class Device:
                 ):
                     if message := built_in(thread, running.outcome.output):
                         running.engines.messages.setdefault((self._core.site(1), FaultKind.ASSERT), message)
+            except BadFreeError as error:
+                self._core.fault(1 << error.lane, FaultKind.BAD_FREE, Space.GLOBAL, error.address, 0, 0)
+                request["faulted"] = request["mask"]
+                return True
             except BadPointerError:
                 problem = f"an invalid pointer was passed to {step.service.name.removeprefix('v')}"
             else:

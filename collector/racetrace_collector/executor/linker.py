@@ -19,6 +19,8 @@ from racetrace_collector.ptx.types import B64
 from racetrace_trace.vocabulary import FaultKind
 
 UNSUPPORTED = "unsupported"
+CONTROL_FLOW = ("bra", "brx", "ret", "call")
+"""The instructions that are lowered here."""
 MAX_FRAME_BYTES = 512 << 10
 _RECURSION_BYTES = 128 << 10
 _CALL_BYTES = 2 * Layout.FRAME_ALIGN

@@ -24,6 +24,7 @@ _CACHED_ROWS = 1 << 12
 """Rows are turned into columns in pieces that fit the processor's cache."""
 _ROW_TABLES = {
     "accesses": (Table.GLOBAL_ACCESSES, Table.SHARED_ACCESSES, Table.TENSOR_ACCESSES),
+    "constant_reads": (Table.CONSTANT_READS,),
     "syncs": (Table.SYNCS,),
     "unused_loads": (Table.UNUSED_LOADS,),
 }
@@ -87,7 +88,8 @@ class Recorder:
             for name, buffers in _ROW_TABLES.items()
         }
         if self._sieves:
-            used = [piece["pattern"] for piece in tables["accesses"]] + [piece["operand"] for piece in tables["syncs"]]
+            used = [piece["pattern"] for piece in tables["accesses"] + tables["constant_reads"]]
+            used += [piece["operand"] for piece in tables["syncs"]]
             patterns = patterns.filter(np.isin(patterns["pattern"], np.concatenate(used)))
             del self._sieves[:-1]
         self._writer.write_part({**tables, "patterns": [patterns]})

@@ -23,6 +23,11 @@ class BadPointerError(Exception):
     """A built-in function was given a pointer that leads nowhere."""
 
 
+class BadFreeError(Exception):
+    def __init__(self, lane: int, address: int) -> None:
+        self.lane, self.address = lane, address
+
+
 @dataclass
 class Output:
     """What a launch printed."""
@@ -118,7 +123,7 @@ def _free(thread: Thread, output: Output) -> None:
     if address := thread.argument(0):
         allocation = thread.memory.find(address)
         if allocation is None or allocation.address != address or allocation.kind != MemoryKind.HEAP:
-            raise BadPointerError
+            raise BadFreeError(thread.index % WARP_SIZE, address)
         thread.memory.free(allocation)
 
 

@@ -8,15 +8,11 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from elftools.common.exceptions import ELFError
-from elftools.elf.dynamic import DynamicSection
-from elftools.elf.elffile import ELFFile
-
 from racetrace_collector.executor.device import Architecture, Device
 from racetrace_collector.frontends import reaper
+from racetrace_collector.frontends.executables import read_executable
 from racetrace_collector.native import plain_folder
 from racetrace_collector.options import Options
-from racetrace_collector.runtime.fatbin import FAT_SECTIONS, REBUILD_WITH_PTX, embedded_ptx
 from racetrace_collector.runtime.libraries import RUNTIME_VERSIONS, closed_libraries, driver_library, runtime_library
 from racetrace_collector.runtime.server import GRACE_SECONDS, Server
 from racetrace_collector.runtime.state import Runtime
@@ -34,33 +30,14 @@ def find_executable(program: str, stand_ins: bool = True) -> Path:
         )
     if not os.access(path, os.X_OK):
         raise RacetraceError(f"{program} is not executable. PROGRAM is a .cu file, a .ptx file or a command.")
-    if stand_ins:
-        _check_linkage(program, path)
+    if stand_ins and (contents := read_executable(path)) and (problem := contents.obstacle):
+        raise RacetraceError(f"{program} {problem}")
     return path.absolute()
 
 
-def _check_linkage(program: str, path: Path) -> None:
-    try:
-        with path.open("rb") as file:
-            elf = ELFFile(file)
-            sections = [elf.get_section_by_name(name) for name in FAT_SECTIONS]
-            binaries = b"".join(section.data() for section in sections if section)
-            dynamic = [section for section in elf.iter_sections() if isinstance(section, DynamicSection)]
-            needed = [getattr(tag, "needed", "") for section in dynamic for tag in section.iter_tags("DT_NEEDED")]
-    except (ELFError, OSError):
-        return  # A script, or something that only the system can judge.
-    runtimes = [name for name in needed if name.startswith("libcudart")]
-    if binaries and not runtimes:
-        raise RacetraceError(
-            f"{program} is linked to the static CUDA runtime, which racetrace cannot stand in for. "
-            "Rebuild it with `-cudart shared -lineinfo`, or from clean under `racetrace build -- make`."
-        )
-    if runtimes and runtimes[0] not in [f"libcudart.so.{version}" for version in RUNTIME_VERSIONS]:
-        raise RacetraceError(
-            f"{program} needs {runtimes[0]}. Rebuild it with CUDA 12 or 13 and `-cudart shared -lineinfo`."
-        )
-    if binaries and not any(embedded_ptx(binaries)):
-        raise RacetraceError(f"{program} was built without PTX, which is what racetrace executes. {REBUILD_WITH_PTX}.")
+def exit_status(code: int) -> int:
+    """As a shell gives it."""
+    return SIGNALLED - code if code < 0 else code
 
 
 @contextmanager
@@ -105,6 +82,6 @@ def prepare(executable: Path, command: Sequence[str], options: Options) -> Calla
                 finally:
                     child.kill()
                     status = child.wait()
-        return SIGNALLED - status if status < 0 else status
+        return exit_status(status)
 
     return run

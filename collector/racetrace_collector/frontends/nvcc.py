@@ -10,14 +10,13 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
+from racetrace_collector.builds.nvcc_arguments import HOST_LINES
 from racetrace_collector.native import plain_folder
 from racetrace_collector.options import Build
 from racetrace_collector.runtime.libraries import RUNTIME_VERSIONS, driver_library, runtime_library
 from racetrace_trace.cache import cache_folder, digest, write_atomically
 from racetrace_trace.errors import RacetraceError
 
-HOST_LINES = "-g1"
-"""Line tables for host code, so that a report can point at a CUDA call."""
 _WHEEL_NVCC = "nvidia/cu13/bin/nvcc"
 _ENVIRONMENT = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "NVCC_CCBIN", "CPATH", "CPLUS_INCLUDE_PATH", "LIBRARY_PATH")
 # nvcc pastes its arguments into shell commands, and splits them at commas.

@@ -12,7 +12,7 @@ from racetrace_collector.runtime.symbols import DRIVER, RUNTIME
 
 RUNTIME_VERSIONS = (12, 13)
 _HERE = Path(__file__).parent
-_IN_CLIENT = ("__cudaPushCallConfiguration", "__cudaPopCallConfiguration", "__cudaGetKernel")
+IN_CLIENT = ("__cudaPushCallConfiguration", "__cudaPopCallConfiguration", "__cudaGetKernel")
 _CONSTANTS = ("REQUEST_WORDS", "HELLO", "CALLER_FRAMES", "HOST_FUNCTION_SECONDS")
 SYMBOLS = [*RUNTIME, *DRIVER, *ENTRY_POINTS]
 """A request names its call by position here."""
@@ -37,7 +37,7 @@ def _stub(symbol: str, number: int) -> str:
 def _build(soname: str, exported: list[str], version: int) -> Path:
     numbers = {symbol: number | version << VERSION_SHIFT for number, symbol in enumerate(SYMBOLS)}
     stubs = ["static uint64_t plain(uint64_t function) { Request r = {function}; return forward(&r); }"]
-    stubs += [_stub(symbol, numbers[symbol]) for symbol in exported if symbol not in _IN_CLIENT]
+    stubs += [_stub(symbol, numbers[symbol]) for symbol in exported if symbol not in IN_CLIENT]
     values = {name: getattr(channel, name) for name in _CONSTANTS} | {c.name: c.value for c in channel.Command}
     constants = ", ".join(f"{name} = {value}" for name, value in values.items())
     files = {

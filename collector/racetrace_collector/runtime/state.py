@@ -285,6 +285,7 @@ class Call:
             kind=kind,
             stream=stream and stream.id,
             blocking=stream and stream.blocking,
+            per_thread=stream and stream is self.thread.stream,
             after=after or None,
             overlaps=overlaps or None,
             graph=place and place.graph,

@@ -45,6 +45,7 @@ Progress* rt_start(Machine* machine, Program* program, const LaunchSpec* launch)
   machine->spare.clear();
   machine->faults.clear();
   machine->wave.clear();
+  machine->constants_read.clear();
   machine->random = launch->seed * 0xD1342543DE82EF95ull + launch->launch;
   machine->next_cluster = machine->cursor = machine->slow_rounds = machine->status.blocks_done = 0;
   machine->steps_left = launch->max_steps;
@@ -105,6 +106,7 @@ int64_t rt_rows(Machine* machine, int64_t table, void** data) {
     case Table::GLOBAL_ACCESSES: return expose(machine->accesses[Space::GLOBAL], data);
     case Table::SHARED_ACCESSES: return expose(machine->accesses[Space::SHARED], data);
     case Table::TENSOR_ACCESSES: return expose(machine->accesses[Space::TENSOR], data);
+    case Table::CONSTANT_READS: return expose(machine->constant_reads, data);
     case Table::SYNCS: return expose(machine->syncs, data);
     case Table::UNUSED_LOADS: return expose(machine->unused, data);
     case Table::FAULTS: return expose(machine->faults, data);
@@ -119,6 +121,8 @@ int64_t rt_rows(Machine* machine, int64_t table, void** data) {
 void rt_clear_rows(Machine* machine) {
   machine->first_pattern += machine->pattern_ends.size();
   for (auto& rows : machine->accesses) rows.clear();
+  machine->constant_reads.clear();
+  machine->constants_read.clear();
   machine->syncs.clear();
   machine->unused.clear();
   machine->pattern_ends.clear();

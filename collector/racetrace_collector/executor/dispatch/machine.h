@@ -8,6 +8,8 @@
 #include <memory>
 #include <new>
 #include <numeric>
+#include <set>
+#include <tuple>
 #include <vector>
 
 #include "abi.h"
@@ -135,6 +137,8 @@ struct Machine {
   // Recording.
   int64_t seq = 0, first_pattern = 0;
   std::vector<AccessRow> accesses[3];  // by space, so that a query for one space can skip the other
+  std::vector<AccessRow> constant_reads;
+  std::set<std::tuple<int, int64_t, int64_t>> constants_read;  // the site, base and pattern of each, in this launch and part
   std::vector<SyncRow> syncs;
   std::vector<UnusedRow> unused;
   std::vector<FaultRow> faults;
@@ -165,7 +169,8 @@ struct Machine {
   int cluster_size() const { return launch.cluster[0] * launch.cluster[1] * launch.cluster[2]; }
   int64_t clusters() const { return (int64_t)launch.grid[0] * launch.grid[1] * launch.grid[2] / cluster_size(); }
   size_t buffered_rows() const {
-    return accesses[0].size() + accesses[1].size() + accesses[2].size() + syncs.size() + unused.size() + offsets.size() / 8;
+    return accesses[0].size() + accesses[1].size() + accesses[2].size() + constant_reads.size() + syncs.size() +
+           unused.size() + offsets.size() / 8;
   }
   const Instruction& at(const Group& group) const { return program->code()[group.pc]; }
   Mask invoke(Warp& warp, const Instruction& in, Mask mask, const int64_t* lanes) {

@@ -98,15 +98,20 @@ inline Mask Machine::access(Warp& warp, const Group& group, const Instruction& i
     if (region.space == Space::LOCAL)
       for (int i = 0; i < LANES; ++i) hosts[i] += i * program->spec.stack_bytes;
     Mask unchanged = invoke(warp, in, mask, hosts);
-    if (region.space == Space::LOCAL || region.space == Space::CONSTANT) continue;
+    if (region.space == Space::LOCAL || (region.space == Space::CONSTANT && region.allocation < 0)) continue;
 
-    if ((in.flags & Flag::WRITES) && unchanged != mask) ++progress;
     if (recent.pattern < first_pattern) recent.pattern = intern_pattern(recent.offsets, mask, recent.low);
-    warp.touched += first;
-    status.lane_accesses += lane_count(mask);
-    accesses[region.space].push_back({seq++, launch.launch, warp.block->index, (int8_t)warp.index, warp.block->epoch,
-                                      site(group), mask, (int8_t)region.space, region.allocation,
-                                      first + recent.low - origin, recent.pattern, unchanged});
+    // Constant memory can race only with a copy, so one example of each read is enough.
+    bool constant = region.space == Space::CONSTANT;
+    if (constant && !constants_read.emplace(site(group), first + recent.low, recent.pattern).second) continue;
+    if (!constant) {
+      if ((in.flags & Flag::WRITES) && unchanged != mask) ++progress;
+      warp.touched += first;
+      status.lane_accesses += lane_count(mask);
+    }
+    (constant ? constant_reads : accesses[region.space])
+        .push_back({seq++, launch.launch, warp.block->index, (int8_t)warp.index, warp.block->epoch, site(group), mask,
+                    (int8_t)region.space, region.allocation, first + recent.low - origin, recent.pattern, unchanged});
   }
   return faulted;
 }

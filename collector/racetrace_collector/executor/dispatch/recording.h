@@ -40,11 +40,14 @@ void Machine::record_sync(Warp& warp, const Group& group, Mask mask, int kind, i
 }
 
 // One row for each site and kind in a launch: the first occurrence, and how many threads there were in all.
+// In the first block that is stuck, each warp has rows of its own, so that a report can say who waits where.
 void Machine::record_fault(Warp& warp, const Group& group, Mask mask, int kind, int space, uint64_t address,
                            int64_t expected, int64_t actual) {
   int where = site(group);
+  auto stuck = std::find_if(faults.begin(), faults.end(), [](FaultRow& row) { return row.kind == FaultKind::STUCK; });
+  bool apart = kind == FaultKind::STUCK && stuck != faults.end() && stuck->block == warp.block->index;
   for (FaultRow& row : faults)
-    if (row.site == where && row.kind == kind) {
+    if (row.site == where && row.kind == kind && !apart) {
       row.threads += lane_count(mask);
       return;
     }

@@ -26,6 +26,11 @@ _COMPILERS = ("libnvrtc", "libnvJitLink", "libnvvm")
 """These ask for a private table, and work without it."""
 
 
+def library_in(file: str) -> str | None:
+    """The closed library that a file name belongs to."""
+    return next((library for library in _LIBRARIES if file.startswith(f"lib{library.lower()}")), None)
+
+
 def _refuse(call: Call, library: str) -> None:
     call.device.writer.add_gap(
         f"the program uses {library}, a closed library whose kernels racetrace cannot execute. "
@@ -44,7 +49,7 @@ def private_table(call: Call) -> None:
     """A static CUDA runtime cannot start without these, and every closed library has one inside."""
     stack = call.runtime.callers.stack(call.process.number, call.channel)
     name = PurePath(stack[0][0]).name.encode(errors="replace").decode() if stack else "the program"
-    if library := next((library for library in _LIBRARIES if name.startswith(f"lib{library.lower()}")), None):
+    if library := library_in(name):
         _refuse(call, library)
     elif not name.startswith(_COMPILERS):
         raise call.refuse(

@@ -35,6 +35,7 @@ _FAULT_CODES = {
     FaultKind.BAD_JUMP: Code.LaunchFailure,
     FaultKind.BAD_MBARRIER: Code.LaunchFailure,
     FaultKind.BAD_OPERAND: Code.LaunchFailure,
+    FaultKind.BAD_FREE: Code.LaunchFailure,
     FaultKind.STUCK: Code.LaunchFailure,
 }
 _WORKSPACE_BYTES = 8

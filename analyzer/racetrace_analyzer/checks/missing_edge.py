@@ -1,0 +1,127 @@
+"""Says which edge between two host calls is missing."""
+
+from functools import cached_property
+from pathlib import PurePath
+
+from racetrace_analyzer.findings import Frame
+from racetrace_analyzer.ordering.streams import HostCall
+from racetrace_analyzer.streams.search import StreamSearch
+from racetrace_trace.vocabulary import LEGACY_STREAM, CallKind
+
+Words = tuple[str, str]
+"""Why nothing orders the calls, and what would."""
+
+
+class HostWords:
+    def __init__(self, search: StreamSearch) -> None:
+        self._search, self._calls, self._catalog = search, search.calls, search.catalog
+
+    @cached_property
+    def _callers(self) -> dict[int | None, tuple[str, int, tuple[Frame, ...]]]:
+        rows = self._catalog.db.sql("SELECT caller, file, line, stack FROM stored.callers").fetchall()
+        return {
+            caller: (file, line, tuple(Frame(frame["file"], frame["line"], frame["function"]) for frame in stack))
+            for caller, file, line, stack in rows
+        }
+
+    @cached_property
+    def _numbers(self) -> dict[tuple[int, int], int]:
+        """Handles mean nothing to a reader, so streams are counted in the order of their first use."""
+        own = (c.queue for c in self._calls.values() if c.stream and c.graph is None and not c.per_thread)
+        return {queue: number for number, queue in enumerate(dict.fromkeys(own), 1)}
+
+    def source_of(self, call: HostCall) -> tuple[str, int, tuple[Frame, ...]]:
+        return self._callers.get(call.caller, ("", 0, ()))
+
+    def name(self, call: HostCall) -> str:
+        file, line, _ = self.source_of(call)
+        what = call.name if call.launch is None else f"the launch of {self._catalog.launches[call.launch].family}"
+        return f"{what} ({f'{PurePath(file).name}:{line}' if line else f'host call {call.call}'})"
+
+    def stream(self, call: HostCall) -> str:
+        if call.graph is not None:
+            return f"node {call.node} of a graph in {self.stream(self._calls[call.graph])}"
+        if call.stream == LEGACY_STREAM:
+            return "the legacy default stream"
+        if call.per_thread:
+            return f"the per-thread default stream of host thread {call.thread}"
+        return f"{'' if call.blocking else 'non-blocking '}stream {self._numbers[call.queue]}"
+
+    def explain(self, first: HostCall, second: HostCall) -> Words:
+        order, one, other = self._search.order, self.name(first), self.name(second)
+        if order.precedes(first, order.moments[second.call].waited):
+            return (
+                f"{_capital(other)} is a programmatic dependent launch, so it may start while {one} is still running, "
+                "and no griddepcontrol.wait precedes this access.",
+                "Call cudaGridDependencySynchronize() before the access.",
+            )
+        if first.graph is not None and first.graph == second.graph:
+            return (
+                f"{_capital(one)} is node {first.node} of a graph and {other} is node {second.node}, "
+                "and no path of dependencies joins them.",
+                "Add a dependency between the nodes. In a capture, that is an event which one stream records and the "
+                "other waits for.",
+            )
+        where = f"{_capital(one)} is in {self.stream(first)}, and {other} is in {self.stream(second)}. "
+        why, advice = self._near_miss(self._outermost(first), self._outermost(second))
+        return where + why, advice
+
+    def _outermost(self, call: HostCall) -> HostCall:
+        return call if call.graph is None else self._outermost(self._calls[call.graph])
+
+    def _near_miss(self, first: HostCall, second: HostCall) -> Words:
+        source, target = self.stream(first), self.stream(second)
+        records: dict[int | None, HostCall] = {}
+        useful: dict[int | None, HostCall] = {}
+        waits: dict[int | None, HostCall] = {}
+        found = None
+        for call in self._calls.values():
+            if call.call >= second.call:
+                break
+            if call.process != first.process:
+                continue
+            if call.kind == CallKind.RECORD_EVENT:
+                records[call.event] = call
+                if call.queue == first.queue and call.call > first.call:
+                    useful[call.event] = call
+            elif call.kind == CallKind.SYNC_EVENT or (call.kind == CallKind.WAIT_EVENT and call.queue == second.queue):
+                waits[call.event], record = call, records.get(call.event)
+                if record and call.event in useful:
+                    found = (
+                        f"{self.name(useful[call.event])} marks the end of the first, but {self.name(record)} records "
+                        f"the same event again in {self.stream(record)} before {self.name(call)} waits for it, "
+                        "and a wait sees only the latest record.",
+                        "Give each stream an event of its own, or wait for the event before it is recorded again.",
+                    )
+                elif record and record.queue == first.queue and call.call > first.call:
+                    found = (
+                        f"{self.name(call)} waits for {self.name(record)}, which was queued before the first.",
+                        "Record the event after the work that it stands for.",
+                    )
+        if found:
+            return found
+        for event, record in reversed(useful.items()):
+            if event in waits:
+                return (
+                    f"{self.name(waits[event])} comes before {self.name(record)}, so it does not wait for that record.",
+                    "Record the event first, and wait for it afterwards.",
+                )
+        for record in reversed(useful.values()):
+            return (
+                f"{self.name(record)} marks the end of the first, but nothing makes {target} wait for that event.",
+                f"Call cudaStreamWaitEvent on {target} before the second.",
+            )
+        return (
+            f"No event or synchronisation leads from one to the other.{_default_streams(first, second)}",
+            f"Record an event in {source} after the first and make {target} wait for it, or use one stream for both.",
+        )
+
+
+def _default_streams(*calls: HostCall) -> str:
+    if any(call.stream == LEGACY_STREAM for call in calls):
+        return " The legacy default stream and non-blocking streams do not wait for each other."
+    return " A per-thread default stream does not wait for other streams." * any(call.per_thread for call in calls)
+
+
+def _capital(text: str) -> str:
+    return "T" + text[1:] if text.startswith("the ") else text

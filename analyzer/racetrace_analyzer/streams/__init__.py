@@ -1,0 +1,1 @@
+"""The search for races between launches, copies, memsets and stream-ordered frees."""

@@ -1,0 +1,12 @@
+-- Events in the columns of ordering/events.sql. A launch's start releases what preceded it, to whoever sees one of its strong
+-- writes, and its end acquires what its polling loops saw. Both are written as fences of site -1.
+SELECT seq, kind, warp_key(launch, block, warp), mask, 0, site, 0, 0, 0, 0, NULL::BIGINT[]
+FROM (
+    SELECT DISTINCT 0 AS seq, sync_code('fence') AS kind, launch, block, warp, 4294967295 AS mask, -1 AS site FROM signals
+    UNION ALL
+    SELECT DISTINCT 9223372036854775807, sync_code('fence'), launch, block, warp, 4294967295, -1
+    FROM signals JOIN site_facts USING (site) WHERE coalesce(polls, true)
+    UNION ALL
+    SELECT seq, kind, launch, block, warp, mask, site
+    FROM stored.syncs SEMI JOIN replayed USING (launch) WHERE kind = sync_code('grid_wait')
+)

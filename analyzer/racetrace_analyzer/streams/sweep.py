@@ -1,0 +1,148 @@
+"""Checks each call's bytes against those of earlier calls.
+
+Only a stream's latest access to a byte from each source line is kept: whoever is ordered after that one is ordered
+after the earlier ones too. What the host has waited for is forgotten. So the work is linear in the calls.
+"""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cache
+from itertools import groupby
+from typing import NamedTuple
+
+from racetrace_analyzer.catalog import Site
+from racetrace_analyzer.ordering.streams import HostCall, StreamOrder
+from racetrace_analyzer.ordering.threads import WARP_BITS, WHOLE_BLOCK
+from racetrace_analyzer.streams.shadow import Shadow
+from racetrace_trace.vocabulary import Scope, Semantics
+
+_PARTNERS = 64
+_FEW_STREAMS = 32
+
+
+class Footprint(NamedTuple):
+    """A row of footprints.sql."""
+
+    call: int
+    allocation: int
+    site: int | None
+    """None for a copy, a memset, an allocation or a free, and in the coarse pass."""
+    writes: bool
+    early: bool
+    equal: bool
+    """It left memory as it was."""
+    clock: int
+    witness: list[int] | None
+    """The warp's key, lane, seq and epoch, if another launch may have acquired this access."""
+    low: int
+    high: int
+
+
+@dataclass
+class Clash:
+    """The races between two sources: sites or host calls."""
+
+    first: Footprint
+    second: Footprint
+    address: int
+    bytes: int = 0
+    calls: set[int] = field(default_factory=set)
+    """The later call of every pair."""
+
+
+Source = tuple[int | None, bool, str, int | None]
+"""A site and whether it writes, or for other work also the name and caller of its call."""
+Clashes = dict[tuple[Source, Source, int, bool], Clash]
+"""Also keyed by allocation, and by whether the second side changed nothing."""
+
+
+@dataclass
+class _History:
+    shadow: Shadow[Footprint]
+    latest: dict[Hashable, HostCall] = field(default_factory=dict)
+    """For each stream."""
+
+
+def morally_strong(first: Site, second: Site) -> bool:
+    alike = first.element_bytes == second.element_bytes or (first.updates and second.updates)
+    return alike and min(first.scope, second.scope) >= Scope.GPU
+
+
+def only_volatile(first: Site, second: Site) -> bool:
+    return morally_strong(first, second) and Semantics.VOLATILE in (first.semantics, second.semantics)
+
+
+class Sweep:
+    def __init__(
+        self,
+        calls: Mapping[int, HostCall],
+        sites: Mapping[int, Site],
+        order: StreamOrder,
+        agents: Mapping[Hashable, int],
+        coarse: bool = False,
+    ) -> None:
+        self._calls, self._sites, self._order, self._agents, self._coarse = calls, sites, order, agents, coarse
+        self._histories: dict[int, dict[Source, _History]] = defaultdict(dict)
+        self._clashes: Clashes = {}
+        self._precedes = cache(lambda call, clock: order.precedes(calls[call], clock))
+
+    def run(self, footprints: Iterable[Footprint]) -> Clashes:
+        """`footprints` are in order of call."""
+        for number, group in groupby(footprints, key=lambda footprint: footprint.call):
+            if number not in self._order.moments:
+                continue
+            call, own = self._calls[number], list(group)
+            for footprint in own:
+                self._check(call, footprint)
+            for footprint in own:
+                histories, source = self._histories[footprint.allocation], self._source(call, footprint)
+                if source not in histories:
+                    histories[source] = _History(Shadow(62 if self._coarse else 16))
+                owner = (*call.queue, *(footprint.witness or ())[:2])
+                histories[source].shadow.add(footprint.low, footprint.high, owner, footprint)
+                histories[source].latest[call.queue] = call
+            self._precedes.cache_clear()
+        return self._clashes
+
+    def _source(self, call: HostCall, footprint: Footprint) -> Source:
+        named = footprint.site is None and not self._coarse
+        return footprint.site, footprint.writes, call.name * named, call.caller if named else None
+
+    def _conflict(self, other: Source, now: Footprint) -> bool:
+        if not (other[1] or now.writes) or other[0] is None or now.site is None:
+            return other[1] or now.writes
+        first, second = self._sites[other[0]], self._sites[now.site]
+        return not morally_strong(first, second) or only_volatile(first, second)
+
+    def _check(self, call: HostCall, now: Footprint) -> None:
+        moments, precedes = self._order.moments[call.call], self._precedes
+        clock = self._order.clocks.join(moments.start if now.early else moments.waited, now.clock)
+        for source, history in self._histories[now.allocation].items():
+            if not self._conflict(source, now) or (
+                len(history.latest) <= _FEW_STREAMS and all(precedes(c.call, clock) for c in history.latest.values())
+            ):
+                continue
+            for low, high, entries in history.shadow.runs(now.low, now.high):
+                over, partners = [], 0
+                for owner, old in entries.items():
+                    if precedes(old.call, moments.host):
+                        over.append(owner)
+                    elif not precedes(old.call, clock) and not self._acquired(old, clock):
+                        self._note((source, self._source(call, now), now.allocation, now.equal), old, now, low, high)
+                        if (partners := partners + 1) == _PARTNERS:
+                            break
+                for owner in over:
+                    del entries[owner]
+
+    def _acquired(self, old: Footprint, clock: int) -> bool:
+        if not old.witness:
+            return False
+        (key, lane, seq, epoch), knows = old.witness, self._order.clocks.knows
+        block = key >> WARP_BITS << WARP_BITS | WHOLE_BLOCK
+        return knows(clock, self._agents[key], seq, 1 << lane) or knows(clock, self._agents[block], epoch, 1)
+
+    def _note(self, key: tuple[Source, Source, int, bool], old: Footprint, now: Footprint, low: int, high: int) -> None:
+        clash = self._clashes.get(key) or self._clashes.setdefault(key, Clash(old, now, low))
+        clash.bytes += high - low
+        clash.calls.add(now.call)

@@ -1,0 +1,77 @@
+// Programs that fork, crash, hang or call a closed library. The argument names the case.
+#include <dlfcn.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <cstring>
+#include <thread>
+#include <vector>
+
+#include "expect.h"
+
+__global__ void count(int* data, bool racy) { racy ? void(++*data) : void(atomicAdd(data, 1)); }  // [count]
+__global__ void leak(bool twice) {
+  int* own = (int*)malloc(4);
+  *own = 1;
+  free(own);
+  if (twice) free(own);  // [twice]
+}
+static int shared_page[1024] __attribute__((aligned(4096)));
+
+void work(bool racy = false) {
+  SUCCEEDS(cudaHostRegister(shared_page, sizeof shared_page, 0));
+  count<<<1, 64>>>(shared_page, racy);
+  SUCCEEDS(cudaDeviceSynchronize());
+  EXPECT(racy || shared_page[0] == 64);
+}
+
+#define CASE(name) if (!strcmp(argv[1], name))
+
+int main(int argc, char** argv) {
+  CASE("fork_first") {
+    pid_t child = fork();
+    work(!child && argc > 2);
+    int status = 0;
+    if (child) waitpid(child, &status, 0);
+    return failures || status;
+  }
+  work();
+  CASE("fork_later") {
+    if (!fork()) {
+      if (argc > 2) printf("%d\n", cudaDeviceSynchronize());
+      exit(0);
+    }
+    wait(nullptr);
+  }
+  CASE("threads") {
+    std::vector<std::thread> threads;
+    int* data;
+    cudaMallocManaged(&data, 4), *data = 0;
+    for (int t = 0; t < 4; ++t)
+      threads.emplace_back([=] { for (int i = 0; i < 20; ++i) count<<<1, 2, 0, cudaStreamPerThread>>>(data, false); });
+    for (auto& thread : threads) thread.join();
+    SUCCEEDS(cudaDeviceSynchronize());
+    EXPECT(*data == 160);
+  }
+  CASE("host_function") {
+    static cudaError_t inside;
+    SUCCEEDS(cudaLaunchHostFunc(0, [](void*) { inside = cudaDeviceSynchronize(); }, nullptr));
+    SUCCEEDS(cudaDeviceSynchronize());
+    EXPECT(inside == cudaErrorNotPermitted);
+  }
+  CASE("exit") count<<<1, 64>>>(shared_page, true), _exit(0);
+  CASE("heap") return leak<<<1, 2>>>(argc > 2), 0;
+  CASE("crash") *(volatile int*)nullptr = 0;
+  CASE("hang") {
+    pid_t child = fork();
+    if (!child) setsid();
+    else printf("%d %d\n", getpid(), child), fflush(stdout);
+    if (!child || argc == 2) pause();
+  }
+  CASE("closed") {
+    void* handle;
+    for (int i = 0; i < 2; ++i) EXPECT(((int (*)(void**))dlsym(RTLD_DEFAULT, "cublasCreate_v2"))(&handle) == 1);
+  }
+  return verdict();
+}

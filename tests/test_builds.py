@@ -1,0 +1,93 @@
+"""`racetrace build` on unmodified projects, and `racetrace doctor`."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from harness import SAMPLES, ptx_kernel, racetrace
+from racetrace_collector import supported
+from racetrace_collector.builds.nvcc_arguments import traceable
+from racetrace_collector.frontends.nvcc import find_compiler
+
+PROJECT = Path(__file__).with_name("project")
+
+
+@pytest.fixture(autouse=True)
+def workplace(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PATH", f"{os.environ['PATH']}:{Path(sys.executable).parent}")
+
+
+def test_a_cmake_project_is_built_and_its_tests_are_checked():
+    for step in (["-S", PROJECT, "-B", "build"], ["--build", "build"]):
+        built = racetrace("build", "--", "cmake", *step)
+        assert (built.returncode, "racetrace:" in built.stderr) == (0, False), built
+    clean = racetrace("run", "ctest", "--test-dir", "build", "-R", "with_barrier")
+    assert clean.returncode == 0, clean
+    racy = racetrace("run", "--format", "json", "ctest", "--test-dir", "build", "-j2")
+    report = json.loads(racy.stderr)
+    assert "100% tests passed" in racy.stdout
+    assert (racy.returncode, report["complete"], report["summary"]["launches"]) == (1, True, 2)
+    places = [(site["file"], site["line"]) for finding in report["findings"] for site in finding["sites"]]
+    assert places == [(str(PROJECT / "reverse.cu"), 5), (str(PROJECT / "reverse.cu"), 7)]
+    assert "did not run nvcc" in racetrace("build", "--", "cmake", "--build", "build").stderr
+
+
+def test_a_makefile_that_links_statically_is_converted_and_doctor_tells_the_difference():
+    rule = f"app:\n\t{find_compiler().path} -gencode arch=compute_80,code=sm_80 {SAMPLES / 'histogram.cu'} -o app\n"
+    Path("Makefile").write_text(rule)
+    libraries = find_compiler().path.parents[1] / "lib"  # Where a toolkit from wheels keeps them.
+    subprocess.run(["make"], check=True, env=os.environ | {"LIBRARY_PATH": str(libraries)})
+    before = racetrace("doctor", "./app")
+    assert before.returncode == 1
+    assert "static CUDA runtime" in before.stdout
+    assert "app needs the driver's private tables" in racetrace("run", "sh", "-c", "./app").stderr
+    assert racetrace("build", "make", "-B").returncode == 0
+    after = racetrace("doctor", "./app")
+    assert after.returncode == 0
+    assert "reports will point at source lines" in after.stdout
+    assert "histogram.cu:" in racetrace("run", "./app").stderr
+
+
+def test_build_passes_a_failure_on_and_names_a_missing_command():
+    assert racetrace("build", "--", "sh", "-c", "exit 7").returncode == 7
+    missing = racetrace("build", "--", "no-such-make")
+    assert (missing.returncode, "cannot run no-such-make" in missing.stderr) == (2, True)
+
+
+@pytest.mark.parametrize(
+    "given, added",
+    [
+        ("-arch=sm_80", []),
+        ("-arch native", ["-arch=sm_90"]),
+        ("--generate-code=arch=compute_80,code=[compute_80,sm_80]", []),
+        ("-gencode arch=compute_90a,code=sm_90a", ["-gencode=arch=compute_90a,code=compute_90a"]),
+        ("-gencode code=sm_86,arch=compute_80", ["-gencode=arch=compute_80,code=compute_80"]),
+        ("-arch compute_80 -code sm_86", ["-gencode=arch=compute_80,code=compute_80"]),
+        ("-cubin -gencode arch=compute_80,code=sm_80", []),
+    ],
+)
+def test_nvcc_gets_ptx_for_each_target(given, added):
+    words = traceable(given.split(), "sm_90")
+    assert [word for word in words if "=" in word and word.partition("=")[2] not in given] == added
+    assert "-lineinfo" in words
+    assert "-lineinfo" not in traceable(["-G", *given.split()], "sm_90")
+
+
+def test_doctor_names_what_would_make_a_run_incomplete():
+    Path("odd.ptx").write_text(ptx_kernel("novel.u32 %r1;"))
+    result = racetrace("doctor", "odd.ptx")
+    assert result.returncode == 1
+    assert "if it reaches novel.u32" in result.stdout
+    assert "found its race" in result.stdout
+    assert racetrace("doctor", "absent").returncode == 2
+    bare = racetrace("doctor", RACETRACE_CACHE_DIR=str(Path("empty").absolute()), PATH="")
+    assert (bare.returncode, "Install g++" in bare.stdout) == (1, True)
+
+
+def test_the_table_of_what_is_supported_is_current():
+    assert (PROJECT.parents[1] / "docs" / "supported.md").read_text() == supported.page(), "run `make docs`"

@@ -1,0 +1,93 @@
+"""Races between launches, copies and memsets."""
+
+import pytest
+
+from harness import PROGRAMS
+
+RACE = "error data-race drain fill"
+EARLY = "error data-race dependent fill"
+CASES = {
+    "no_event": (RACE, "No event or synchronisation leads"),
+    "no_wait": (RACE, "nothing makes non-blocking stream 2 wait for that event"),
+    "early_record": (RACE, "which was queued before the first"),
+    "early_wait": (RACE, "so it does not wait for that record"),
+    "recorded_again": (RACE, "records the same event again in non-blocking stream 2"),
+    "through_third": (RACE, "No event"),
+    "overwrite": (RACE, "No event"),
+    "legacy": (RACE, "The legacy default stream and non-blocking streams do not wait"),
+    "into_legacy": (RACE, "is in the legacy default stream"),
+    "per_thread": (RACE, "A per-thread default stream does not wait"),
+    "threads": (RACE, "the per-thread default stream of host thread 1"),
+    "wrong_stream": (RACE, "No event"),
+    "query": (RACE, "No event"),
+    "event_query": (RACE, "marks the end of the first"),
+    "destroyed": (RACE, "No event"),
+    "copy": ("error data-race copy drain", "cudaMemcpyAsync (streams.cu:"),
+    "copy_back": ("error data-race back fill", "cudaMemcpy (streams.cu:"),
+    "memset": ("error data-race drain memset", "cudaMemset (streams.cu:"),
+    "rows": ("error data-race left right", "cudaMemcpy2DAsync"),
+    "interleaved": ("error data-race other", "the launch of every_other"),
+    "atomics": ("error data-race tally", "No event"),
+    "same_value": ("pedantic data-race one", "the same value"),
+    "constant": ("error data-race symbol table", "cudaMemcpyToSymbolAsync"),
+    "free": ("error data-race fill free", "cudaFreeAsync"),
+    "allocate": ("error data-race allocate drain", "cudaMallocAsync"),
+    "freed": ("error invalid-access fill", "had been freed"),
+    "captured": (RACE, "no path of dependencies joins them"),
+    "nodes": ("error data-race drain node", "is node 0 of a graph"),
+    "graph_and_stream": (RACE, "node 0 of a graph in non-blocking stream 1"),
+    "no_grid_wait": (EARLY, "no griddepcontrol.wait precedes"),
+    "late_grid_wait": (EARLY, "no griddepcontrol.wait precedes"),
+    "one_lane_waits": (EARLY, "no griddepcontrol.wait precedes"),
+    "two_behind": (EARLY, "no griddepcontrol.wait precedes"),
+    "captured_grid_wait": (EARLY, "no griddepcontrol.wait precedes"),
+    "programmatic_event": (EARLY, "no griddepcontrol.wait precedes"),
+    "no_release": ("error data-race consume produce", "No event"),
+    "no_acquire": ("warning data-race consume produce", "no acquiring fence follows"),
+    "flag_first": ("error data-race consume produce", "No event"),
+    "signal_kernels": (RACE, "No event"),
+    "chunks": ("error data-race fill", "No event"),
+}
+
+
+def run_case(shop, *arguments):
+    return shop.run(PROGRAMS / "streams.cu", *arguments, arch="sm_90")
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_missing_edge_is_named_and_its_twin_is_clean(shop, name):
+    verdict, words = CASES[name]
+    racy, fixed = run_case(shop, name), run_case(shop, name, "fixed")
+    assert racy.verdicts(pedantic=True) == [verdict]
+    assert words in racy.report.findings[0].why
+    assert (fixed.report.findings, fixed.report.gaps) == ((), ())
+
+
+def test_a_copy_is_a_side_with_its_host_line_and_no_thread(shop):
+    copy, kernel = run_case(shop, "copy").report.findings[0].sites
+    assert (copy.op, copy.opcode, copy.thread, copy.call.line) == ("write", "cudaMemcpyAsync", None, copy.line)
+    assert (kernel.op, kernel.thread, kernel.call.file) == ("read", (0, 0, 0), str(PROGRAMS / "streams.cu"))
+    assert "drain<<<" in (PROGRAMS / "streams.cu").read_text().split("\n")[kernel.call.line - 1]
+
+
+def test_several_host_threads_are_named_as_unchecked(shop):
+    assert any("host threads" in what for what in run_case(shop, "threads", "fixed").report.unchecked)
+    assert not any("host threads" in what for what in run_case(shop, "legacy", "fixed").report.unchecked)
+
+
+DEFAULTS = """
+__global__ void fill(int* data) { *data = 1; }  // [fill]
+__global__ void drain(int* data) { data[1] = *data; }  // [drain]
+int main() {
+  int* data;
+  cudaStream_t stream;
+  cudaMalloc(&data, 8), cudaStreamCreate(&stream);
+  fill<<<1, 1>>>(data);
+  drain<<<1, 1, 0, stream>>>(data);
+}
+"""
+
+
+def test_the_default_stream_follows_the_build_flag(shop):
+    assert shop.cuda(DEFAULTS).report.exit_code == 0
+    assert shop.cuda(DEFAULTS, flags=["--default-stream", "per-thread"]).verdicts() == [RACE]
