@@ -20,10 +20,21 @@ demo: setup
 test: setup
 	$(BIN)/pytest -q -n auto
 
-# Adds the tests that build CUTLASS kernels. Only the wheel's headers are needed.
-test-full: setup
+# Adds the tests that build CUTLASS kernels, of whose wheel only the headers are needed, and those that need PyTorch
+# or JAX. To spare yourself PyTorch's CUDA build, install its CPU build in the environment first.
+test-full: setup $(VENV)/jax/installed
 	$(BIN)/pip install --quiet --disable-pip-version-check --no-deps -c constraints.txt nvidia-cutlass
+	$(BIN)/pip install --quiet --disable-pip-version-check -c constraints.txt torch==2.13.0
 	$(BIN)/pytest -q -n auto -m "slow or not slow"
+
+# JAX needs Python 3.12, so it gets an environment of its own.
+JAX_PYTHON ?= $(shell for python in $(PYTHON) python3.14 python3.13 python3.12 ~/.pyenv/versions/*/bin/python; do \
+	$$python -c 'import sys; sys.exit(sys.version_info < (3, 12))' 2>/dev/null && echo $$python && break; done)
+
+$(VENV)/jax/installed:
+	$(or $(JAX_PYTHON),$(error JAX needs Python 3.12 or newer. Name one with JAX_PYTHON=)) -m venv $(VENV)/jax
+	$(VENV)/jax/bin/pip install --quiet --disable-pip-version-check jax==0.12.1 absl-py
+	touch $@
 
 lint: setup
 	$(BIN)/ruff check .

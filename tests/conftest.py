@@ -7,6 +7,7 @@ from harness import Workshop
 
 # Tests share one cache, so that the core and each program are built once, and leave the user's own alone.
 os.environ["RACETRACE_CACHE_DIR"] = str(Path(__file__).parents[1] / ".test_cache")
+os.environ["TRITON_CACHE_DIR"] = os.environ["RACETRACE_CACHE_DIR"] + "/triton"
 
 
 @pytest.fixture

@@ -7,7 +7,8 @@ history AS (
 SELECT allocation, kind, address, bytes, name, coalesce(freed, false)
 FROM stored.allocations LEFT JOIN history USING (allocation),
      LATERAL (SELECT greatest(address - $address::HUGEINT, $address::HUGEINT - (address + bytes - 1), 0) AS distance)
-WHERE CASE WHEN $shared THEN launch = $launch AND kind = 'variable' ELSE launch IS NULL AND distance < 1 << 19 END
+WHERE CASE WHEN $shared THEN launch = $launch AND kind = 'variable'
+           ELSE (launch IS NULL OR launch = $launch AND kind = 'argument') AND distance < 1 << 19 END
   AND NOT coalesce(later, false)
-ORDER BY distance, freed NULLS FIRST, allocation
+ORDER BY distance, freed NULLS FIRST, launch NULLS LAST, allocation
 LIMIT 1

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from racetrace_collector.executor.device import Device, check_architecture
 from racetrace_collector.frontends import prepare
+from racetrace_collector.frontends.values import HostValue
 from racetrace_collector.options import Options
 from racetrace_collector.selection import Selector
 from racetrace_trace.progress import Progress, no_progress
@@ -13,14 +14,14 @@ from racetrace_trace.writer import TraceWriter, check_destination
 
 
 def collect(
-    program: str, arguments: Sequence[str], output: Path, options: Options, progress: Progress = no_progress
+    program: str, arguments: Sequence[str | HostValue], output: Path, options: Options, progress: Progress = no_progress
 ) -> int:
     """Returns the program's exit status. Bad input is refused before anything is written."""
     check_destination(output, options.force)
     check_architecture(options.arch)
     selector = Selector(options.selection)
     run = prepare(program, arguments, options, progress)
-    command = [_printable(word) for word in (program, *arguments)]
+    command = [_printable(str(word)) for word in (program, *arguments)]
     writer = TraceWriter(output, options.backend, command, options.force, options.seed)
     with closing(Device(writer, options.max_steps, progress, options.seed, selector)) as device:
         status = run(device)

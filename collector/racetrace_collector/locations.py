@@ -9,7 +9,7 @@ from racetrace_collector.ptx.syntax import Function, Instruction, Module
 
 _MAX_SOURCE_BYTES = 16 << 20
 _SYSTEM_FOLDERS = ("/usr/include/", "/usr/lib/gcc/")
-_TOOLKIT_MARKS = ("cuda_runtime_api.h", "cub/cub.cuh", "thrust/version.h", "cuda/std/version")
+_TOOLKIT_MARKS = ("cuda_runtime_api.h", "cub/cub.cuh", "thrust/version.h", "cuda/std/version", "_C/libtriton.so")
 
 
 @dataclass(frozen=True)

@@ -46,6 +46,7 @@ class Options:
     arch: str | None = None
     build: Build = Build()
     launch: SingleLaunch = SingleLaunch()
+    python: str | None = None
     max_steps: int = DEFAULT_MAX_STEPS
     seed: int = 0
     selection: Selection = Selection()

@@ -80,6 +80,10 @@ class TraceWriter:
         if reason not in self._manifest.gaps:
             self._manifest.gaps.append(reason)
 
+    def forget_gaps(self, count: int) -> None:
+        """For a reader that takes the trace in pieces, and has seen these."""
+        del self._manifest.gaps[:count]
+
     def add_unchecked(self, what: str) -> None:
         if what not in self._manifest.unchecked:
             self._manifest.unchecked.append(what)

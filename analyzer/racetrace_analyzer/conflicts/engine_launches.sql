@@ -7,7 +7,8 @@ SET VARIABLE shapes = (
                 ORDER BY launch)
     FROM stored.launches
 );
-CREATE OR REPLACE TEMP MACRO shape(launch) AS getvariable('shapes')[launch + 1];
+SET VARIABLE first_launch = (SELECT min(launch) FROM stored.launches);
+CREATE OR REPLACE TEMP MACRO shape(launch) AS getvariable('shapes')[launch - getvariable('first_launch') + 1];
 CREATE OR REPLACE TEMP MACRO has_engines(launch) AS (shape(launch)).engines;
 CREATE OR REPLACE TEMP MACRO x_within(s, block) AS block % s.gx % s.cx;
 CREATE OR REPLACE TEMP MACRO y_within(s, block) AS block // s.gx % s.gy % s.cy;

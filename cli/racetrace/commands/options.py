@@ -10,7 +10,7 @@ from racetrace_analyzer.findings import FailOn
 from racetrace_collector.options import Backend, Build, Options, Selection, SingleLaunch
 
 Program = Annotated[
-    str, typer.Argument(metavar="PROGRAM", help="A .cu file, a .ptx file, an executable or any command.")
+    str, typer.Argument(metavar="PROGRAM", help="A .cu, .py or .ptx file, an executable or any command.")
 ]
 Arguments = Annotated[
     list[str] | None,
@@ -33,6 +33,14 @@ Arch = Annotated[
 Defines = Annotated[list[str] | None, typer.Option("-D", metavar="NAME[=VALUE]", help="Define a macro in a .cu file.")]
 Includes = Annotated[list[str] | None, typer.Option("-I", metavar="FOLDER", help="Search a folder for headers.")]
 NvccFlags = Annotated[list[str] | None, typer.Option("--nvcc-flag", metavar="FLAG", help="Pass one argument to nvcc.")]
+Python = Annotated[
+    str | None,
+    typer.Option(
+        "--python",
+        metavar="PATH",
+        help="The interpreter or virtual environment for a .py file. [default: the active one]",
+    ),
+]
 Entry = Annotated[
     str | None, typer.Option("--entry", metavar="KERNEL", help="Single launch: the kernel, if there are several.")
 ]
@@ -113,6 +121,7 @@ def collector_options(context: typer.Context) -> Options:
         arch=given["arch"],
         build=Build(*(tuple(given[name] or ()) for name in ("defines", "includes", "nvcc_flags"))),
         launch=SingleLaunch(given["entry"], given["grid"], given["block"], given["shared"], given["cluster"]),
+        python=given["python"],
         max_steps=given["max_steps"],
         seed=given["seed"],
         selection=Selection(

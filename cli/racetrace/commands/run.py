@@ -28,6 +28,7 @@ def command(
     defines: o.Defines = None,
     includes: o.Includes = None,
     nvcc_flags: o.NvccFlags = None,
+    python: o.Python = None,
     entry: o.Entry = None,
     grid: o.Grid = None,
     block: o.Block = None,

@@ -148,6 +148,9 @@ class Device:
         """Writes out what has been recorded, if it has waited for a while."""
         self._recorder.write_if_due()
 
+    def flush(self) -> None:
+        self._recorder.write()
+
     def add_source(self, file: str) -> None:
         self._recorder.add_source(file, read_source(file))
 

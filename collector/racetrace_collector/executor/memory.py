@@ -35,6 +35,7 @@ class MemoryKind(StrEnum):
     VARIABLE = "variable"
     CONSTANT = "constant"
     HEAP = "heap"
+    TENSOR = "tensor"
 
     @property
     def space(self) -> Space:

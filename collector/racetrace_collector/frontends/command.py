@@ -11,6 +11,7 @@ from pathlib import Path
 from racetrace_collector.executor.device import Architecture, Device
 from racetrace_collector.frontends import reaper
 from racetrace_collector.frontends.executables import read_executable
+from racetrace_collector.frontends.python import hook_environment
 from racetrace_collector.native import plain_folder
 from racetrace_collector.options import Options
 from racetrace_collector.runtime.libraries import RUNTIME_VERSIONS, closed_libraries, driver_library, runtime_library
@@ -64,6 +65,7 @@ def prepare(executable: Path, command: Sequence[str], options: Options) -> Calla
             # LD_LIBRARY_PATH would lose to the program's own DT_RPATH.
             preload = [os.environ.get("LD_PRELOAD", ""), *(f"{folder}/{library.name}" for library in libraries)]
             environment = {**os.environ, "LD_PRELOAD": ":".join(filter(None, preload)), "RACETRACE_SOCKET": server.name}
+            environment |= hook_environment(folder)
             output, mark = subprocess.DEVNULL if options.quiet else None, f"RACETRACE_SOCKET={server.name}"
             with watchdog(mark, folder):
                 try:

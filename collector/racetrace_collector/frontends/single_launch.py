@@ -15,6 +15,7 @@ from racetrace_collector.executor.image import Routine
 from racetrace_collector.executor.linker import parameter_area
 from racetrace_collector.executor.memory import MAX_ALLOCATION, MemoryKind
 from racetrace_collector.executor.specials import Dim3, Shape
+from racetrace_collector.frontends.values import HostArrays, HostValue
 from racetrace_collector.options import Options
 from racetrace_collector.ptx.parser import parse_module
 from racetrace_collector.ptx.syntax import Function, Module, Variable
@@ -36,7 +37,7 @@ class _Buffer:
     content: bytes = b""
 
 
-def prepare(name: str, path: Path, arguments: Sequence[str], options: Options) -> Callable[[Device], int]:
+def prepare(name: str, path: Path, arguments: Sequence[str | HostValue], options: Options) -> Callable[[Device], int]:
     launch = options.launch
     try:
         module = parse_module(name, path.read_text(encoding="utf-8", errors="replace"))
@@ -54,10 +55,13 @@ def prepare(name: str, path: Path, arguments: Sequence[str], options: Options) -
     if len(arguments) != len(layout.offsets):
         kinds = ", ".join(v.type.name if v.bytes == v.type.bytes else f"{v.bytes} bytes" for v in layout.offsets)
         raise RacetraceError(
-            f"{kernel_name} takes {len(layout.offsets)} arguments ({kinds}), but {len(arguments)} were given. "
-            f"Each is {_FORMS}."
+            f"{kernel_name} takes {len(layout.offsets)} arguments ({kinds}), but {len(arguments)} were given."
+            + f" Each is {_FORMS}." * all(isinstance(argument, str) for argument in arguments)
         )
-    values = [_argument(n, text, variable) for n, text, variable in zip(count(1), arguments, layout.offsets)]
+    values = [
+        _argument(n, given, variable) if isinstance(given, str) else given.encode(n, variable)
+        for n, given, variable in zip(count(1), arguments, layout.offsets)
+    ]
 
     def run(device: Device) -> int:
         kernel = device.kernel(device.load([module]), routine)
@@ -67,7 +71,9 @@ def prepare(name: str, path: Path, arguments: Sequence[str], options: Options) -
         if reason := kernel.refusal(shape, architecture.max_shared_bytes):
             raise RacetraceError(f"cannot launch {kernel_name}: {reason}")
         parameters = bytearray(layout.bytes)
+        arrays = HostArrays(device.memory, [value for value in values if isinstance(value, np.ndarray)])
         for value, offset in zip(values, layout.offsets.values(), strict=True):
+            value = arrays.place(value).to_bytes(8, "little") if isinstance(value, np.ndarray) else value
             data = _place(device, value) if isinstance(value, _Buffer) else value
             parameters[offset : offset + len(data)] = data
 
@@ -77,9 +83,11 @@ def prepare(name: str, path: Path, arguments: Sequence[str], options: Options) -
 
         device.writer.begin()
         outcome = device.launch(kernel, shape, bytes(parameters), architecture, announce)
+        arrays.copy_back()
         for stream, text in ((sys.stdout, outcome.output.out), (sys.stderr, outcome.output.err)):
             if not options.quiet:
-                stream.buffer.write(text)
+                # A notebook's streams take only text.
+                stream.buffer.write(text) if hasattr(stream, "buffer") else stream.write(text.decode(errors="replace"))
                 stream.flush()
         return 0
 

@@ -15,6 +15,7 @@ from racetrace_collector.runtime.channel import Channel, Command
 from racetrace_collector.runtime.errors import Code, CudaError, look_up, require
 from racetrace_collector.runtime.fatbin import EmbeddedPtx
 from racetrace_collector.runtime.graph import Capture, Edges, Graph, Node, NodeType, Work
+from racetrace_collector.runtime.tensors import Tensors
 from racetrace_trace.vocabulary import LEGACY_STREAM, CallKind
 
 if TYPE_CHECKING:
@@ -100,6 +101,7 @@ class Process:
     """The first thread that queued anything."""
     owned: set[Allocation] = field(default_factory=set)
     registered: list[Allocation] = field(default_factory=list)
+    tensors: Tensors = field(default_factory=Tensors)
     kept: dict[bytes, int] = field(default_factory=dict)
     output: Output = field(default_factory=Output)
     mapped: bool = False

@@ -8,6 +8,7 @@ from racetrace_collector.runtime.symbols import driver_symbol
 from racetrace_trace.vocabulary import CallKind
 
 _STATELESS = (
+    "racetrace",
     *("__cudaRegister", "__cudaUnregister", "__cudaInit", "cudaGetError", "cudaDriverGet", "cudaRuntimeGet"),
     *("cuGetError", "cuDriverGet", "cuGetProcAddress", "cuGetExportTable", "cuTensorMap", *ENTRY_POINTS),
 )

@@ -110,14 +110,16 @@ class Launch(Work):
             workspace = call.device.memory.allocate(_WORKSPACE_BYTES, MemoryKind.DEVICE, "grid barrier")
             shape = replace(shape, workspace=workspace.address)
         call.flush_output()
+        loan = process.tensors.lend(call.device.memory, call.channel, self.kernel.program.parameters, self.parameters)
         with _mirrored(call):
             outcome = call.device.launch(
                 self.kernel,
                 shape,
-                self.parameters,
+                bytes(loan.parameters),
                 call.architecture,
                 lambda number: call.record(CallKind.LAUNCH, stream, self.configuration.programmatic, launch=number),
             )
+        loan.end(outcome.launch)
         process.output = outcome.output
         codes = [_FAULT_CODES[fault] for fault in outcome.faults if fault in _FAULT_CODES]
         process.fault = codes[0] if codes else None if outcome.finished else Code.LaunchFailure

@@ -1,0 +1,196 @@
+"""The public Python API. Import these names from `racetrace`."""
+
+import io
+import operator
+import os
+import shutil
+import tempfile
+import weakref
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, SupportsIndex
+
+import duckdb
+import numpy as np
+from numpy.typing import NDArray
+
+import racetrace_analyzer.findings as model
+from racetrace.terminal import ReportFormat, print_report
+from racetrace_analyzer.findings import Finding
+from racetrace_analyzer.policy.settings import load_policy
+from racetrace_analyzer.reports.table import add_findings
+from racetrace_analyzer.results import report_for
+from racetrace_collector import collect as collector
+from racetrace_collector.frontends.values import HostValue
+from racetrace_collector.options import DEFAULT_MAX_STEPS, Build, Options, SingleLaunch
+from racetrace_trace.errors import RacetraceError
+from racetrace_trace.manifest import load_manifest
+from racetrace_trace.reader import open_trace
+
+PathLike = str | os.PathLike[str]
+Size = SupportsIndex | Sequence[SupportsIndex]
+Argument = NDArray[Any] | np.generic | int | float | bytes | None
+
+
+class Trace:
+    """A trace folder. It can be used as a path. One that was made with no `output` goes when this object does."""
+
+    def __init__(self, path: PathLike) -> None:
+        self._path = Path(path).absolute()
+        self._exit_status = load_manifest(self._path).exit_status
+
+    @property
+    def path(self) -> Path:
+        return self._path
+
+    @property
+    def exit_status(self) -> int | None:
+        """The traced program's, or None if the trace was cut short."""
+        return self._exit_status
+
+    def __fspath__(self) -> str:
+        return str(self._path)
+
+    def __repr__(self) -> str:
+        return f"Trace({str(self._path)!r})"
+
+
+class Report:
+    """What `analyze` found. `str()` gives the text report."""
+
+    def __init__(self, report: model.Report, pedantic: bool) -> None:
+        self._report, self._pedantic = report, pedantic
+
+    @property
+    def clean(self) -> bool:
+        """Whether everything was checked, and there is no error or warning."""
+        return self._report.complete and not self._report.listed(pedantic=False)
+
+    @property
+    def complete(self) -> bool:
+        return self._report.complete
+
+    @property
+    def findings(self) -> tuple[Finding, ...]:
+        """Worst first."""
+        return self._report.listed(self._pedantic)
+
+    @property
+    def gaps(self) -> tuple[str, ...]:
+        """Why the check is not complete."""
+        return self._report.gaps
+
+    def json(self) -> str:
+        """What `racetrace analyze --format json` prints."""
+        return self._render(ReportFormat.JSON)
+
+    def __str__(self) -> str:
+        return self._render(ReportFormat.TEXT)
+
+    def __repr__(self) -> str:
+        return f"<Report: {str(self).splitlines()[-1].removeprefix('racetrace: ')}>"
+
+    def _render(self, form: ReportFormat) -> str:
+        print_report(self._report, form, self._pedantic, text := io.StringIO())
+        return text.getvalue().rstrip("\n")
+
+
+def collect(
+    program: PathLike,
+    *arguments: PathLike,
+    output: PathLike | None = None,
+    force: bool = False,
+    arch: str | None = None,
+    defines: Mapping[str, object] | None = None,
+    includes: Sequence[PathLike] = (),
+    nvcc_flags: Sequence[str] = (),
+    python: PathLike | None = None,
+    max_steps: int = DEFAULT_MAX_STEPS,
+) -> Trace:
+    """Runs a .cu file, a .py file or any command, as `racetrace collect` does."""
+    if not all(isinstance(word, str | os.PathLike) for word in (program, *arguments)):
+        raise TypeError('the program and its arguments are separate strings or paths: collect("ctest", "-R", "gemm")')
+    build, interpreter = _build(defines, includes, nvcc_flags), None if python is None else os.fspath(python)
+    options = Options(arch=arch, build=build, python=interpreter, max_steps=_steps(max_steps), force=force)
+    return _collect(program, [os.fspath(argument) for argument in arguments], output, options)
+
+
+def launch(
+    source: PathLike,
+    *arguments: Argument,
+    grid: Size,
+    block: Size | None = None,
+    cluster: Size | None = None,
+    shared: int = 0,
+    entry: str | None = None,
+    output: PathLike | None = None,
+    force: bool = False,
+    arch: str | None = None,
+    defines: Mapping[str, object] | None = None,
+    includes: Sequence[PathLike] = (),
+    nvcc_flags: Sequence[str] = (),
+    max_steps: int = DEFAULT_MAX_STEPS,
+) -> Trace:
+    """Runs one kernel of a .cu or .ptx file. What it writes to the arrays among `arguments` lands in them."""
+    if Path(source).suffix not in (".cu", ".ptx", ".PTX"):
+        raise RacetraceError(f"launch takes the path of a .cu or .ptx file, which {os.fspath(source)[:80]!r} is not")
+    if operator.index(shared) < 0:
+        raise RacetraceError(f"shared is a number of bytes, not {shared}")
+    shape = SingleLaunch(entry, _size(grid), _size(block), operator.index(shared), _size(cluster))
+    build = _build(defines, includes, nvcc_flags)
+    options = Options(arch=arch, build=build, launch=shape, max_steps=_steps(max_steps), force=force)
+    return _collect(source, [HostValue(argument) for argument in arguments], output, options)
+
+
+def analyze(trace: PathLike, *, pedantic: bool = False) -> Report:
+    """Checks a trace as `racetrace analyze` does, with the current project's suppressions and baseline."""
+    return Report(load_policy(Path.cwd()).apply(report_for(open_trace(Path(trace)))), pedantic)
+
+
+@contextmanager
+def connect(trace: PathLike) -> Iterator[duckdb.DuckDBPyConnection]:
+    """A DuckDB connection with the views of `racetrace sql`, for a `with` statement."""
+    opened = open_trace(Path(trace))
+    with opened.connect() as db:
+        add_findings(db, load_policy(Path.cwd()).apply(report_for(opened)))
+        yield db
+
+
+def _collect(
+    program: PathLike, arguments: Sequence[str | HostValue], output: PathLike | None, options: Options
+) -> Trace:
+    folder = Path(tempfile.mkdtemp(prefix="racetrace-") if output is None else output)
+    try:
+        collector.collect(os.fspath(program), arguments, folder, options)
+        trace = Trace(folder)
+    except BaseException:
+        if output is None:
+            shutil.rmtree(folder, ignore_errors=True)
+        raise
+    if output is None:
+        weakref.finalize(trace, _remove, folder, os.getpid())
+    return trace
+
+
+def _remove(folder: Path, owner: int) -> None:
+    if os.getpid() == owner:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def _build(defines: Mapping[str, object] | None, includes: Sequence[PathLike], flags: Sequence[str]) -> Build:
+    if isinstance(includes, str) or isinstance(flags, str) or not isinstance(defines or {}, Mapping):
+        raise TypeError("includes and nvcc_flags are lists, and defines is a dict of names and values")
+    macros = (f"{name}={int(value) if isinstance(value, bool) else value}" for name, value in (defines or {}).items())
+    return Build(tuple(macros), tuple(os.fspath(folder) for folder in includes), tuple(flags))
+
+
+def _size(size: Size | None) -> str | None:
+    sizes = [size] if isinstance(size, SupportsIndex) and not np.ndim(size) else size  # type: ignore[arg-type]
+    return None if sizes is None else ",".join(str(operator.index(n)) for n in sizes)  # type: ignore[union-attr]
+
+
+def _steps(limit: int) -> int:
+    if not 0 < operator.index(limit) <= 1 << 62:
+        raise RacetraceError(f"max_steps must be between 1 and 2**62, not {limit}")
+    return limit

@@ -1,0 +1,109 @@
+"""Judges each test by the kernels that ran during it."""
+
+from collections.abc import Generator
+from dataclasses import replace
+from typing import Any
+
+import pytest
+
+from racetrace.api import Report
+from racetrace_analyzer import findings as model
+from racetrace_analyzer.findings import Kind
+from racetrace_analyzer.policy.settings import load_policy
+from racetrace_analyzer.results import examine
+from racetrace_collector.companion import Companion
+from racetrace_trace.errors import RacetraceError
+
+_MARKER = "racetrace_expect"
+_NOTHING = model.Report((), (), (), 0, 0)
+_companions: list[Companion] = []
+"""A process can have only one, though it may call pytest.main() many times."""
+
+
+def attach(arch: str | None) -> Companion:
+    try:
+        _companions[:] = _companions or [Companion(arch)]
+    except RacetraceError as error:
+        raise pytest.UsageError(f"racetrace: {str(error).replace('--arch', '--racetrace-arch')}") from None
+    if _companions[0].arch != arch:
+        raise pytest.UsageError("racetrace: --racetrace-arch cannot change within one process")
+    return _companions[0]
+
+
+class Checks:
+    def __init__(self, config: pytest.Config) -> None:
+        try:
+            self._policy = load_policy(config.rootpath)
+        except RacetraceError as error:
+            raise pytest.UsageError(f"racetrace: {error}") from None
+        self._companion = attach(config.option.racetrace_arch)
+        self._launches = 0
+        self._unchecked: dict[str, None] = {}
+        self._idle = False
+
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_make_collect_report(self, collector: pytest.Collector) -> Generator[None, Any, None]:
+        """A module can launch kernels as it is imported."""
+        outcome = yield
+        if isinstance(collector, pytest.Module):
+            self._judge(outcome.get_result(), None)
+            self._count(outcome.get_result())
+
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(self, item: pytest.Item, call: Any) -> Generator[None, Any, None]:
+        """What a test's fixtures launched as they were set up counts as the test's own."""
+        result = (yield).get_result()
+        if call.when != "setup":
+            expects = call.when == "call" and not result.skipped
+            self._judge(result, item.get_closest_marker(_MARKER) if expects else None)
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        self._count(report)
+
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        # Under pytest-xdist, only the controller knows of all the tests.
+        whole = not hasattr(session.config, "workerinput") and not session.config.option.collectonly
+        self._idle = whole and not self._launches
+        if self._idle and session.exitstatus == pytest.ExitCode.OK:
+            session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+    def pytest_terminal_summary(self, terminalreporter: Any) -> None:
+        for what in self._unchecked:
+            terminalreporter.write_line(f"racetrace: not checked: {what}")
+        if self._idle:
+            terminalreporter.write_line("racetrace: no kernel ran, so nothing was checked", red=True)
+        else:
+            terminalreporter.write_line(f"racetrace: analyzed {self._launches:,} launch{'es' * (self._launches != 1)}")
+
+    def _count(self, result: Any) -> None:
+        launches, unchecked = getattr(result, "racetrace", (0, ()))
+        self._launches += launches
+        self._unchecked.update(dict.fromkeys(unchecked))
+
+    def _judge(self, result: Any, marker: pytest.Mark | None) -> None:
+        with self._companion.piece() as trace:
+            report = replace(self._policy.apply(examine(trace)), unused_suppressions=()) if trace else _NOTHING
+        result.racetrace = report.launches, list(report.unchecked)
+        if marker:
+            # A finding such as a failed assertion stops threads, and that gap is part of what was expected.
+            problem = _unmet(marker, report) or ("the check is incomplete" if trace and trace.gaps else None)
+        else:
+            problem = {0: None, 1: "the kernels have findings", 3: "the check is incomplete"}[report.exit_code]
+        if problem is None:
+            return
+        text = f"racetrace: {problem}" + (f"\n\n{Report(report, self._policy.pedantic)}" if trace else "")
+        if result.failed and hasattr(result.longrepr, "addsection"):
+            result.longrepr.addsection("racetrace", text)
+        else:
+            result.outcome, result.longrepr = "failed", f"{result.longreprtext}\n\n{text}" if result.failed else text
+            vars(result).pop("wasxfail", None)
+
+
+def _unmet(marker: pytest.Mark, report: model.Report) -> str | None:
+    if marker.kwargs or not all(kind in list(Kind) for kind in marker.args):
+        return f"the arguments of {_MARKER} are kinds of finding: {', '.join(Kind)}"
+    wanted, found = set(marker.args), {finding.kind for finding in report.listed(pedantic=False)}
+    if found and wanted in (set(), found):
+        return None
+    actual = f"found {' and '.join(sorted(found)) or 'none'}" if report.launches else "no kernel ran"
+    return f"expected {' and '.join(sorted(wanted)) or 'a finding'}, but {actual}"

@@ -1,0 +1,30 @@
+"""`pytest --racetrace`. pytest loads this file on every run, so the work is in pytest_checks.py."""
+
+import pytest
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    group = parser.getgroup("racetrace")
+    group.addoption("--racetrace", action="store_true", help="Run GPU kernels on the CPU, and fail tests that race.")
+    group.addoption("--racetrace-arch", metavar="ARCH", help="The GPU to simulate. Default: sm_80.")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
+    """A conftest.py may already ask whether there is a GPU."""
+    if early_config.known_args_namespace.racetrace:
+        from racetrace.pytest_checks import attach
+
+        attach(early_config.known_args_namespace.racetrace_arch)
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line(
+        "markers", "racetrace_expect(*kinds): with --racetrace, the test must have findings of exactly these kinds"
+    )
+    if config.option.racetrace:
+        from racetrace.pytest_checks import Checks
+
+        config.pluginmanager.register(Checks(config), "racetrace-checks")
+    elif config.option.racetrace_arch:
+        raise pytest.UsageError("--racetrace-arch has no effect without --racetrace")

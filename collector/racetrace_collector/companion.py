@@ -1,0 +1,88 @@
+"""Collects from a Python process that is already running, such as pytest, and hands over its trace in pieces.
+
+The executor needs a process of its own, since a native caller may hold the interpreter's lock while it waits.
+That process traces a placeholder, whose environment this one then adopts. It ends when this one does.
+"""
+
+import ctypes
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+
+from racetrace_collector.hooks import imports, link
+from racetrace_collector.options import Options
+from racetrace_trace.errors import RacetraceError
+from racetrace_trace.manifest import TableFile, load_manifest
+from racetrace_trace.reader import Trace
+
+_VARIABLES = ("LD_PRELOAD", "PYTHONPATH", "RACETRACE_SOCKET")
+_PLACEHOLDER = "import json, os, sys; print(json.dumps([sys.argv[1], dict(os.environ)]), flush=True); sys.stdin.read()"
+_DESCRIPTIONS = ("sites", "patterns", "allocations", "modules", "sources", "callers")
+"""The tables that later pieces go on referring to."""
+
+
+class Companion:
+    def __init__(self, arch: str | None) -> None:
+        self.arch = arch
+        with tempfile.TemporaryFile() as errors:
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-m", __name__, arch or ""],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=errors,
+                start_new_session=True,  # Ctrl-C must leave it serving until this process has ended.
+            )
+            assert self._process.stdout
+            if not (greeting := self._process.stdout.readline()):
+                self._process.communicate()
+                errors.seek(0)
+                raise RacetraceError(errors.read().decode(errors="replace").strip())
+        folder, environment = json.loads(greeting)
+        self._folder, self._parts = Path(folder), 0
+        self._descriptions: list[TableFile] = []
+        inherited = os.environ.get("LD_PRELOAD", "")
+        os.environ.update({name: environment[name] for name in _VARIABLES})
+        for library in filter(None, environment["LD_PRELOAD"].removeprefix(inherited).split(":")):
+            ctypes.CDLL(library, ctypes.RTLD_GLOBAL)
+        if "_racetrace_hooks" not in sys.modules:
+            imports.watch()
+
+    @contextmanager
+    def piece(self) -> Iterator[Trace | None]:
+        """What has happened since the last piece, or None if nothing has. The device then forgets any fault."""
+        if "jax.experimental.pallas" in sys.modules:
+            with suppress(RuntimeError):  # A kernel that was stopped is in the trace.
+                sys.modules["jax"].effects_barrier()
+        link.call("racetraceFlush")
+        manifest = load_manifest(self._folder)
+        files = [file for part in manifest.parts[self._parts :] for file in part]
+        events = [file for file in files if file.table not in _DESCRIPTIONS]
+        self._descriptions += [file for file in files if file.table in _DESCRIPTIONS]
+        self._parts = len(manifest.parts)
+        link.call("racetraceResume", len(manifest.gaps))
+        trace = Trace(self._folder, replace(manifest, parts=[]), (*self._descriptions, *events), tuple(manifest.gaps))
+        try:
+            yield trace if trace.gaps or trace.rows("launches") else None
+        finally:
+            for file in events:
+                file.path(self._folder).unlink(missing_ok=True)
+
+
+def _serve(arch: str | None) -> None:
+    from racetrace_collector.collect import collect
+
+    with tempfile.TemporaryDirectory(prefix="racetrace-") as folder:
+        try:
+            collect(sys.executable, ["-I", "-S", "-c", _PLACEHOLDER, folder], Path(folder), Options(arch=arch))
+        except RacetraceError as error:
+            sys.exit(str(error))
+
+
+if __name__ == "__main__":
+    _serve(sys.argv[1] or None)

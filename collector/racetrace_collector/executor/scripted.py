@@ -1,0 +1,280 @@
+"""Plays a kernel that ran elsewhere, in JAX's Pallas interpreter, from a script of each thread's operations.
+
+The script becomes a PTX kernel that loops: fetch the next step, and jump to the code of its source line. Barriers and
+fences are real instructions, so phases and deadlocks come out as for any kernel. Accesses are made-up instructions
+that only record a region. The first lane of a warp plays each thread.
+"""
+
+import re
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from itertools import count
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from racetrace_collector.executor.abi import Layout
+from racetrace_collector.executor.assembler import Assembler
+from racetrace_collector.executor.effects import Effect
+from racetrace_collector.executor.engines.mbarrier import COMPLETION, complete
+from racetrace_collector.executor.engines.operands import call_engine, items
+from racetrace_collector.executor.engines.regions import Region
+from racetrace_collector.executor.engines.request import FaultError, Request
+from racetrace_collector.executor.engines.tensor_memory import LANES
+from racetrace_collector.executor.lowering import lowers
+from racetrace_collector.executor.op import UnsupportedError
+from racetrace_collector.executor.program import Step
+from racetrace_collector.ptx.parser import parse_module
+from racetrace_collector.ptx.syntax import Instruction, Module
+from racetrace_trace.vocabulary import RANK_SHIFT, Engine, FaultKind, Op, Proxy, Space, SyncKind
+
+Box = list[list[int]]
+_COPY_BYTES = 16
+"""What each copy announces and delivers. Pallas derives the count from the copy, so the two cannot differ."""
+_BARRIER_BYTES = 8
+_SPACES = {"gmem": Space.GLOBAL, "smem": Space.SHARED, "tmem": Space.TENSOR}
+_INSTRUCTIONS = {
+    "barrier_arrive": "mbarrier.arrive.release.cluster.shared::cluster.b64 _, [%barrier];",
+    "barrier_wait": "{ again: mbarrier.try_wait.parity.acquire.cluster.b64 %p, [%generic], %value; @!%p bra again; }",
+    "expect_copy": f"mbarrier.arrive.expect_tx.release.cluster.shared::cluster.b64 _, [%barrier], {_COPY_BYTES};",
+    "tcgen05_commit_arrive": "tcgen05.commit.cta_group::1.mbarrier::arrive::one.shared::cluster.b64 [%barrier];",
+    "commit_smem": "fence.proxy.async.shared::cta;",
+    "commit_group": "cp.async.bulk.commit_group;",
+}
+_ENGINES = {
+    "load": Engine.THREAD,
+    "store": Engine.THREAD,
+    "copy_gmem_to_smem": Engine.BULK,
+    "copy_smem_to_gmem": Engine.BULK_GROUP,
+    "wgmma": Engine.WGMMA,
+    "tcgen05_mma": Engine.TENSOR_MMA,
+    "async_copy_smem_to_tmem": Engine.TENSOR_COPY,
+    "async_load_tmem": Engine.TENSOR_LOAD,
+    "async_store_tmem": Engine.TENSOR_STORE,
+}
+_ONLY_READING = ("load", "wgmma", "async_load_tmem")
+"""The others write their first operand."""
+_WAITS = {
+    "wait_smem_to_gmem": Engine.BULK_GROUP,
+    "wait_smem_read": Engine.BULK_GROUP,
+    "wgmma_wait": Engine.WGMMA,
+    "wait_load_tmem": Engine.TENSOR_LOAD,
+    "commit_tmem": Engine.TENSOR_STORE,
+}
+
+
+class ScriptStep(NamedTuple):
+    site: int
+    value: int
+    barrier: tuple[int, int] | None
+    """Its number, and the rank of its block."""
+    boxes: list[tuple[int, Box]]
+
+
+@dataclass
+class Buffer:
+    name: str
+    space: Space
+    shape: list[int]
+    element_bytes: int
+    address: int
+    bytes: int
+    allocation: int = -1
+
+    def region(self, box: Box) -> Region | None:
+        """Elements lie row by row, except in tensor memory, where a row is a lane."""
+        order, sizes = list(range(len(box))), list(self.shape)
+        if self.space == Space.TENSOR and len(box) > 1:
+            order[-2:], sizes[-2] = order[:-3:-1], max(LANES, sizes[-2])
+        starts, run, stride = np.array([self.address]), self.element_bytes, self.element_bytes
+        for axis in reversed(order):
+            indices = range(*box[axis])
+            if not indices:
+                return None
+            if run == stride and indices.step == 1:
+                starts, run = starts + indices.start * stride, len(indices) * stride
+            else:
+                starts = np.add.outer(np.array(indices) * stride, starts)
+            stride *= sizes[axis]
+        return Region.of(starts, run)
+
+
+@dataclass
+class Script:
+    """hooks/pallas_recording.py writes one."""
+
+    name: str
+    clusters: int
+    cluster: int
+    warps: int
+    sites: list[tuple[str, list[tuple[str, int, str]]]]
+    buffers: list[Buffer]
+    barriers: list[tuple[str, int]]
+    threads: dict[tuple[int, int], Iterator[ScriptStep]]
+    current: dict[tuple[int, int], ScriptStep] = field(default_factory=dict)
+
+    @staticmethod
+    def from_json(data: dict[str, Any]) -> "Script":
+        barriers = _BARRIER_BYTES * len(data["barriers"])
+        starts = {"smem": Layout.SHARED_START + barriers + -barriers % 1024}
+        buffers = [
+            Buffer(b["name"], _SPACES[b["space"]], b["shape"], b["element_bytes"], b["offset"] + start, b["bytes"])
+            for b in data["buffers"]
+            for start in [starts.get(b["space"], 0)]
+        ]
+        threads = {(block, warp): map(ScriptStep._make, steps) for block, warp, steps in data["threads"]}
+        return Script(**{**data, "buffers": buffers, "threads": threads})
+
+    @property
+    def dynamic_shared(self) -> int:
+        ends = (buffer.address + buffer.bytes for buffer in self.buffers if buffer.space == Space.SHARED)
+        return max(0, max(ends, default=0) - Layout.SHARED_START - _BARRIER_BYTES * len(self.barriers))
+
+
+_scripts: WeakKeyDictionary[Module, Script] = WeakKeyDictionary()
+
+
+def _identifier(name: str) -> str:
+    return re.sub(r"^(?=\d|_?$)|\W", "_", name, flags=re.ASCII) + "_" * (name == "")
+
+
+def module_for(script: Script, name: str) -> Module:
+    files: dict[str, int] = {}
+    functions: dict[str, str] = {}
+
+    def locate(frames: list[tuple[str, int, str]]) -> Iterator[str]:
+        caller = ""
+        for file, line, function in reversed(frames):
+            position = f"{files.setdefault(file, len(files) + 1)} {line} 0"
+            label = functions.setdefault(function, f"function{len(functions)}")
+            yield f".loc {position}" + f", function_name {label}, inlined_at {caller}" * bool(caller)
+            caller = position
+
+    variables: list[str] = []
+    for barrier, _ in script.barriers:
+        candidates = (_identifier(barrier) + f"${n}" * bool(n) for n in count())
+        variables.append(next(c for c in candidates if c not in (*variables, _identifier(script.name))))
+    meet = "barrier.cluster.arrive; barrier.cluster.wait;" if script.cluster > 1 else "bar.sync 0;"
+    labels = [f"$site{number}" for number in range(len(script.sites))]
+    lines = [
+        ".version 8.8\n.target sm_100a\n.address_size 64",
+        f".visible .entry {_identifier(script.name)}() {{",
+        *(f".shared .align 8 .b64 {variable};" for variable in variables),
+        ".reg .b32 %site, %value, %barrier, %thread; .reg .b64 %generic; .reg .pred %p;",
+        *locate(script.sites[0][1][-1:] if script.sites else []),
+        "mov.u32 %thread, %tid.x; setp.eq.u32 %p, %thread, 0;",
+        *(f"@%p mbarrier.init.shared.b64 [{v}], {b[1]};" for v, b in zip(variables, script.barriers, strict=True)),
+        f"{meet} and.b32 %thread, %thread, 31; setp.ne.u32 %p, %thread, 0; @%p bra $end;",
+        f"$targets: .branchtargets {', '.join([*labels, '$end'])};",
+        "$next: pallas.next {%site, %value, %barrier};",
+        "cvt.u64.u32 %generic, %barrier; cvta.shared::cluster.u64 %generic, %generic; brx.idx %site, $targets;",
+    ]
+    for label, (operation, frames) in zip(labels, script.sites, strict=True):
+        lines += [f"{label}:", *locate(frames), _INSTRUCTIONS.get(operation, f"pallas.{operation};"), "bra $next;"]
+    lines += [
+        "$end:",
+        *locate(script.sites[0][1][-1:] if script.sites else []),
+        meet * (script.cluster > 1),
+        "ret;\n}\n",
+    ]
+    module = parse_module(name, "\n".join(lines))
+    module.files.update({number: file for file, number in files.items()})
+    module.strings.update({label: function for function, label in functions.items()})
+    _scripts[module] = script
+    return module
+
+
+def forget(module: Module) -> None:
+    """The trace keeps the module, which need not keep its script."""
+    del _scripts[module]
+
+
+def _script(request: Request) -> Script:
+    return _scripts[request.launch.program.kernel.module]
+
+
+def _step(request: Request) -> ScriptStep:
+    return _script(request).current[request.block, request.warp]
+
+
+def _barrier_address(step: ScriptStep) -> int:
+    number, rank = step.barrier or (0, 0)
+    return rank << RANK_SHIFT | Layout.SHARED_START + _BARRIER_BYTES * number
+
+
+@lowers("pallas")
+def operation(asm: Assembler, instruction: Instruction) -> Step:
+    if asm.program.kernel.module not in _scripts:
+        raise UnsupportedError
+    name = instruction.modifiers[0]
+    if name == "next":
+        return _next(asm, instruction)
+    if name in _WAITS:
+        return _wait(asm, name)
+    return _access(asm, name) if name in _ENGINES else call_engine(asm, _out_of_bounds, Effect(Op.READ))
+
+
+def _next(asm: Assembler, instruction: Instruction) -> Step:
+    registers = [asm.value(register) for register in items(instruction.operands[0])]
+
+    def run(request: Request) -> None:
+        script, thread = _script(request), (request.block, request.warp)
+        step = next(script.threads.get(thread, iter(())), ScriptStep(len(script.sites), 0, None, []))
+        script.current[thread] = step
+        for register, value in zip(registers, (step.site, step.value, _barrier_address(step)), strict=True):
+            request.set(register, request.mask, value)
+        request.signal()
+
+    return call_engine(asm, run)
+
+
+def _wait(asm: Assembler, name: str) -> Step:
+    def run(request: Request) -> None:
+        if name in ("wait_load_tmem", "commit_tmem"):
+            request.sync(SyncKind.GROUP_COMMIT, request.mask)
+        request.sync(SyncKind.GROUP_WAIT, request.mask, name == "wait_smem_read", count=_step(request).value)
+
+    return call_engine(asm, run, Effect(Op.BARRIER, engine=_WAITS[name]))
+
+
+def _access(asm: Assembler, name: str) -> Step:
+    """Only shared memory goes through the async proxy here, since Pallas has no fence for global memory."""
+    engine = _ENGINES[name]
+    effects = [
+        Effect(op, engine=engine, proxy=proxy)
+        for op in ([Op.READ] if name in _ONLY_READING else [Op.WRITE, Op.READ])
+        for proxy in ([Proxy.GENERIC, Proxy.ASYNC] if engine.asynchronous else [Proxy.GENERIC])
+    ]
+    effects += [COMPLETION, Effect(Op.BARRIER, engine=Engine.WGMMA)]
+
+    def run(request: Request) -> None:
+        step, buffers, mask = _step(request), _script(request).buffers, request.mask
+        operands = [(buffers[number], buffers[number].region(box)) for number, box in step.boxes]
+        chain = zlib.crc32(repr(operands[0][1]).encode()) if engine == Engine.TENSOR_MMA else 0
+        issue = request.sync(SyncKind.ISSUE, mask, chain)
+        for index, (buffer, region) in enumerate(operands):
+            if region:
+                op = Op.READ if index or name in _ONLY_READING else Op.WRITE
+                proxy = Proxy.ASYNC if engine.asynchronous and buffer.space == Space.SHARED else Proxy.GENERIC
+                part = effects.index(replace(effects[0], op=op, proxy=proxy))
+                start = region.start + (request.rank << RANK_SHIFT) * (buffer.space != Space.GLOBAL)
+                allocation = request.launch.shared_allocation if buffer.space == Space.SHARED else buffer.allocation
+                pattern = request.launch.patterns.number(region)
+                request.launch.core.access(part, issue, mask, buffer.space, allocation, start, pattern)
+        if engine == Engine.BULK:
+            barrier = request.shared(request.rank, _barrier_address(step) % (1 << RANK_SHIFT))
+            complete(request, barrier, mask, _COPY_BYTES, issue, barrier, len(effects) - 2)
+        elif engine == Engine.WGMMA:
+            request.sync(SyncKind.GROUP_COMMIT, mask, part=len(effects) - 1)
+
+    return call_engine(asm, run, *effects)
+
+
+def _out_of_bounds(request: Request) -> None:
+    ((number, box),) = _step(request).boxes
+    buffer = _script(request).buffers[number]
+    index = ", ".join(str(start) if stop == start + 1 else f"{start}:{stop}" for start, stop, _ in box)
+    message = f"it takes [{index}] of `{buffer.name}`, whose shape is {tuple(buffer.shape)}"
+    raise FaultError(FaultKind.BAD_OPERAND, message, buffer.space)

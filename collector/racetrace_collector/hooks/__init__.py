@@ -1,0 +1,4 @@
+"""What runs inside the user's Python. It needs version 3.10, the standard library and the framework being hooked.
+
+Modules here import one another relatively, and nothing else of racetrace.
+"""

@@ -1,0 +1,232 @@
+"""Lets PyTorch code that asks for `device="cuda"` run on CPU tensors.
+
+Every tensor is really on the CPU, and PyTorch's own code is told so. To all other code a tensor is on `cuda:0`,
+unless it was made on the CPU, moved there, or computed from such tensors alone.
+"""
+
+import os
+import sys
+import threading
+import traceback
+import warnings
+import weakref
+from collections.abc import Callable, Iterator
+from functools import wraps
+from itertools import islice
+from typing import Any
+
+import torch
+from torch.overrides import TorchFunctionMode
+from torch.utils import _device
+
+from . import link, storages, torch_cuda
+from .torch_cuda import DEVICE, from_torch
+from .versions import TORCH
+
+_HOOKS = ("autograd._engine_run_backward", "library.Library.impl", "_C._nn._parse_to")
+_CPU = torch.device("cpu")
+_ON_DEVICE = {"device": DEVICE, "is_cuda": True, "is_cpu": False, "get_device": 0}
+_WAITING = {
+    *("item", "tolist", "numpy", "equal", "allclose", "nonzero", "unique", "masked_select", "is_nonzero"),
+    *("__bool__", "__int__", "__float__", "__index__", "__repr__", "__format__", "__array__"),
+}
+"""Functions that bring a value to the host, and so wait for the current stream."""
+_on_host: "weakref.WeakSet[Any]" = weakref.WeakSet()
+
+
+def _storage(tensor: Any) -> Any:
+    """None for a tensor that has no memory of its own, such as a sparse or a meta one."""
+    try:
+        return tensor.untyped_storage() if tensor.is_cpu else None
+    except RuntimeError:
+        return None
+
+
+def _on_device(tensor: Any) -> bool:
+    # Memory that cannot be resized belongs to NumPy or to a file.
+    return (storage := _storage(tensor)) is not None and storage not in _on_host and storage.resizable()
+
+
+def _tensors(value: Any) -> Iterator[Any]:
+    if isinstance(value, torch.Tensor):
+        yield value
+    elif isinstance(value, (list, tuple)) and not (len(value) > 64 and isinstance(value[0], (int, float))):
+        for item in value:
+            yield from _tensors(item)
+
+
+def _is_cuda(device: Any) -> bool:
+    return isinstance(device, int) or str(device).startswith("cuda")
+
+
+def _put_on_host(result: Any) -> Any:
+    _on_host.update(storage for tensor in _tensors(result) if (storage := _storage(tensor)) is not None)
+    return result
+
+
+def _move(tensor: Any, to_device: bool, convert: Callable[[bool], Any]) -> Any:
+    """A tensor that changes sides is copied, so that a kernel's writes leave the host's original alone."""
+    was_on_device = _on_device(tensor)
+    if was_on_device and not to_device:
+        torch_cuda.wait_for_value()
+    result = convert(was_on_device != to_device and _storage(tensor) is not None)
+    return result if to_device else _put_on_host(result)
+
+
+def _to(tensor: Any, *arguments: Any, copy: bool = False, **keywords: Any) -> Any:
+    if arguments and isinstance(arguments[0], int):
+        arguments = (DEVICE, *arguments[1:])
+    if isinstance(keywords.get("device"), int):
+        keywords["device"] = DEVICE
+    device, dtype, _, layout = torch._C._nn._parse_to(*arguments[:3], **keywords)
+    if device is not None and device.type not in ("cpu", "cuda"):
+        return tensor.to(*arguments, copy=copy, **keywords)
+    like = next(_tensors(arguments), None if device else tensor)
+    to_device = _is_cuda(device) if like is None else _on_device(like)
+    target = tensor.device if device is None else _CPU
+    return _move(tensor, to_device, lambda moved: tensor.to(target, dtype, copy=copy or moved, memory_format=layout))
+
+
+def _cuda(tensor: Any, device: object = None, non_blocking: bool = False, **keywords: Any) -> Any:
+    return _to(tensor, DEVICE, **keywords)
+
+
+def _cpu(tensor: Any, **keywords: Any) -> Any:
+    return _to(tensor, _CPU, **keywords)
+
+
+_METHODS: dict[str, Callable[..., Any]] = {
+    "to": _to,
+    "cuda": _cuda,
+    "cpu": _cpu,
+    "pin_memory": lambda tensor, *_: _put_on_host(tensor.clone()),
+    "record_stream": lambda tensor, stream: None,
+}
+
+
+class _Mode(TorchFunctionMode):
+    def __torch_function__(self, function: Any, types: Any, arguments: Any = (), keywords: Any = None) -> Any:
+        keywords, name = dict(keywords or {}), getattr(function, "__name__", "")
+        if name == "__get__":
+            name = getattr(function.__self__, "__name__", "")
+        if isinstance(function, (torch._ops.OpOverload, torch._ops.OpOverloadPacket)):
+            return _call_operator(function, types, arguments, keywords)
+        if name in _ON_DEVICE and arguments and isinstance(arguments[0], torch.Tensor):
+            pretend = not from_torch(sys._getframe(1)) and _on_device(arguments[0])
+            return _ON_DEVICE[name] if pretend else function(*arguments, **keywords)
+        if name in _METHODS:
+            return _METHODS[name](*arguments, **keywords)
+        if name in ("device", "_parse_to", "grad", "__set__"):
+            return function(*arguments, **keywords)
+        if name == "data_ptr" and _storage(arguments[0]) is not None and not from_torch(sys._getframe(1)):
+            storages.declare(arguments[0])  # Whoever takes a pointer may hand it to a kernel.
+        return _call(function, name, arguments, keywords)
+
+
+def _call(function: Any, name: str, arguments: Any, keywords: dict[str, Any]) -> Any:
+    inputs = list(_tensors([arguments, list(keywords.values())]))
+    from_device, device = any(map(_on_device, inputs)), keywords.get("device")
+    if device is None and _device.CURRENT_DEVICE and function in _device._device_constructors():
+        device = _device.CURRENT_DEVICE  # The mode of torch.set_default_device lies beneath this one.
+    if from_device and name in _WAITING:
+        torch_cuda.wait_for_value()
+    if _is_cuda(device):
+        keywords["device"] = _CPU
+    if keywords.get("pin_memory"):
+        keywords["pin_memory"] = False
+    result = function(*arguments, **keywords)
+    if _is_cuda(device):
+        shares = name in ("as_tensor", "asarray") and not _on_device(result)
+        return result.clone() if shares else result
+    if from_device and (device is None or from_torch(sys._getframe(2))):
+        return result
+    # A result that is one of the inputs stays where it is.
+    _put_on_host([tensor for tensor in _tensors(result) if not any(tensor is given for given in inputs)])
+    return result
+
+
+def _call_operator(operator: Any, types: Any, arguments: Any, keywords: dict[str, Any]) -> Any:
+    """A custom operator runs the user's code, for which the mode must stay on."""
+    if str(operator).startswith(("aten.", "prim.", "prims.", "profiler.")):
+        return _call(operator, "", arguments, keywords)
+    for tensor in _tensors([arguments, list(keywords.values())]):
+        if _storage(tensor) is not None:
+            storages.declare(tensor)
+    if not hasattr(torch.overrides, "redispatch_function"):
+        return operator(*arguments, **keywords)
+    with _Mode():
+        return torch.overrides.redispatch_function(operator, types, arguments, keywords)
+
+
+def _under_mode(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A mode belongs to one thread, and is off within a function that it has intercepted."""
+
+    @wraps(function)
+    def run(*arguments: Any, **keywords: Any) -> Any:
+        with _Mode():
+            return function(*arguments, **keywords)
+
+    return run
+
+
+class _GeneratorType(type(torch.Generator)):  # type: ignore[misc]
+    def __instancecheck__(cls, instance: object) -> bool:
+        return isinstance(instance, torch._C.Generator)
+
+
+class _Generator(torch.Generator, metaclass=_GeneratorType):
+    def __new__(cls, device: Any = "cpu") -> Any:
+        return torch._C.Generator(_CPU if _is_cuda(device) else device)
+
+
+def _importing_torch() -> bool:
+    modules = (frame for frame, _ in traceback.walk_stack(sys._getframe()) if frame.f_code.co_name == "<module>")
+    return any(map(from_torch, islice(modules, 1)))
+
+
+def _redirect_autocast() -> None:
+    start = torch.autocast.__init__
+
+    @wraps(start)
+    def on_cpu(context: Any, device_type: str, dtype: Any = None, *arguments: Any, **keywords: Any) -> None:
+        if device_type == "cuda":
+            device_type, dtype = "cpu", dtype or torch.float16
+        start(context, device_type, dtype, *arguments, **keywords)
+
+    torch.autocast.__init__ = on_cpu
+
+
+def _redirect_operators() -> None:
+    """Kernels that are registered for CUDA must be the ones that CPU tensors reach."""
+    register, taken = torch.library.Library.impl, set()
+
+    @wraps(register)
+    def impl(library: Any, operator: Any, function: Any, dispatch_key: str = "", **keywords: Any) -> Any:
+        key, name = dispatch_key or library.dispatch_key, (library.ns, str(operator))
+        if key not in ("CPU", "CUDA") or library.ns == "aten" or _importing_torch():
+            return register(library, operator, function, dispatch_key, **keywords)
+        if key == "CUDA":
+            taken.add(name)
+        elif name in taken:
+            return None
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            return register(library, operator, function, "CPU", **{**keywords, "allow_override": True})
+
+    torch.library.Library.impl = impl
+
+
+def install() -> None:
+    if reason := TORCH.refusal(torch.__version__, torch, _HOOKS):
+        link.refuse(reason)
+    TORCH.warn_if_untested(torch.__version__)
+    # The compiler would turn a model into C++ for the CPU, and leave out the kernels that it calls.
+    os.environ["TORCH_COMPILE_DISABLE"] = "1"
+    torch_cuda.install()
+    torch.Generator = _Generator
+    torch.serialization.register_package(0, lambda _: None, lambda data, to: data.clone() if _is_cuda(to) else None)
+    _redirect_autocast()
+    _redirect_operators()
+    torch.autograd._engine_run_backward = _under_mode(torch.autograd._engine_run_backward)
+    threading.Thread._bootstrap_inner = _under_mode(threading.Thread._bootstrap_inner)  # type: ignore[attr-defined]
+    _Mode().__enter__()

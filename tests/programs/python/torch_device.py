@@ -1,0 +1,113 @@
+"""What PyTorch programs expect of a CUDA device. usage: torch_device.py CASE [--fixed]"""
+
+import io
+import sys
+import threading
+
+import numpy as np
+import torch
+import triton
+import triton.language as tl
+
+FIXED = "--fixed" in sys.argv
+
+
+@triton.jit
+def increment_kernel(x, n):
+    offsets = tl.arange(0, 128)
+    tl.store(x + offsets, tl.load(x + offsets, offsets < n) + 1, offsets < n)  # [increment]
+
+
+def increment(x):
+    assert x.is_cuda and x.device.type == "cuda" and x.get_device() == 0
+    with torch.cuda.device(x.device):
+        increment_kernel[(1,)](x, x.numel())
+    return x
+
+
+def placement():
+    assert torch.cuda.is_available() and torch.cuda.get_device_properties(0).multi_processor_count == 108
+    host, source = torch.ones(8) * 2, np.ones(8, np.float32)
+    assert not host.is_cuda and host.device.type == "cpu"
+    for moved in (host.cuda(), host.to("cuda:0"), host.to(0), host.to(device=torch.device("cuda"), dtype=torch.half)):
+        assert increment(moved).tolist() == [3] * 8 and host.tolist() == [2] * 8
+        assert moved.cuda() is moved and moved.to(moved.device) is moved and not moved.cpu().is_cuda
+    for moved in (torch.from_numpy(source).cuda(), torch.as_tensor(source, device="cuda")):
+        assert increment(moved)[0] == 2 and source[0] == 1
+    generator = torch.Generator("cuda").manual_seed(1)
+    assert isinstance(generator, torch.Generator)
+    increment(torch.randn(8, device="cuda", generator=generator).new_zeros(4).float())
+    increment(torch.zeros(8, pin_memory=True).to(torch.zeros(1, device="cuda"), non_blocking=True))
+    with torch.device("cuda"):
+        increment(torch.zeros(8))
+    torch.set_default_device("cuda")
+    increment(torch.arange(8))
+    torch.set_default_device(None)
+    assert torch.empty(2, device="meta").device.type == "meta"
+    results = []
+    thread = threading.Thread(target=lambda: results.append(increment(torch.zeros(8, device="cuda"))))
+    thread.start()
+    thread.join()
+    saved = io.BytesIO()
+    torch.save(results[0], saved)
+    saved.seek(0)
+    assert increment(torch.load(saved, map_location="cuda")).sum() == 16
+
+
+@torch.library.custom_op("cases::increment", mutates_args=(), device_types="cuda")
+def increment_operator(x: torch.Tensor) -> torch.Tensor:
+    return increment(x + torch.zeros(1, device="cuda"))
+
+
+increment_operator.register_autograd(lambda context, gradient: increment(gradient.clone()) - 1)
+
+
+def training():
+    torch.manual_seed(0)
+    model = torch.nn.Linear(8, 8).cuda()
+    optimizer = torch.optim.AdamW(model.parameters(), 0.1)
+    step = torch.compile(lambda x: increment_operator(model(x)).square().mean())
+    losses = []
+    for _ in range(3):
+        with torch.autocast("cuda", torch.bfloat16):
+            loss = step(torch.ones(4, 8, device="cuda"))
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+        losses.append(loss.item())
+    assert losses[2] < losses[0] and model.weight.grad.is_cuda
+    assert triton.testing.do_bench(lambda: increment(model.bias.data)) > 0
+
+
+@triton.jit
+def grouped_kernel(table):
+    x = tl.load(table + tl.program_id(0)).to(tl.pointer_type(tl.float32)) + tl.arange(0, 128)
+    tl.store(x, tl.load(x) + 1)  # [increment]
+
+
+def pointer_table():
+    groups = [torch.zeros(128, device="cuda") for _ in range(3)]
+    pointers = [x.data_ptr() for x in (groups if FIXED else [*groups, groups[0]])]
+    table = torch.tensor(pointers, device="cuda")
+    grouped_kernel[(len(table),)](table)
+    assert groups[2].sum() == 128 and table.tolist() == pointers
+
+
+def streams():
+    x, side = increment(torch.zeros(128, device="cuda")), torch.cuda.Stream()
+    if FIXED:
+        side.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(side):
+        assert increment(x)[0].item() == 2
+    increment(x)
+
+
+def graph():
+    try:
+        torch.cuda.CUDAGraph()
+    except RuntimeError:
+        increment(torch.zeros(8, device="cuda"))
+
+
+globals()[sys.argv[1]]()
+print("OK")
