@@ -20,11 +20,12 @@ demo: setup
 test: setup
 	$(BIN)/pytest -q -n auto
 
-# Adds the tests that build CUTLASS kernels, of whose wheel only the headers are needed, and those that need PyTorch
-# or JAX. To spare yourself PyTorch's CUDA build, install its CPU build in the environment first.
+# Adds the tests that build CUTLASS kernels, of whose wheel only the headers are needed, and those that need PyTorch,
+# cuda-python or JAX. To spare yourself PyTorch's CUDA build, install its CPU build in the environment first.
 test-full: setup $(VENV)/jax/installed
 	$(BIN)/pip install --quiet --disable-pip-version-check --no-deps -c constraints.txt nvidia-cutlass
-	$(BIN)/pip install --quiet --disable-pip-version-check -c constraints.txt torch==2.13.0
+	$(BIN)/pip install --quiet --disable-pip-version-check -c constraints.txt torch==2.13.0 \
+		cuda-python==13.5.1 cuda-core==1.3.1 nvidia-cuda-nvrtc==13.0.88 ninja
 	$(BIN)/pytest -q -n auto -m "slow or not slow"
 
 # JAX needs Python 3.12, so it gets an environment of its own.

@@ -12,9 +12,10 @@ PYTHON_PROGRAMS, PYTHON_SAMPLES = PROGRAMS / "python", SAMPLES / "python"
 TARGETS = ("sm_80", "sm_90a", "sm_100a")
 
 
-def run_script(shop, path, *arguments, **options):
+def run_script(shop, path, *arguments, marked=None, **options):
+    """`marked` is the file that holds the kernel, if the script does not."""
     run = shop.run(path, *arguments, **options)
-    run.source = re.sub(r"# (\[\w+\])", r"// \1", Path(path).read_text())
+    run.source = re.sub(r"# (\[\w+\])", r"// \1", Path(marked or path).read_text())
     return run
 
 

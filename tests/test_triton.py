@@ -15,6 +15,7 @@ BUGS = {
     "overrun": ["error invalid-access load"],
     "autotune": ["error data-race store"],
     "assertion": ["error assert-failed check"],
+    "assertion_without_barrier": ["error assert-failed check", "error assert-race check gather"],
 }
 NAMES = {"programs": "`peak`", "reload": "`scratch`", "views": "`source`", "overrun": "`source`", "autotune": "`out`"}
 

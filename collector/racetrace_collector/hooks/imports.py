@@ -9,7 +9,10 @@ if TYPE_CHECKING:
     from typing import Any
 
 _HOOKS = {
+    "torch.utils.cpp_extension": "torch_extensions",
     "torch": "torch_device",
+    "cuda.bindings.nvrtc": "nvrtc",
+    "cuda.core": "nvrtc",
     "jax.experimental.pallas": "pallas",
     "triton.knobs": "triton_knobs",
     "triton": "triton_driver",
@@ -39,11 +42,14 @@ class _Loader:
         return getattr(self._loader, name)
 
     def exec_module(self, module: "Any") -> None:
+        name = module.__name__
         module.__loader__ = module.__spec__.loader = self._loader
+        if name in ("torch", "triton"):
+            __import__("heap", globals(), level=1).leave_low_addresses()
         self._loader.exec_module(module)
         # A script of the user's own may be called triton.py.
-        if "." in module.__name__ or hasattr(module, "__path__"):
-            _install(module.__name__)
+        if "." in name or hasattr(module, "__path__"):
+            _install(name)
 
 
 def watch() -> None:

@@ -2,13 +2,19 @@
 
 import atexit
 import ctypes
+import json
 import sys
+import traceback
 from contextlib import suppress
 from enum import IntEnum
 from functools import cache
+from itertools import islice
+from pathlib import Path
 from typing import Any, NoReturn
 
 USE_HARDWARE = "It needs a GPU: run it on one with `--backend cupti`"
+_HOOKS = str(Path(__file__).parent)
+_FRAMES = 16
 
 
 class Attribute(IntEnum):
@@ -66,6 +72,10 @@ def result(name: str, *arguments: Any) -> int:
     return out.value
 
 
+def text(name: str) -> str:
+    return ctypes.string_at(result(name)).decode()
+
+
 @cache
 def attribute(which: Attribute) -> int:
     return result("cudaDeviceGetAttribute", which, 0)
@@ -79,6 +89,13 @@ def capability() -> tuple[int, int]:
 def flush_at_exit() -> None:
     """What kernels print appears at the next wait, and a script need not end with one."""
     atexit.register(status, "cudaDeviceSynchronize")
+
+
+def announce_caller() -> None:
+    """Gives the next launch its Python lines."""
+    frames = ((frame.f_code, line) for frame, line in traceback.walk_stack(sys._getframe()))
+    stack = ((code.co_filename, line or 0, code.co_name) for code, line in frames)
+    call("racetraceCaller", json.dumps(list(islice((f for f in stack if not f[0].startswith(_HOOKS)), _FRAMES))))
 
 
 def refuse(reason: str) -> NoReturn:

@@ -10,7 +10,6 @@ from . import link
 _keys = count(1)
 _known: dict[int, tuple[int, int, int]] = {}
 """For the id of a live storage: its key, address and size."""
-_dead: list[int] = []
 
 
 def _storage_of(tensor: Any) -> tuple[object, int, int] | None:
@@ -28,8 +27,7 @@ def _storage_of(tensor: Any) -> tuple[object, int, int] | None:
 
 
 def _forget(identity: int) -> None:
-    # A finalizer can run at any moment, even at exit, so racetrace hears of this later.
-    _dead.append(_known.pop(identity)[0])
+    link.call("racetraceForgetTensor", _known.pop(identity)[0])
 
 
 def declare(tensor: Any, name: str | None = None) -> None:
@@ -41,11 +39,9 @@ def declare(tensor: Any, name: str | None = None) -> None:
     known = _known.get(id(owner))
     if known is None:
         weakref.finalize(owner, _forget, id(owner)).atexit = False
-    if known is None or known[1:] != (address, size):
-        _dead.extend(known[:1] if known else ())
-        known = _known[id(owner)] = next(_keys), address, size
-    while _dead:
-        link.call("racetraceForgetTensor", _dead.pop())
+    elif known[1:] != (address, size):  # It has been resized.
+        _forget(id(owner))
+    known = _known.setdefault(id(owner), (next(_keys), address, size))
     link.call("racetraceTensor", *known, str(tensor.dtype).endswith("int64"), name)
 
 

@@ -110,6 +110,7 @@ def current_stream(device: object = None) -> Any:
 
 def set_stream(stream: ExternalStream) -> None:
     _current.stream = stream
+    link.call("racetraceSetStream", stream.cuda_stream)
 
 
 def wait_for_value() -> None:

@@ -4,15 +4,16 @@ Every tensor is really on the CPU, and PyTorch's own code is told so. To all oth
 unless it was made on the CPU, moved there, or computed from such tensors alone.
 """
 
+import gc
 import os
+import re
 import sys
 import threading
-import traceback
 import warnings
 import weakref
 from collections.abc import Callable, Iterator
-from functools import wraps
-from itertools import islice
+from functools import cache, partial, wraps
+from importlib.machinery import ExtensionFileLoader
 from typing import Any
 
 import torch
@@ -145,13 +146,30 @@ def _call(function: Any, name: str, arguments: Any, keywords: dict[str, Any]) ->
     return result
 
 
+@cache
+def _redirect(operator: Any) -> list[Any]:
+    """Makes CPU tensors reach an operator's CUDA kernel. Returns the registrations, which last while they are held."""
+    if isinstance(operator, torch._ops.OpOverloadPacket):
+        return [_redirect(getattr(operator, overload)) for overload in operator.overloads()]
+    has_kernel = partial(torch._C._dispatch_has_kernel_for_dispatch_key, operator.name())
+    # With a CUDA build of PyTorch, a library such as torchvision has kernels that only a GPU can run.
+    if not torch._C._dispatch_has_kernel(operator.name()) or not has_kernel("CUDA"):
+        return []
+    if has_kernel("CPU") and torch.version.cuda:
+        return []
+    library = torch.library.Library(operator.namespace, "IMPL")
+    kernel = partial(operator.redispatch, torch._C.DispatchKeySet(torch._C.DispatchKey.CUDA))
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        library.impl(operator, kernel, "CPU", allow_override=True)
+    return [library]
+
+
 def _call_operator(operator: Any, types: Any, arguments: Any, keywords: dict[str, Any]) -> Any:
     """A custom operator runs the user's code, for which the mode must stay on."""
     if str(operator).startswith(("aten.", "prim.", "prims.", "profiler.")):
         return _call(operator, "", arguments, keywords)
-    for tensor in _tensors([arguments, list(keywords.values())]):
-        if _storage(tensor) is not None:
-            storages.declare(tensor)
+    _redirect(operator)
     if not hasattr(torch.overrides, "redispatch_function"):
         return operator(*arguments, **keywords)
     with _Mode():
@@ -179,11 +197,6 @@ class _Generator(torch.Generator, metaclass=_GeneratorType):
         return torch._C.Generator(_CPU if _is_cuda(device) else device)
 
 
-def _importing_torch() -> bool:
-    modules = (frame for frame, _ in traceback.walk_stack(sys._getframe()) if frame.f_code.co_name == "<module>")
-    return any(map(from_torch, islice(modules, 1)))
-
-
 def _redirect_autocast() -> None:
     start = torch.autocast.__init__
 
@@ -196,24 +209,30 @@ def _redirect_autocast() -> None:
     torch.autocast.__init__ = on_cpu
 
 
-def _redirect_operators() -> None:
-    """Kernels that are registered for CUDA must be the ones that CPU tensors reach."""
-    register, taken = torch.library.Library.impl, set()
+def declare_all() -> None:
+    """For code that takes pointers in C++, where no mode sees it."""
+    for candidate in gc.get_objects():
+        if issubclass(type(candidate), torch.Tensor) and _storage(candidate) is not None:
+            storages.declare(candidate)
 
-    @wraps(register)
-    def impl(library: Any, operator: Any, function: Any, dispatch_key: str = "", **keywords: Any) -> Any:
-        key, name = dispatch_key or library.dispatch_key, (library.ns, str(operator))
-        if key not in ("CPU", "CUDA") or library.ns == "aten" or _importing_torch():
-            return register(library, operator, function, dispatch_key, **keywords)
-        if key == "CUDA":
-            taken.add(name)
-        elif name in taken:
-            return None
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            return register(library, operator, function, "CPU", **{**keywords, "allow_override": True})
 
-    torch.library.Library.impl = impl
+def _refuse_gpu_extensions() -> None:
+    """An extension that was built for a GPU beforehand is linked to PyTorch's CUDA libraries."""
+
+    def explained(load: Callable[..., Any]) -> Callable[..., Any]:
+        @wraps(load)
+        def run(*arguments: Any, **keywords: Any) -> Any:
+            try:
+                return load(*arguments, **keywords)
+            except (ImportError, OSError) as error:
+                if re.search(r"lib(c10|torch)_cuda", f"{error} {error.__cause__}"):
+                    link.call("racetraceGap", f"the program loads a prebuilt CUDA extension. {link.USE_HARDWARE}")
+                raise
+
+        return run
+
+    for owner, name in ((ExtensionFileLoader, "create_module"), (type(torch.ops), "load_library")):
+        setattr(owner, name, explained(getattr(owner, name)))
 
 
 def install() -> None:
@@ -226,7 +245,7 @@ def install() -> None:
     torch.Generator = _Generator
     torch.serialization.register_package(0, lambda _: None, lambda data, to: data.clone() if _is_cuda(to) else None)
     _redirect_autocast()
-    _redirect_operators()
+    _refuse_gpu_extensions()
     torch.autograd._engine_run_backward = _under_mode(torch.autograd._engine_run_backward)
     threading.Thread._bootstrap_inner = _under_mode(threading.Thread._bootstrap_inner)  # type: ignore[attr-defined]
     _Mode().__enter__()

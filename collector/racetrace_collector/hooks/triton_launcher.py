@@ -131,4 +131,5 @@ class Launcher:
             len(chosen),
         )
         link.call("cudaSetDevice", 0)
+        link.announce_caller()
         link.call("cuLaunchKernelEx", configuration, function, (ctypes.c_char_p * len(parameters))(*parameters), None)

@@ -16,6 +16,7 @@ from racetrace_collector.locations import Frame, in_toolkit
 from racetrace_collector.runtime.channel import Channel
 
 _STAND_INS = ("libcudart.so", "libcuda.so", "libracetrace")
+_INTERPRETER = ("libpython", "/bin/python", "/lib-dynload/")
 _ANSWER = re.compile(r"^(.*)\n(.*):(\d+|\?)", re.MULTILINE)
 _RESOLVE_SECONDS = 20
 Address = tuple[str, int]
@@ -26,6 +27,7 @@ class Callers:
     def __init__(self) -> None:
         self._addresses: dict[tuple[int, int], Address] = {}
         self._numbers: dict[tuple[Address, ...], int] = {}
+        self._python: dict[str, dict[int, list[Frame]]] = defaultdict(dict)
 
     def stack(self, process: int, channel: Channel) -> tuple[Address, ...]:
         """The frames of the current call, innermost first."""
@@ -39,12 +41,18 @@ class Callers:
     def number(self, process: int, channel: Channel) -> int:
         return self._numbers.setdefault(self.stack(process, channel), len(self._numbers))
 
+    def number_in_python(self, stack: list[Frame]) -> int:
+        """A line stands for an address."""
+        for frame in stack:
+            self._python[frame.file][frame.line] = [frame]
+        return self._numbers.setdefault(tuple((frame.file, frame.line) for frame in stack), len(self._numbers))
+
     def write(self, device: Device) -> None:
         """Reading debug information is slow, so it is done once, when the program has ended."""
         wanted: dict[str, set[int]] = defaultdict(set)
         for file, offset in (address for stack in self._numbers for address in stack):
             wanted[file].add(offset)
-        frames = {file: _resolve(file, sorted(offsets)) for file, offsets in wanted.items()}
+        frames = {file: self._python.get(file) or _resolve(file, sorted(offsets)) for file, offsets in wanted.items()}
         for addresses, number in self._numbers.items():
             stack = _outside_launch_stubs([f for file, offset in addresses for f in frames[file].get(offset, ())])
             own = next((frame for frame in stack if not frame.toolkit), None)
@@ -72,7 +80,7 @@ def _resolve(file: str, offsets: list[int]) -> dict[int, list[Frame]]:
     """Empty if the file has no line information, or addr2line is not installed."""
     with suppress(OSError, ELFError, subprocess.SubprocessError):
         with open(file, "rb") as binary:  # noqa: PTH123
-            if not ELFFile(binary).has_section(".debug_line") or "libpython" in file or "/bin/python" in file:
+            if not ELFFile(binary).has_section(".debug_line") or any(mark in file for mark in _INTERPRETER):
                 return {}
         result = subprocess.run(
             ["addr2line", "--addresses", "--functions", "--inlines", "--exe", file],

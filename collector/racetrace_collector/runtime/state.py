@@ -119,6 +119,9 @@ class HostThread:
     last_error: Code = Code.Success
     contexts: list[int] = field(default_factory=list)
     capture_mode: int = 0
+    framework_stream: int = 0
+    python_caller: int | None = None
+    """Where the next call that is recorded comes from, if the hooks have said."""
 
 
 @dataclass
@@ -190,7 +193,8 @@ class Call:
         return next(self.runtime.handles)
 
     def caller(self) -> int:
-        return self.runtime.callers.number(self.process.number, self.channel)
+        told, self.thread.python_caller = self.thread.python_caller, None
+        return self.runtime.callers.number(self.process.number, self.channel) if told is None else told
 
     def put(self, address: int, layout: str, *values: object) -> None:
         """Fills an output argument."""

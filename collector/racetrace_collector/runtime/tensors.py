@@ -4,8 +4,8 @@ Each storage gets a device allocation. A launch copies in the ones that it can r
 translated, and copies back what changed. So bounds are exact, and the trace does not depend on the host's allocator.
 """
 
-from bisect import bisect_right, insort
-from dataclasses import dataclass, field
+from bisect import bisect_left, bisect_right
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,7 +16,8 @@ from racetrace_collector.runtime.channel import Channel
 from racetrace_trace.vocabulary import Space
 
 _WORD = 8
-_LOWEST_POINTER = 1 << 16
+_LOW = 1 << 32
+"""A number below this is more likely data than a pointer."""
 
 
 @dataclass(eq=False)
@@ -29,100 +30,111 @@ class Tensor:
     """The argument that it was last given as."""
     allocation: Allocation | None = None
     first_name: str | None = None
+    keys: int = 0
 
 
-@dataclass
+class _Ranges:
+    """Tensors by where they start, on the host or on the device."""
+
+    def __init__(self) -> None:
+        self._starts: list[int] = []
+        self._tensors: list[Tensor] = []
+
+    def add(self, start: int, tensor: Tensor) -> None:
+        index = bisect_right(self._starts, start)
+        self._starts.insert(index, start)
+        self._tensors.insert(index, tensor)
+
+    def remove(self, start: int, tensor: Tensor) -> None:
+        index = self._tensors.index(tensor, bisect_left(self._starts, start))
+        del self._starts[index], self._tensors[index]
+
+    def find(self, pointer: int, reach: int = 0) -> Tensor | None:
+        """The last that overlaps `pointer` or the `reach` bytes after it. A pointer just past the end belongs too."""
+        index = bisect_right(self._starts, pointer + reach) - 1
+        return (
+            self._tensors[index] if index >= 0 and pointer <= self._starts[index] + self._tensors[index].size else None
+        )
+
+
 class Tensors:
     """One process's."""
 
-    _by_key: dict[int, Tensor] = field(default_factory=dict)
-    _by_address: list[Tensor] = field(default_factory=list)
-    _by_allocation: dict[Allocation | None, Tensor] = field(default_factory=dict)
+    def __init__(self) -> None:
+        self.on_host, self.on_device = _Ranges(), _Ranges()
+        self._by_key: dict[int, Tensor] = {}
 
     def declare(self, key: int, address: int, size: int) -> Tensor:
         if key not in self._by_key:
             # Two owners can share bytes, as a NumPy array does with the tensor made from it.
-            known = self.find(address)
+            known = self.on_host.find(address)
             if known is None or known.address + known.size < address + size:
-                insort(self._by_address, known := Tensor(address, size), key=_address)
+                self.on_host.add(address, known := Tensor(address, size))
             self._by_key[key] = known
+            known.keys += 1
         return self._by_key[key]
 
-    def forget(self, key: int, memory: Memory) -> None:
-        tensor = self._by_key.pop(key, None)
-        if tensor and tensor not in self._by_key.values():
-            self._by_address.remove(tensor)
+    def forget(self, key: int) -> None:
+        if (tensor := self._by_key.pop(key, None)) is None:
+            return
+        tensor.keys -= 1
+        if not tensor.keys:
+            self.on_host.remove(tensor.address, tensor)
             if tensor.allocation:
-                del self._by_allocation[tensor.allocation]
-                memory.free(tensor.allocation)
-
-    def find(self, pointer: int) -> Tensor | None:
-        """A pointer just past the end belongs to its tensor too."""
-        index = bisect_right(self._by_address, pointer, key=_address)
-        tensor = self._by_address[index - 1] if index else None
-        return tensor if tensor and pointer <= tensor.address + tensor.size else None
-
-    def overlaps(self, address: int, size: int) -> bool:
-        index = bisect_right(self._by_address, address + size - 1, key=_address)
-        return index > 0 and self._by_address[index - 1].address + self._by_address[index - 1].size >= address
+                self.on_device.remove(tensor.allocation.address, tensor)
 
     def lend(self, memory: Memory, channel: Channel, layout: Area, parameters: bytes) -> "Loan":
         loan = Loan(self, memory, channel, bytearray(parameters))
-        if self._by_address:
+        if self._by_key:
             for variable, offset in layout.offsets.items():
                 if offset % _WORD == 0:
                     loan.translate(np.frombuffer(loan.parameters, np.uint64, variable.bytes // _WORD, offset))
         return loan
 
-    def on_device(self, tensor: Tensor, memory: Memory) -> Allocation:
-        if tensor.allocation is None:
-            tensor.allocation = memory.allocate(tensor.size, MemoryKind.TENSOR, tensor.name)
-            tensor.first_name = tensor.name
-            self._by_allocation[tensor.allocation] = tensor
-        return tensor.allocation
-
-    def behind(self, allocation: Allocation | None) -> Tensor | None:
-        return self._by_allocation.get(allocation)
-
 
 class Loan:
-    """The tensors of one launch."""
+    """The tensors of one launch. No other is in the device's memory meanwhile."""
 
     def __init__(self, tensors: Tensors, memory: Memory, channel: Channel, parameters: bytearray) -> None:
         self._tensors, self._memory, self._channel, self.parameters = tensors, memory, channel, parameters
-        self._originals: dict[Tensor, NDArray[np.uint8]] = {}
+        self._borrowed: dict[Tensor, tuple[Allocation, NDArray[np.uint8]]] = {}
+        """Each with a copy of what it held."""
         self._translated: dict[Tensor, tuple[NDArray[np.intp], NDArray[np.uint64]]] = {}
 
-    def translate(self, words: NDArray[np.uint64]) -> NDArray[np.intp]:
-        """Rewrites the words that point into tensors, and returns their positions."""
-        positions = np.flatnonzero((words >= _LOWEST_POINTER) & (words < 1 << 57))
-        # Most large numbers are no pointers, and whole ranges of them can be dismissed at once.
-        regions = {int(high) for high in np.unique(words[positions] >> 32) if self._may_hold(int(high))}
-        positions = positions[np.isin(words[positions] >> 32, list(regions))]
+    def translate(self, words: NDArray[np.uint64], data: bool = False) -> NDArray[np.intp]:
+        """Rewrites the words that point into tensors, and returns the positions of all that may have changed."""
+        host, device = self._tensors.on_host, self._tensors.on_device
+        # Most numbers are no pointers, and whole ranges of them can be dismissed at once.
+        regions = (high * _LOW for high in np.unique(words // _LOW).tolist())
+        likely = [start // _LOW for start in regions if host.find(start, _LOW - 1) or device.find(start, _LOW - 1)]
+        positions = np.flatnonzero(np.isin(words // _LOW, likely))
         for position, pointer in zip(positions.tolist(), words[positions].tolist(), strict=True):
-            if tensor := self._tensors.find(pointer):
-                words[position] = self._borrow(tensor).address + pointer - tensor.address
-            elif tensor := self._tensors.behind(self._memory.find(pointer)):
+            if tensor := host.find(pointer):
+                if not data or pointer >= _LOW or pointer == tensor.address:
+                    words[position] = self._borrow(tensor).address + pointer - tensor.address
+            elif tensor := device.find(pointer):
                 self._borrow(tensor)  # An earlier kernel stored this pointer.
         return positions
 
-    def _may_hold(self, high: int) -> bool:
-        return self._tensors.overlaps(high << 32, 1 << 32) or self._memory.overlaps(high << 32, 1 << 32)
-
     def _borrow(self, tensor: Tensor) -> Allocation:
-        allocation = self._tensors.on_device(tensor, self._memory)
-        if tensor not in self._originals:
-            self._channel.read_into(tensor.address, allocation.data)
-            self._originals[tensor] = allocation.data.copy()
-            if tensor.holds_pointers:
-                words = _words(allocation.data)
-                positions = self.translate(words)
-                self._translated[tensor] = positions, words[positions]
+        if tensor in self._borrowed:
+            return self._borrowed[tensor][0]
+        if allocation := tensor.allocation:
+            self._memory.show(allocation)
+        else:
+            allocation = tensor.allocation = self._memory.allocate(tensor.size, MemoryKind.TENSOR, tensor.name)
+            tensor.first_name = tensor.name
+            self._tensors.on_device.add(allocation.address, tensor)
+        self._channel.read_into(tensor.address, allocation.data)
+        self._borrowed[tensor] = allocation, allocation.data.copy()
+        if tensor.holds_pointers:
+            positions = self.translate(words := _words(allocation.data), data=True)
+            self._translated[tensor] = positions, words[positions]
         return allocation
 
     def end(self, launch: int) -> None:
-        for tensor, original in self._originals.items():
-            allocation = self._tensors.on_device(tensor, self._memory)
+        for tensor, (allocation, original) in self._borrowed.items():
+            self._memory.hide(allocation)
             # An allocation has the name of the first argument that it was given as. Any other holds for one launch.
             if tensor.name != tensor.first_name:
                 self._memory.describe(Space.GLOBAL, "argument", allocation.address, tensor.size, tensor.name, launch)
@@ -139,7 +151,3 @@ class Loan:
 
 def _words(data: NDArray[np.uint8]) -> NDArray[np.uint64]:
     return data[: len(data) - len(data) % _WORD].view(np.uint64)
-
-
-def _address(tensor: Tensor) -> int:
-    return tensor.address

@@ -105,7 +105,7 @@ def gather_kernel(table, indices, out, n):
 
 def assertion(keep_barrier=True):
     indices = array(range(128), np.int32)
-    indices[5] = 5 if FIXED else 1 << 20
+    indices[5] = 5 if FIXED else 1 << 28
     arguments = array(range(128)), indices, array(range(128)), 128
     kernel = gather_kernel.warmup(*arguments, grid=(1,))
     if not keep_barrier:

@@ -6,8 +6,11 @@ from racetrace_collector.executor import scripted
 from racetrace_collector.executor.image import Routine
 from racetrace_collector.executor.memory import MemoryKind
 from racetrace_collector.executor.specials import Shape
+from racetrace_collector.locations import Frame, in_toolkit
 from racetrace_collector.runtime.registry import api
 from racetrace_collector.runtime.state import Call
+from racetrace_trace.cache import cache_folder
+from racetrace_trace.errors import RacetraceError
 from racetrace_trace.vocabulary import WARP_SIZE, CallKind, Space
 
 FRAMEWORK_ACCESSES = "what PyTorch or NumPy itself does to tensors"
@@ -16,6 +19,13 @@ FRAMEWORK_ACCESSES = "what PyTorch or NumPy itself does to tensors"
 @api("racetraceGap", needs_device=False)
 def add_gap(call: Call, reason: int) -> None:
     call.device.writer.add_gap(call.channel.read_string(reason))
+
+
+@api("racetraceCaller", needs_device=False)
+def set_caller(call: Call, text: int) -> None:
+    frames = json.loads(call.channel.read_string(text))
+    stack = [Frame(file, line, 0, function, in_toolkit(file)) for file, line, function in frames]
+    call.thread.python_caller = call.runtime.callers.number_in_python(stack)
 
 
 @api("racetraceTensor", needs_device=False)
@@ -29,7 +39,7 @@ def declare_tensor(call: Call, key: int, address: int, size: int, holds_pointers
 
 @api("racetraceForgetTensor", needs_device=False)
 def forget_tensor(call: Call, key: int) -> None:
-    call.process.tensors.forget(key, call.device.memory)
+    call.process.tensors.forget(key)
 
 
 @api("racetraceFlush", needs_device=False)
@@ -68,3 +78,31 @@ def play_script(call: Call, text: int) -> None:
     scripted.forget(module)
     for allocation in allocations:
         device.memory.free(allocation)
+
+
+@api("racetraceSetStream", needs_device=False)
+def set_stream(call: Call, stream: int) -> None:
+    """PyTorch's current stream is set in Python, and read by an extension's C++."""
+    call.thread.framework_stream = stream
+
+
+@api("racetraceCurrentStream", needs_device=False)
+def current_stream(call: Call, out: int) -> None:
+    call.put(out, "Q", call.thread.framework_stream)
+
+
+@api("racetraceToolchain", needs_device=False)
+def toolchain(call: Call, out: int) -> None:
+    """What an extension is built with, as JSON."""
+    # Both of these import this table of calls.
+    from racetrace_collector.frontends.nvcc import find_compiler
+    from racetrace_collector.runtime.libraries import driver_library, runtime_library
+
+    answer: dict[str, object] = {"cache": str(cache_folder("extensions"))}
+    try:
+        compiler = find_compiler()
+        libraries = [str(runtime_library(compiler.major)), str(driver_library())]
+        answer.update(nvcc=str(compiler.path), libraries=libraries)
+    except RacetraceError as error:
+        answer.update(problem=str(error))
+    call.put(out, "Q", call.text(json.dumps(answer)))

@@ -1,0 +1,145 @@
+"""Builds the CUDA extensions of `torch.utils.cpp_extension` for CPU tensors and the stand-in runtime."""
+
+import inspect
+import os
+import re
+import shlex
+import subprocess
+import sys
+from collections.abc import Callable
+from functools import cache, wraps
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.utils import cpp_extension
+
+from . import link, torch_device
+from .embedded_source import located, toolchain, write_if_changed
+from .versions import TORCH
+
+_HOOKS = ("_write_ninja_file", "_get_build_directory", "_get_cuda_arch_flags", "_run_ninja_build", "_join_cuda_home")
+_HEADER = Path(__file__).with_name("torch_extension.h")
+_REPLACED = (
+    *(f"ATen/cuda/{name}.h" for name in ("CUDAContext", "CUDAContextLight", "Exceptions")),
+    *(f"c10/cuda/CUDA{name}.h" for name in ("Stream", "Guard", "Exception", "Functions")),
+)
+_GPU_LIBRARIES = ("c10_cuda", "torch_cuda", "cudart", "cuda")
+_ARCHITECTURE = re.compile(r"--?(gencode|generate-code|arch|gpu-architecture|code|gpu-code)\b(.*)", re.DOTALL)
+
+
+def _toolchain() -> dict[str, Any]:
+    if "problem" in toolchain():
+        link.refuse(toolchain()["problem"])
+    return toolchain()
+
+
+@cache
+def _cuda_home() -> str:
+    """What is on PATH may be a script, so nvcc is asked where it lives."""
+    steps = subprocess.run([_toolchain()["nvcc"], "--dryrun", "-E", "none.cu"], capture_output=True, text=True).stderr
+    home = re.search(r"^#\$ TOP=(.*)", steps, re.MULTILINE)
+    return os.path.normpath(home[1] if home else Path(_toolchain()["nvcc"]).resolve().parents[1])
+
+
+def _architecture() -> str:
+    major, minor = link.capability()
+    return f"{major}{minor}{'a' * (major >= 9)}"
+
+
+@cache
+def _headers() -> Path:
+    folder = Path(_toolchain()["cache"], "include")
+    texts = {
+        **dict.fromkeys(_REPLACED, "#include <ATen/ATen.h>\n"),
+        "ATen/ATen.h": f"#pragma once\n#include_next <ATen/ATen.h>\n#include <{_HEADER.name}>\n",
+        "c10/cuda/impl/cuda_cmake_macros.h": "",
+        _HEADER.name: _HEADER.read_text(),
+    }
+    for name, text in texts.items():
+        write_if_changed(folder / name, text.encode())
+    return folder
+
+
+def _without_architectures(flags: list[str]) -> list[str]:
+    kept, words = [], iter(flags)
+    for flag in words:
+        if not (match := _ARCHITECTURE.fullmatch(flag.strip("'"))):
+            kept.append(flag)
+        elif not match[2]:
+            next(words, None)
+    return kept
+
+
+def _adapted(write: Callable[..., None]) -> Callable[..., None]:
+    @wraps(write)
+    def run(*arguments: Any, **keywords: Any) -> None:
+        given = inspect.signature(write).bind(*arguments, **keywords).arguments
+        if given.get("with_cuda"):
+            first = ["-isystem", shlex.quote(str(_headers()))]
+            target = f"-gencode=arch=compute_{_architecture()},code=compute_{_architecture()}"
+            given["cflags"] = [*first, *(given["cflags"] or ())]
+            given["cuda_cflags"] = [*first, *_without_architectures(given["cuda_cflags"] or []), target, "-lineinfo"]
+            given["cuda_post_cflags"] = _without_architectures(given["cuda_post_cflags"] or [])
+            if given["ldflags"]:
+                kept = [flag for flag in given["ldflags"] if flag.removeprefix("-l") not in _GPU_LIBRARIES]
+                given["ldflags"] = [*kept, *map(shlex.quote, _toolchain()["libraries"])]
+        write(**given)
+
+    return run
+
+
+def _explained(step: Callable[..., Any]) -> Callable[..., Any]:
+    @wraps(step)
+    def run(*arguments: Any, **keywords: Any) -> Any:
+        try:
+            return step(*arguments, **keywords)
+        except link.RefusedError:
+            raise
+        except (RuntimeError, ImportError, OSError):
+            link.call(
+                "racetraceGap",
+                "a PyTorch extension could not be built or loaded. If it uses more of ATen/cuda than streams, guards "
+                "and error checks, it needs a GPU: run it on one with `--backend cupti`",
+            )
+            raise
+
+    return run
+
+
+def _with_python_lines(load_inline: Callable[..., Any]) -> Callable[..., Any]:
+    @wraps(load_inline)
+    def run(*arguments: Any, **keywords: Any) -> Any:
+        given = inspect.signature(load_inline).bind(*arguments, **keywords).arguments
+        if sources := given.get("cuda_sources"):
+            texts = [sources] if isinstance(sources, str) else sources
+            given["cuda_sources"] = [located(text, f"{given['name']}.cu") for text in texts]
+        return load_inline(**given)
+
+    return run
+
+
+def install() -> None:
+    if reason := TORCH.refusal(torch.__version__, cpp_extension, _HOOKS):
+        cpp_extension.load = cpp_extension.load_inline = lambda *_, **__: link.refuse(reason)
+        return
+    load = _explained(cpp_extension._import_module_from_library)
+
+    def build_folder(name: str, verbose: bool) -> str:
+        """Apart from the user's own builds, since these work only under racetrace."""
+        flavour = f"{sys.implementation.cache_tag}-{torch.__version__}-sm_{_architecture()}"
+        (folder := Path(_toolchain()["cache"], flavour, name)).mkdir(parents=True, exist_ok=True)
+        return str(folder)
+
+    def load_with_tensors(*arguments: Any, **keywords: Any) -> Any:
+        link.flush_at_exit()
+        torch_device.declare_all()
+        return load(*arguments, **keywords)
+
+    cpp_extension._join_cuda_home = lambda *names: str(Path(_cuda_home(), *names))
+    cpp_extension._get_cuda_arch_flags = lambda flags=None: []
+    cpp_extension._get_build_directory = build_folder
+    cpp_extension._write_ninja_file = _adapted(cpp_extension._write_ninja_file)
+    cpp_extension._run_ninja_build = _explained(cpp_extension._run_ninja_build)
+    cpp_extension._import_module_from_library = load_with_tensors
+    cpp_extension.load_inline = _with_python_lines(cpp_extension.load_inline)

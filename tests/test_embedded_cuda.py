@@ -1,0 +1,43 @@
+"""CUDA C++ that a Python program compiles: PyTorch extensions, and NVRTC through cuda-python."""
+
+import subprocess
+
+import pytest
+
+from python_programs import PYTHON_PROGRAMS, PYTHON_SAMPLES, assert_clean, check_sample, run_script
+
+pytestmark = pytest.mark.slow
+
+
+def test_rotary_extension(shop, capfd):
+    check_sample(shop, capfd, "rotary_extension", fixed=False, marked=PYTHON_SAMPLES / "rotary_extension.cu")
+    check_sample(shop, capfd, "rotary_extension", fixed=True)
+
+
+def test_inline_extension_is_reported_at_its_lines_in_the_python_file(shop, capfd):
+    program = PYTHON_PROGRAMS / "inline_extension.py"
+    assert_clean(run_script(shop, program, "--fixed"), capfd)
+    assert run_script(shop, program).verdicts() == ["error data-race count"]
+
+
+@pytest.mark.parametrize("fixed", [False, True], ids=["racy", "fixed"])
+def test_nvrtc_sample(shop, capfd, fixed):
+    check_sample(shop, capfd, "nvrtc_reverse", fixed)
+
+
+def test_generated_source_is_quoted_and_pytorch_tensors_reach_any_launch(shop, capfd):
+    assert_clean(run_script(shop, PYTHON_PROGRAMS / "cuda_core.py", "--fixed"), capfd)
+    (finding,) = shop.run(PYTHON_PROGRAMS / "cuda_core.py").report.listed(pedantic=False)
+    assert {(side.line, side.source) for side in finding.sites} == {(2, "*total += x[threadIdx.x];")}
+
+
+def test_an_extension_that_needs_pytorchs_cuda_libraries_is_refused(shop):
+    (shop.folder / "empty.c").touch()
+    subprocess.run(["gcc", "-shared", "empty.c", "-o", "libc10_cuda.so"], check=True)
+    subprocess.run(
+        ["gcc", "-shared", "empty.c", "-o", "built.so", "-Wl,--no-as-needed", "-L.", "-lc10_cuda"], check=True
+    )
+    (shop.folder / "libc10_cuda.so").unlink()
+    (shop.folder / "uses.py").write_text("import torch\ntry:\n    import built\nexcept ImportError:\n    pass\n")
+    gap = shop.run("uses.py").report.gaps[0]
+    assert "prebuilt CUDA extension" in gap and "--backend cupti" in gap
