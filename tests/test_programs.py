@@ -30,8 +30,15 @@ def test_cub_and_thrust_give_right_numbers_and_no_finding(shop, capfd):
 
 
 @pytest.mark.parametrize("seed", [0, 1, 2])
-@pytest.mark.parametrize("name", ["cub", "primitives"])
-@pytest.mark.parametrize("arch", ["sm_80", pytest.param("sm_90a", marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "name, arch",
+    [
+        ("cub", "sm_80"),
+        ("primitives", "sm_80"),
+        ("primitives", "sm_90a"),
+        pytest.param("cub", "sm_90a", marks=pytest.mark.slow),
+    ],
+)
 def test_the_toolkits_algorithms_and_primitives_are_clean_under_any_schedule(shop, capfd, arch, name, seed):
     report = shop.run(PROGRAMS / f"{name}.cu", arch=arch, seed=seed).report
     assert capfd.readouterr().out == "OK\n"

@@ -1,8 +1,13 @@
 """Races between launches, copies and memsets."""
 
+import random
+
 import pytest
 
 from harness import PROGRAMS
+from racetrace_analyzer.catalog import Catalog
+from racetrace_analyzer.conflicts.search import Search
+from racetrace_analyzer.streams.search import StreamSearch
 
 RACE = "error data-race drain fill"
 EARLY = "error data-race dependent fill"
@@ -91,3 +96,42 @@ int main() {
 def test_the_default_stream_follows_the_build_flag(shop):
     assert shop.cuda(DEFAULTS).report.exit_code == 0
     assert shop.cuda(DEFAULTS, flags=["--default-stream", "per-thread"]).verdicts() == [RACE]
+
+
+def reference_races(script):
+    """Every pair of calls that race, from an explicit graph of the documented edges."""
+    before, host, events, races = [], set(), {}, set()
+    queued = [letter in "wrmcea" for letter, *_ in script]
+    for now, (letter, stream, a, size) in enumerate(script):
+        others = {stream} | ({1, 2} if stream == 0 else {0} if stream < 3 else set())
+        direct = {n for n in range(now) if queued[n] and (letter == "d" or (script[n][1] in others and letter != "v"))}
+        direct |= events.get(a % 2, set()) if letter in "av" else set()
+        before.append(host | direct | {m for n in direct for m in before[n]})
+        if letter == "e":
+            events[a % 2] = {now}
+        if not queued[now]:
+            host = before[now]
+        for old in set(range(now)) - before[now] if letter in "wrmc" else ():
+            other, _, start, length = script[old]
+            if other in "wrmc" and {letter, other} & set("wm") and start < a + size and a < start + length:
+                races.add((old, now))
+    return races
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_random_host_programs_agree_with_an_explicit_graph(shop, seed):
+    chance = random.Random(seed)
+    letters = chance.choices("wrmceasvd", [3, 3, 2, 2, 5, 7, 1, 1, 0.3], k=50)
+    # The bytes lie across a page of the shadow memory.
+    script = [(x, chance.randrange(5), chance.randrange(65460, 65580), chance.randrange(1, 64)) for x in letters]
+    trace = shop.collect(PROGRAMS / "host_script.cu", *(",".join(map(str, step)) for step in script))
+    with trace.connect() as db:
+        catalog = Catalog(db)
+        Search(catalog)
+        clashes = [race.clash for race in StreamSearch(catalog).races()]
+    expected, first = reference_races(script), 2  # Two allocations come before the script.
+    assert expected
+    assert {call - first for clash in clashes for call in clash.calls} == {now for _, now in expected}
+    assert {(script[c.first.call - first][0], script[c.second.call - first][0]) for c in clashes} == {
+        (script[old][0], script[now][0]) for old, now in expected
+    }

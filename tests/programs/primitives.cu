@@ -52,9 +52,6 @@ __global__ void with_a_barrier(const int* in, int* out) {
     cuda::memcpy_async(block, tile, in + t * THREADS, cuda::aligned_size_t<16>(sizeof tile), barrier);
     barrier.arrive_and_wait();
     sum += tile[THREADS - 1 - threadIdx.x];
-#if __CUDA_ARCH__ >= 900
-    cuda::ptx::fence_proxy_async();  // There the next copy is a bulk copy.
-#endif
     barrier.wait(barrier.arrive());
   }
   out[threadIdx.x] = sum;

@@ -60,7 +60,9 @@ def grade(catalog: Catalog, race: Race) -> Grade:
             grades[0] = Grade.UNORDERED  # When an engine writes is not known, so neither is what it overwrites.
     elif race.nature == Nature.NO_PROXY_FENCE:
         copied = first.engine == Engine.COPY and second.engine in (Engine.WGMMA, Engine.TENSOR_MMA)
-        if copied or all(_is_tensor_slot(catalog, example) for example in set(race.examples)):
+        # cuda::memcpy_async becomes a bulk copy on its own, and its documented use has no fence before a refill.
+        refilled = not first.writes and any("/__memcpy_async/" in frame.file for frame in second.stack)
+        if copied or refilled or all(_is_tensor_slot(catalog, example) for example in set(race.examples)):
             return Grade.PRODUCTION
         grades.append(Grade.NO_PROXY_FENCE if first.writes else Grade.UNFENCED_READ)
     elif race.nature == Nature.IN_FLIGHT and first.engine == Engine.TENSOR_LOAD and ".dealloc" in second.opcode:
