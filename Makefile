@@ -48,3 +48,4 @@ docs: setup
 
 bench: setup
 	$(BIN)/python benchmarks/throughput.py
+	$(BIN)/python benchmarks/first_screen.py

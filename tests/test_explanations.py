@@ -22,6 +22,7 @@ st.shared.u32 [%r2], %t;
 {between}
 ld.shared.u32 %r1, [%r3];
 st.global.u32 [%d2], %r1;"""
+READ_AND_KEEP = "ld.shared.u32 %r1, [s]; mad.wide.u32 %d2, %t, 4, %g; st.global.u32 [%d2+64], %r1;"
 
 
 def explained(run):
@@ -32,8 +33,8 @@ def explained(run):
 
 def mended(text, findings):
     lines = text.split("\n")
-    edits = {edit for finding in findings if finding.fix for edit in finding.fix.edits}
-    for edit in sorted(edits, key=lambda edit: (edit.line, edit.change == Change.REPLACE), reverse=True):
+    edits = dict.fromkeys(edit for finding in findings if finding.fix for edit in finding.fix.edits)
+    for edit in reversed(sorted(edits, key=lambda edit: edit.line)):  # noqa: C413
         lines[edit.line - 1 : edit.line - (edit.change == Change.INSERT)] = [edit.text]
     return "\n".join(lines)
 
@@ -182,6 +183,13 @@ def test_engines_get_their_fence_or_wait(shop, body, miss, inserted):
     (finding,) = explained(run)
     assert (finding.explanation.near_miss.kind, [edit.text for edit in finding.fix.edits]) == (miss, [inserted])
     assert rerun_ptx(shop, run, [finding], target="sm_100a", declarations=DECLARATIONS) == []
+
+
+def test_two_insertions_in_one_place_keep_their_order(shop):
+    run = shop.ptx("setp.eq.u32 %p0, %t, 0; @%p0 cp.async.ca.shared.global [s], [%g], 4;\n" + READ_AND_KEEP)
+    (finding,) = explained(run)
+    assert [edit.text.split()[0] for edit in finding.fix.edits] == ["cp.async.commit_group;", "bar.sync"]
+    assert rerun_ptx(shop, run, [finding]) == []
 
 
 def test_a_barrier_mends_an_init_that_nothing_publishes(shop):

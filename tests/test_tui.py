@@ -1,35 +1,211 @@
+"""The terminal UI, driven by keys and mouse. A snapshot is an 80x24 screen as plain text, so it shows what is left
+without colour. RACETRACE_UPDATE_SNAPSHOTS=1 writes the snapshots anew."""
+
 import asyncio
+import contextvars
+import os
+import sys
+from contextlib import contextmanager, nullcontext
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
 
 from harness import SAMPLES
-from racetrace_tui.app import FindingsApp
+from racetrace_analyzer.history import saved_queries
+from racetrace_analyzer.policy.settings import load_policy
+from racetrace_analyzer.reports.text import notes
+from racetrace_analyzer.results import report_for
+from racetrace_tui.app import RacetraceApp
+from racetrace_tui.editor import editor_command
+from racetrace_tui.workspace import Workspace
+
+SNAPSHOTS = Path(__file__).with_name("snapshots")
+MIXED = """st.shared.u32 [s], %t;
+st.volatile.global.u32 [%g], %t;
+st.shared.u32 [s+8], 1;"""
 
 
-def screens(run, *keys):
-    """The text on an 80x24 screen at the start and after each key."""
+class User:
+    def __init__(self, runner, pilot):
+        self._runner, self._pilot, self.app = runner, pilot, pilot.app
 
-    async def drive():
-        app, seen = FindingsApp(run.trace, run.report), []
-        async with app.run_test(size=(80, 24)) as pilot:
-            for key in (None, *keys):
-                if key:
-                    await pilot.press(key)
-                await pilot.pause()
-                await pilot.pause()
-                seen.append("\n".join(strip.text for strip in app.screen._compositor.render_strips()))
-        return seen
+    def _do(self, action, settle=True):
+        async def act():
+            await action
+            await self._pilot.pause()
+            while settle and any(not worker.is_finished for worker in self.app.workers):
+                await self._pilot.pause(0.01)
+            await self._pilot.pause()
+            return "\n".join(strip.text.rstrip() for strip in self.app.screen._compositor.render_strips()) + "\n"
 
-    return asyncio.run(drive())
+        return self._runner.run(act(), context=self.context)
+
+    def press(self, *keys, settle=True):
+        """Returns the screen once all work in the background is done."""
+        self._do(self._pilot.press(*keys), settle)
+        return self._do(asyncio.sleep(0), settle)
+
+    def click(self, text):
+        row, line = next((row, line) for row, line in enumerate(self.press().split("\n")) if text in line)
+        self._do(self._pilot.click(offset=(line.index(text), row)))
+        return self.press()
+
+    def ask(self, query, settle=True):
+        self.app.query_one("TextArea").text = query
+        return self.press("ctrl+r", settle=settle)
 
 
-def test_both_source_lines_are_in_view_and_follow_the_selection(shop):
-    first, second, with_pedantic = screens(shop.run(SAMPLES / "softmax_backward.cu"), "down", "p")
-    assert ">   20   if (warp == 0) partials[lane] = 0;" in first
-    assert ">   29     partials[warp] = warp_sum(sum);" in first
-    assert ">   31     sum = warp_sum(partials[lane]);" in second
-    assert "pedantic[data-race]" not in second
-    assert "pedantic[data-race]" in with_pedantic
+@contextmanager
+def opened(trace, report=None, size=(80, 24)):
+
+    app = RacetraceApp(Workspace(trace, report or report_for(trace), load_policy(Path())))
+    session, context = app.run_test(size=size, notifications=True), contextvars.copy_context()
+    with asyncio.Runner() as runner:
+        user = User(runner, runner.run(session.__aenter__(), context=context))
+        user.context = context
+        try:
+            yield user
+        finally:
+            runner.run(session.__aexit__(None, None, None), context=context)
 
 
-def test_a_clean_trace_says_so_and_an_incomplete_one_says_why(shop):
-    assert "racetrace: clean (1 launch" in screens(shop.ptx(""))[0]
-    assert "incomplete: kernel k did not finish" in screens(shop.ptx("novel.u32 %r1;"))[0]
+def snapshot(name, screen):
+    path = SNAPSHOTS / f"{name}.txt"
+    if os.environ.get("RACETRACE_UPDATE_SNAPSHOTS"):
+        path.write_text(screen)
+    assert screen == path.read_text()
+
+
+def test_each_view_of_a_race_between_threads(shop):
+    trace = shop.collect(SAMPLES / "rotary_embedding.cu")
+    with opened(trace) as user:
+        snapshot("source", user.press())
+        assert "ld.shared.f32" in next(line for line in user.press("t").split("\n") if line.startswith("A>"))
+        snapshot("why", why := user.press("t", "2"))
+        assert all(text in " ".join(why.split()) for _, text in notes(report_for(trace).findings[0]))
+
+        snapshot("timeline", user.press("3"))
+        assert "step 2/7 __syncthreads()" in user.press("left")
+        assert "step 5/7 B shared write" in user.press("b")
+        assert "step 1/7" in user.click("w───┃")
+
+        snapshot("memory", user.press("4"))
+        assert "Byte 36" in user.press("right", "down")
+        assert "Byte 12" in user.click("W3")
+        assert "W#2" in user.press("minus")
+        assert user.press("w").count(" write ") == 4
+        snapshot("sql", user.press("s"))
+        snapshot("help", user.press("escape", "question_mark"))
+
+
+def test_engines_have_lanes_and_stacks(shop):
+    with opened(shop.collect(SAMPLES / "wgmma_gemm.cu", arch="sm_90a")) as user:
+        assert "frame 1/2 load_tile pipeline.h:29 ← gemm wgmma_gemm.cu:20" in user.press()
+        assert "B> 20       load_tile(ring[s], &a" in user.press("right_square_bracket")
+        snapshot("timeline_engines", user.click("3 Timeline"))
+        assert "`empty` in block 0 (1 of 5)" in user.press("5")
+
+
+def test_a_barrier_finding_shows_its_phases(shop):
+    with opened(shop.collect(SAMPLES / "tcgen05_gemm.cu", arch="sm_100a")) as user:
+        snapshot("barrier", user.press("5"))
+        assert "(2 of " in user.press("full_stop")
+        assert "not about a kernel's accesses" in user.press("4")
+        assert "mbarrier_arrive" in user.press("s")
+
+
+def test_a_deadlock_shows_every_waiter(shop):
+    body = "shr.u32 %r1, %t, 5;\n" + "\n".join(
+        f"setp.eq.u32 %p0, %r1, {n}; @%p0 bar.sync {n + 1}, 64;" for n in range(3)
+    )
+    with opened(shop.ptx(body, block=96).trace) as user:
+        assert "B> 11" in user.press()
+        assert "C> 12" in user.press("o")
+        assert "C warp 2 t64" in user.press("3")
+        assert "Line 10 waits where 32 of 64 threads have arrived" in user.press("5")
+
+
+def test_a_clean_trace_shows_what_was_checked_and_an_incomplete_one_says_why(shop):
+    with opened(shop.ptx("ld.shared.u32 %r1, [s]; bar.sync 0;").trace) as user:
+        snapshot("clean", user.press())
+        assert "No finding" in user.press(*"12345", "x", "e", "s", "t", "n", "f", "p")
+    with opened(shop.ptx("novel.u32 %r1;").trace) as user:
+        assert "incomplete: kernel k did not finish" in user.press()
+
+
+def test_search_filters_and_suppression(shop):
+    with opened(shop.ptx(MIXED).trace) as user:
+        assert "Finding 1 of 2" in user.press()
+        assert "A> 10 st.volatile" in user.press("down")
+        assert "Finding 2 of 3" in user.press("p")
+        assert 'Finding 1 of 1 with "s+8"' in user.press("slash", "s", "plus", "8", "enter")
+        assert "No finding with" in user.press("slash", "z")
+        snapshot("filters", user.press("escape", "f"))
+        assert "Finding 1 of 2 with space: shared" in user.click("space    shared")
+        user.press("f")
+        assert "Finding 1 of 1 with space: shared, severity: error" in user.click("severity error")
+
+        screen = user.press("escape", "x", "enter", "o", "k", "enter")
+        assert "racetrace: 1 warning" in screen
+        assert "error[" not in screen
+    assert [entry.reason for entry in load_policy(Path()).suppressions.entries] == ["ok"]
+
+
+def test_queries_are_paged_cancellable_and_remembered(shop):
+    with opened(shop.ptx("").trace) as user:
+        user.press("7")
+        assert "200 rows so far" in user.ask("FROM range(1000000000000)")
+        assert "400 rows so far" in user.press("escape", "ctrl+end")
+        assert "Running…" in user.ask("SELECT sum(hash(range)) FROM range(1000000000000)", settle=False)
+        assert "Cancelled." in user.press("escape")
+        assert "read-only" in user.ask("DROP VIEW sites")
+        assert "1 row" in user.ask("SELECT kernel FROM launches")
+        user.press("ctrl+s", "m", "y", "enter")
+        assert saved_queries() == {"my": "SELECT kernel FROM launches"}
+        assert "call bigint" in user.click("host_calls")
+        user.click("Views"), user.click("History"), user.click("DROP VIEW")
+        assert user.app.query_one("TextArea").text == "DROP VIEW sites"
+        user.ask("SELECT sum(hash(range)) FROM range(1000000000000)", settle=False)  # Leaving must not wait for it.
+
+
+def test_text_from_a_trace_stays_text_and_moved_sources_still_show(shop):
+    hostile = "[@click=app.quit][/x]\x1b[2J"
+    run = shop.ptx(f"st.shared.u32 [s], %t; // {hostile}")
+    Path(run.report.findings[0].sites[0].file).unlink()
+    (finding,) = report_for(run.trace).findings
+    place = replace(finding.place, name=hostile)
+    report = replace(run.report, findings=(replace(finding, kernel=hostile, message=hostile, place=place),))
+    with opened(run.trace, report, size=(120, 24)) as user:
+        screens = [user.press(*keys) for keys in ([], "2", "3", "4", "f", ["down", "down", "enter"])]
+        user.press("7")
+        screens.append(user.ask('SELECT message, 1 AS "[/x]" FROM findings'))
+    assert all("\x1b" not in screen and "[@click=app.quit][/x]\\x1b[2J" in screen for screen in screens)
+    assert "A>  9 st.shared.u32 [s], %t; // [@click" in screens[0]
+
+
+def test_the_editor_gets_the_line_and_no_shell(shop, monkeypatch):
+    script = Path("my editor.py").absolute()
+    script.write_text("import sys, pathlib; pathlib.Path('seen').write_text('|'.join(sys.argv[1:]))")
+    monkeypatch.setenv("VISUAL", f"{sys.executable} '{script}'")
+    monkeypatch.setattr(RacetraceApp, "suspend", lambda _: nullcontext())
+    run = shop.ptx(MIXED)
+    with opened(run.trace) as user:
+        user.press("down", "e")
+        assert Path("seen").read_text() == f"+10|{run.report.findings[0].sites[0].file}"
+        monkeypatch.setenv("VISUAL", "no-such-editor")
+        assert "Set $EDITOR" in user.press("e")
+
+    monkeypatch.setenv("VISUAL", "true")
+    with editor_command("-gone/$(touch x).cu", 3, "the copy") as (_, line, path):
+        assert (line, Path(path).is_absolute(), Path(path).read_text()) == ("+3", True, "the copy")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("path", sorted(SAMPLES.glob("*.cu")), ids=lambda path: path.stem)
+def test_every_view_opens_on_every_sample(shop, path):
+    arch = path.read_text().split()[2]
+    with opened(shop.collect(path, arch=arch)) as user:
+        assert "A>" in user.press()
+        screens = [user.press(key) for key in "234561s"]
+    assert not any(words in screen for screen in screens for words in ("Reading the trace", "Cannot read", "Error:"))

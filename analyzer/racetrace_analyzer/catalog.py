@@ -64,6 +64,10 @@ class Launch:
         x, y, z = self._within_cluster(block)
         return block - x - self.grid[0] * (y + self.grid[1] * z)
 
+    def cluster_blocks(self, block: int) -> list[int]:
+        (width, height, _), (xs, ys, zs) = self.grid, map(range, self.cluster)
+        return [self.cluster_of(block) + x + width * (y + height * z) for z in zs for y in ys for x in xs]
+
     def rank_of(self, block: int) -> int:
         x, y, z = self._within_cluster(block)
         return x + self.cluster[0] * (y + self.cluster[1] * z)

@@ -141,8 +141,8 @@ class Scene:
         return frame_beside(self.stage.catalog, site, (self.sites[event.site] for event in self.events))
 
     def moment_of(self, event: Event) -> Moment | None:
-        """A fault has none."""
-        return next((moment for moment in self.moments if moment.is_(event)), None)
+        """An access, if the instruction made one. A fault has none."""
+        return min((moment for moment in self.moments if moment.is_(event)), key=lambda m: m.kind, default=None)
 
     @cached_property
     def _warp_rounds(self) -> dict[Moment, int]:

@@ -2,7 +2,7 @@
 
 import tempfile
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -53,16 +53,11 @@ def select(catalog: Catalog, events: list[Event]) -> Selection | None:
     if len(family) > 1:
         choices.append((Selection((launch.id,), None, f"1 of the kernel's {len(family):,} launches"), WHOLE_ROWS))
     for blocks, limit in ((own | {0, total - 1}, 2 * WHOLE_ROWS), (own, MAX_ROWS)):
-        members = tuple(sorted({member for block in blocks for member in _cluster(launch, block)}))
+        members = tuple(sorted({member for block in blocks for member in launch.cluster_blocks(block)}))
         words = f"{len(members)} of the {plural(total, 'block')} of launch {launch.id}"
         choices.append((Selection((launch.id,), members, words), limit))
     query = f"SELECT count(*) FROM (FROM moments WHERE {_IN_BLOCKS} LIMIT {MAX_ROWS + 1})"
     return next((c for c, limit in choices if catalog.db.execute(query, c.parameters).fetchall()[0][0] <= limit), None)
-
-
-def _cluster(launch: Launch, block: int) -> Iterator[int]:
-    (width, height, _), (xs, ys, zs) = launch.grid, map(range, launch.cluster)
-    return (launch.cluster_of(block) + x + width * (y + height * z) for z in zs for y in ys for x in xs)
 
 
 @dataclass(frozen=True)

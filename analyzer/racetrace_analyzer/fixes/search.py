@@ -53,10 +53,17 @@ class FixSearch:
                 raise NoFix("None of the barriers, fences and waits that were tried removes it on this trace.")
             reach = " A barrier between the two sides would not be reached by all its threads." * self._unreached
             raise NoFix(f"No barrier, fence or wait was found that removes it on this trace.{reach}")
-        changes = tuple(sorted(changes, key=lambda change: self._edit(change).line))
+        changes = tuple(change for _, change in sorted(enumerate(changes), key=self._source_order))
         phrases = [self._phrase(change, finding.sites[0].stack[-1].file) for change in changes]
         message = ", and ".join(phrases)
         return Fix(f"{message[0].upper()}{message[1:]}.", tuple(map(self._edit, changes)), selection.words)
+
+    def _source_order(self, numbered: tuple[int, Insert | Rewrite]) -> tuple[int, int, int]:
+        """Of two insertions beside one statement, the later was put farther from it."""
+        number, change = numbered
+        if isinstance(change, Rewrite):
+            return change.line, 2, 0
+        return self._edit(change).line, not change.point.after, number if change.point.after else -number
 
     def _check_kind(self, finding: Finding, events: list[Event]) -> None:
         if finding.severity == Severity.PEDANTIC:

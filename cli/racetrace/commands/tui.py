@@ -1,19 +1,34 @@
 import sys
 
+import typer
+
 from racetrace.commands import options as o
 from racetrace.terminal import progress_bar
 from racetrace_trace.errors import RacetraceError
 
 
-def command(trace: o.TraceFolder) -> None:
-    """Browse a trace's findings beside their source."""
+def command(
+    context: typer.Context,
+    trace: o.TraceFolder,
+    pedantic: o.Pedantic = None,
+    suppressions: o.Suppressions = None,
+    baseline: o.Baseline = None,
+) -> None:
+    """Explore a trace's findings: source, timeline, memory, barriers and SQL."""
+    from racetrace.reporting import policy_from_options
     from racetrace_analyzer.results import report_for
     from racetrace_trace.reader import open_trace
-    from racetrace_tui.app import FindingsApp
 
-    opened = open_trace(trace)
+    opened, policy = open_trace(trace), policy_from_options(context.params)
     if not (sys.stdin.isatty() and sys.stdout.isatty()):
         raise RacetraceError("tui needs a terminal. `racetrace analyze` prints the same findings.")
     with progress_bar() as progress:
         report = report_for(opened, progress)
-    FindingsApp(opened, report).run()
+
+    from racetrace_tui.app import RacetraceApp
+    from racetrace_tui.workspace import Workspace
+
+    app = RacetraceApp(Workspace(opened, report, policy))
+    app.run()
+    if app.return_code:
+        raise RacetraceError("the terminal UI failed, which is a bug in racetrace")

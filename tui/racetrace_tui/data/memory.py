@@ -1,0 +1,118 @@
+"""Who touched which bytes of the buffer that a finding is in."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from racetrace_analyzer.catalog import Event
+from racetrace_analyzer.explanations.moments import events_of
+from racetrace_analyzer.explanations.scene import Stage
+from racetrace_analyzer.findings import Finding, Kind
+from racetrace_analyzer.recipes import define_recipes
+from racetrace_trace.vocabulary import RANK_SHIFT, Space
+
+_MAP = Path(__file__).with_name("memory_map.sql")
+_UNKNOWN_BYTES = 1 << 18
+_TOUCHED = """CREATE OR REPLACE TEMP VIEW touched AS
+FROM accesses_between({low:d}, {high:d}, in_launch := {launch}, in_space := space_name({space:d}))
+WHERE launch IN {launches} AND {blocks} AND {epochs}"""
+"""Only numbers are put in: a view takes no bound parameters."""
+
+
+@dataclass(frozen=True)
+class Region:
+    name: str
+    space: Space
+    start: int
+    bytes: int
+    offset: int
+    """The example's."""
+    element: int
+    launches: tuple[int, ...]
+    blocks: tuple[int, ...]
+    """Those that can reach it. If there are none, all can."""
+    epochs: tuple[int, int] | None
+    """If both sides are in one block, the epochs from one to the other."""
+    events: tuple[Event, ...]
+
+
+class Cell(NamedTuple):
+    writers: int
+    writer: int | None
+    readers: int
+    reader: int | None
+    threads: int
+
+
+def region_of(finding: Finding, stage: Stage) -> Region | None:
+    catalog, events = stage.catalog, events_of(stage.catalog, finding)
+    launches = tuple(sorted({side.launch for side in finding.sites if side.launch is not None}))
+    if finding.space not in ("global", "shared", "tensor") or not launches or finding.kind == Kind.BARRIER_PHASE:
+        return None
+    space, scene = Space[finding.space.upper()], stage.scene(events)
+    accesses = [m for event in events if (m := scene.moment_of(event)) and m.space == space]
+    if finding.place:
+        name, start, offset = finding.place.name, finding.place.address - finding.place.offset, finding.place.offset
+    elif accesses:
+        address = max(access.base for access in accesses)
+        start = address >> RANK_SHIFT << RANK_SHIFT if space != Space.GLOBAL else address
+        name, offset = f"{finding.space} memory", address - start
+    else:
+        return None
+    sizes = catalog.db.execute(
+        "SELECT max(bytes) FROM stored.allocations WHERE space = ? AND address = ? AND kind != 'window' "
+        "AND coalesce(launch = ?, true)",
+        [int(space), start if space == Space.GLOBAL else start % (1 << RANK_SHIFT), launches[0]],
+    ).fetchall()
+    elements = [catalog.sites[side.site].element_bytes for side in finding.sites if side.site is not None]
+    one_block = len({event.block for event in events}) == 1
+    epochs = [access.epoch for access in accesses] if one_block and len(accesses) > 1 else []
+    private = events and (space != Space.GLOBAL or epochs)
+    blocks = tuple(catalog.launches[launches[0]].cluster_blocks(events[0].block)) if private else ()
+    return Region(
+        name,
+        space,
+        start,
+        sizes[0][0] or max(_UNKNOWN_BYTES, offset + 1),
+        offset,
+        min((size for size in elements if size), default=4),
+        launches,
+        blocks,
+        (min(epochs), max(epochs)) if epochs else None,
+        tuple(events),
+    )
+
+
+def _select(stage: Stage, region: Region, low: int, high: int, whole: bool) -> None:
+    define_recipes(stage.catalog.db, _TOUCHED)
+    everywhere = not region.blocks or (whole and region.space == Space.GLOBAL)
+    stage.catalog.db.execute(
+        _TOUCHED.format(
+            low=region.start + low,
+            high=region.start + high,
+            launch=region.launches[0] if len(region.launches) == 1 else "NULL",
+            space=region.space,
+            launches=list(region.launches),
+            blocks="true" if everywhere else f"block IN {list(region.blocks)}",
+            epochs="true" if whole or not region.epochs else "epoch BETWEEN {:d} AND {:d}".format(*region.epochs),
+        )
+    )
+
+
+def cells(region: Region, first: int, count: int, size: int, whole: bool, stage: Stage) -> dict[int, Cell]:
+    """`count` cells of `size` bytes from the cell `first` on. Untouched ones are left out."""
+    low, high = first * size, (first + count) * size
+    _select(stage, region, low, high, whole)
+    bounds = {"low": region.start + low, "high": region.start + high, "size": size}
+    return {first + cell: Cell(*rest) for cell, *rest in stage.catalog.db.execute(_MAP.read_text(), bounds).fetchall()}
+
+
+def history(
+    region: Region, offset: int, whole: bool, skip: int, count: int, stage: Stage
+) -> list[tuple[int | None, int, int, str, int]]:
+    """The accesses to one byte, in order: the side that each is, if any, and its block, thread, op and line."""
+    _select(stage, region, offset, offset + 1, whole)
+    query = "SELECT seq, block, thread, op, line FROM touched ORDER BY seq, thread LIMIT ? OFFSET ?"
+    sides = {(event.seq, event.block, event.thread): index for index, event in enumerate(region.events)}
+    rows = stage.catalog.db.execute(query, [count, skip]).fetchall()
+    return [(sides.get((seq, block, thread)), block, thread, op, line) for seq, block, thread, op, line in rows]

@@ -1,0 +1,40 @@
+"""Short forms that several panes use."""
+
+from collections.abc import Iterable
+from pathlib import PurePath
+from string import ascii_uppercase
+
+from rich.text import Text
+
+from racetrace_analyzer.reports.text import printable
+
+SIDE_STYLES = ("bold reverse yellow", "bold reverse cyan")
+
+
+def letter(index: int) -> str:
+    """Each side of a finding goes by a letter in every pane."""
+    return ascii_uppercase[index % len(ascii_uppercase)]
+
+
+def badge(index: int) -> Text:
+    return Text(letter(index), SIDE_STYLES[index % len(SIDE_STYLES)])
+
+
+def one_line(text: str, style: str = "") -> Text:
+    """Text from a trace, which must be neither markup nor a control sequence."""
+    return Text(printable(text).replace("\n", " "), style)
+
+
+def place(file: str, line: int) -> str:
+    return f"{PurePath(file).name}:{line}"
+
+
+def ranges(numbers: Iterable[int]) -> str:
+    """0, 1, 2 and 5 give 0-2,5."""
+    runs: list[list[int]] = []
+    for number in sorted(set(numbers)):
+        if runs and runs[-1][1] == number - 1:
+            runs[-1][1] = number
+        else:
+            runs.append([number, number])
+    return ",".join(str(first) if first == last else f"{first}-{last}" for first, last in runs)
