@@ -5,6 +5,7 @@ import hashlib
 import os
 import sys
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import cache
 from importlib import import_module
 from pathlib import Path
@@ -154,6 +155,8 @@ def install() -> None:
         if not hasattr(triton, "JITFunction"):
             link.refuse(reason)
         triton.JITFunction.run = lambda *_, **__: link.refuse(reason)
+        with suppress(AttributeError):
+            triton.runtime.driver.set_active(type("Refusal", (), {"__getattr__": triton.JITFunction.run})())
         return
     compiled = triton.compiler.CompiledKernel
     load = compiled._init_handles

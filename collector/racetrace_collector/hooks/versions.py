@@ -30,6 +30,6 @@ class Framework:
         return None
 
 
-TRITON = Framework("Triton", (3, 6), (3, 9))
+TRITON = Framework("Triton", (3, 5), (3, 9))
 TORCH = Framework("PyTorch", (2, 13), (2, 13))
 JAX = Framework("JAX", (0, 12), (0, 12))

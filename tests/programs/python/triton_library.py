@@ -123,16 +123,16 @@ def matmul():
 
 
 @triton.jit
-def _tile(a, b, c, row, column, k):
-    total = tl.zeros(c.block_shape, tl.float32)
+def _tile(a, b, c, row, column, k, ROWS: tl.constexpr = 128):
+    total = tl.zeros((ROWS, 128), tl.float32)
     for start in range(0, k, 64):
         total = tl.dot(a.load([row, start]), b.load([start, column]), total)
     c.store([row, column], total.to(tl.float16))
 
 
 @triton.jit
-def matmul_tma_kernel(a, b, c, k):
-    _tile(a, b, c, tl.program_id(0) * c.block_shape[0], tl.program_id(1) * c.block_shape[1], k)
+def matmul_tma_kernel(a, b, c, k, ROWS: tl.constexpr = 128):
+    _tile(a, b, c, tl.program_id(0) * ROWS, tl.program_id(1) * 128, k, ROWS)
 
 
 def _descriptors(a, b, c, rows=128):
@@ -147,7 +147,7 @@ def matmul_tma():
 
 def matmul_cluster():
     a, b, c = _operands(512, 128, 320)
-    matmul_tma_kernel[(2, 1)](*_descriptors(a, b, c, 256), 320, num_ctas=2)
+    matmul_tma_kernel[(2, 1)](*_descriptors(a, b, c, 256), 320, 256, num_ctas=2)
     _check_product(a, b, c)
 
 
