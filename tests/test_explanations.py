@@ -2,11 +2,13 @@
 
 import json
 import re
+import shutil
 from pathlib import Path
 
 import pytest
 
 from harness import PROGRAMS, SAMPLES, stable_file
+from python_programs import jax_python
 from racetrace.catalogue import load_sample
 from racetrace_analyzer.explain import explain
 from racetrace_analyzer.findings import Change
@@ -118,6 +120,27 @@ def test_fixes_for_many_shapes_of_code_hold_when_they_are_built(shop):
     }
 
 
+def test_a_triton_kernel_gets_its_own_barrier_and_no_other_kernel_gets_its_fix(shop):
+    for name in ("triton_cases.py", "arrays.py"):
+        shutil.copy(PROGRAMS / "python" / name, shop.folder)
+    script = Path("triton_cases.py")
+    findings = explained(shop.run(script, "reload", "programs", arch="sm_90a"))
+    edits = {finding.kernel: finding.fix and [edit.text for edit in finding.fix.edits] for finding in findings}
+    assert edits == {"transpose_kernel": ["    tl.debug_barrier()"], "peak_kernel": None}
+    script.write_text(mended(script.read_text(), findings))
+    assert shop.run(script, "reload", arch="sm_90a").report.exit_code == 0
+
+
+@pytest.mark.slow
+def test_a_pallas_wait_gets_a_lower_count(shop):
+    script, sample = Path("pipeline.py"), (SAMPLES / "python/pallas_pipeline.py").read_text()
+    script.write_text(re.sub(r"wgmma_wait\(1 if .*", "wgmma_wait(2)", sample))
+    findings = explained(shop.run(script, arch="sm_90a", python=jax_python()))
+    assert [finding.fix.message for finding in findings] == ["Lower the count to 1 at line 33."]
+    script.write_text(mended(script.read_text(), findings))
+    assert shop.run(script, arch="sm_90a", python=jax_python()).report.exit_code == 0
+
+
 def test_the_account_is_the_same_in_text_json_and_sarif(shop):
     run = shop.run(SAMPLES / "rotary_embedding.cu")
     report = explain(run.trace, run.report)
@@ -218,6 +241,26 @@ def test_a_barrier_that_would_hang_is_not_offered(shop, arrival_first):
     assert [bool(finding.fix) for finding in findings] == [arrival_first]
 
 
+def test_findings_that_one_barrier_removes_share_that_fix(shop):
+    """The first race is within a warp, where a __syncwarp in the same place would do."""
+    body = OWN_THEN_NEXT.format(distance=1, between="") + "\nxor.b32 %r5, %t, 32; mad.lo.u32 %r5, %r5, 4, %s;\n"
+    first, second = explained(shop.ptx(body + "ld.shared.u32 %r1, [%r5]; st.global.u32 [%d2], %r1;"))
+    assert "lanes of one warp" in first.message
+    assert first.fix == second.fix
+    assert first.fix.message == "Insert bar.sync 0 after line 10."
+
+
+def test_a_race_between_streams_is_told_in_host_calls(shop):
+    (finding,) = explained(shop.run(SAMPLES / "double_buffer_streams.cu"))
+    story = finding.explanation
+    assert (story.last_shared.action, story.last_shared.line, finding.fix) == ("cudaEventRecord", 29, None)
+    assert [(step.action, step.line) for step in story.after[0][:3]] == [
+        ("cudaStreamWaitEvent", 30),
+        ("this launch of scale in stream 2", 31),
+        ("cudaEventRecord", 32),
+    ]
+
+
 def test_a_large_launch_is_checked_in_part_and_says_so(shop, monkeypatch):
     run = shop.ptx(OWN_THEN_NEXT.format(distance=32, between=""), grid=40)
     assert explained(run)[0].fix.checked == "every launch of the kernel"
@@ -229,7 +272,7 @@ def test_a_large_launch_is_checked_in_part_and_says_so(shop, monkeypatch):
 
 
 def test_a_fix_is_not_offered_unchecked_when_the_trials_run_out(shop, monkeypatch):
-    monkeypatch.setattr(search, "_TRIALS_FOR_REPORT", 1)
+    monkeypatch.setattr(search, "_TRIALS_FOR_REPORT", 2)
     first, second = explained(shop.ptx(OWN_THEN_NEXT.format(distance=32, between="") + "\nst.shared.u32 [s+512], %t;"))
     assert (bool(first.fix), second.fix, "too many findings" in second.no_fix) == (True, None, True)
 

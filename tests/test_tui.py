@@ -115,6 +115,12 @@ def test_a_barrier_finding_shows_its_phases(shop):
         assert "mbarrier_arrive" in user.press("s")
 
 
+def test_a_race_between_launches_has_a_lane_for_each_stream(shop):
+    with opened(shop.collect(SAMPLES / "double_buffer_streams.cu")) as user:
+        assert "This side has no PTX." in user.press("t")
+        snapshot("timeline_streams", user.press("3"))
+
+
 def test_a_deadlock_shows_every_waiter(shop):
     body = "shr.u32 %r1, %t, 5;\n" + "\n".join(
         f"setp.eq.u32 %p0, %r1, {n}; @%p0 bar.sync {n + 1}, 64;" for n in range(3)
@@ -204,8 +210,7 @@ def test_the_editor_gets_the_line_and_no_shell(shop, monkeypatch):
 @pytest.mark.slow
 @pytest.mark.parametrize("path", sorted(SAMPLES.glob("*.cu")), ids=lambda path: path.stem)
 def test_every_view_opens_on_every_sample(shop, path):
-    arch = path.read_text().split()[2]
-    with opened(shop.collect(path, arch=arch)) as user:
-        assert "A>" in user.press()
+    with opened(shop.collect(path, arch=path.read_text().split()[2])) as user:
+        assert ("A>" in user.press()) == (path.stem != "lucky_lock")  # That one needs another schedule.
         screens = [user.press(key) for key in "234561s"]
     assert not any(words in screen for screen in screens for words in ("Reading the trace", "Cannot read", "Error:"))

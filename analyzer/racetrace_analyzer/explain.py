@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from racetrace_analyzer.catalog import Catalog
+from racetrace_analyzer.explanations.host_story import HostStories
 from racetrace_analyzer.explanations.moments import events_of
 from racetrace_analyzer.explanations.scene import Stage
 from racetrace_analyzer.explanations.story import explanation_of
@@ -15,12 +16,14 @@ from racetrace_trace.reader import Trace
 def explain(trace: Trace, report: Report, progress: Progress = no_progress) -> Report:
     with trace.connect() as db:
         stage, findings = Stage(Catalog(db)), []
-        fixes = FixSearch(stage, report)
+        fixes, host = FixSearch(stage), HostStories(stage.catalog)
         for done, finding in enumerate(report.findings):
             progress("checking fixes", done, len(report.findings) + 1)
             try:
                 if events := events_of(stage.catalog, finding):
                     finding = replace(finding, explanation=explanation_of(stage.scene(events), finding))
+                elif all(side.call for side in finding.sites):
+                    finding = replace(finding, explanation=host.explanation_of(finding))
                 findings.append(replace(finding, fix=fixes.fix(finding, events)))
             except NoFix as reason:
                 findings.append(replace(finding, no_fix=str(reason)))
@@ -28,4 +31,4 @@ def explain(trace: Trace, report: Report, progress: Progress = no_progress) -> R
                 # The verdict stands by itself, and a fault in explaining it must not cost the user the report.
                 findings.append(replace(finding, no_fix=f"The search failed, which is a bug in racetrace: {error!r}"))
     progress("checking fixes", 1, 1)
-    return replace(report, findings=tuple(findings))
+    return replace(report, findings=tuple(map(fixes.with_best_fix, findings)))

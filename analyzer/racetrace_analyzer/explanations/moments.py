@@ -98,7 +98,7 @@ def action(moment: Moment, site: Site, barrier: str) -> str:
         return f"bar.sync {moment.target}" if moment.target or moment.number else "__syncthreads()"
     if moment.kind == SyncKind.FENCE and site.semantics == Semantics.SC:
         return _FENCES.get(site.scope, site.opcode)
-    if moment.kind == SyncKind.GROUP_WAIT and "wait_group" in site.opcode:
+    if moment.kind == SyncKind.GROUP_WAIT and not any(word in site.opcode for word in ("wait_all", "wait::")):
         return f"{mnemonic(site.opcode)} {moment.number}"
     if moment.kind == SyncKind.MBARRIER_WAIT and moment.phase < 0:
         return f"wait on {barrier} that passes at once"

@@ -1,6 +1,7 @@
 """The last synchronisation that a finding's sides shared, and what each did after it."""
 
 from dataclasses import replace
+from itertools import groupby
 
 from racetrace_analyzer.catalog import Event
 from racetrace_analyzer.explanations.handoffs import last_flag_before
@@ -8,7 +9,7 @@ from racetrace_analyzer.explanations.moments import ACCESS, WAITS, Moment, mnemo
 from racetrace_analyzer.explanations.near_misses import near_miss
 from racetrace_analyzer.explanations.scene import Scene
 from racetrace_analyzer.findings import SKIPPED, Explanation, Finding, Kind, Step
-from racetrace_trace.vocabulary import Engine, Space, SyncKind
+from racetrace_trace.vocabulary import Engine, Op, Space, SyncKind
 
 _STEPS_BEFORE, _STEPS_AFTER = 5, 3
 _BOOKKEEPING = (SyncKind.ISSUE, SyncKind.MBARRIER_PHASE, SyncKind.MBARRIER_COMPLETE, SyncKind.WARPGROUP)
@@ -64,11 +65,9 @@ def _steps(scene: Scene, finding: Finding, side: Event, start: int) -> tuple[Ste
     site, history = scene.sites[side.site], scene.history(side, after=start)
     own = scene.moment_of(side)
     notable = [moment for moment in history if is_notable(scene, moment, finding.space)]
-    before = _grouped([scene.step(moment) for moment in notable if moment.seq < side.seq])
-    if len(before) > _STEPS_BEFORE:
-        skipped = before[1 : 2 - _STEPS_BEFORE]
-        before[1 : 2 - _STEPS_BEFORE] = [replace(skipped[0], action=SKIPPED, times=sum(s.times for s in skipped))]
+    before = abridged([scene.step(moment) for moment in notable if moment.seq < side.seq])
     words = scene.step(own).action if own else site.op if site.bytes else mnemonic(site.opcode)
+    words = "statement" if site.op == Op.CONTROL and not own else words
     racing, frame = "racing " * (finding.kind == Kind.DATA_RACE), scene.frame(site)
     steps = [*before, Step(f"this {racing}{words}", frame.file, frame.line, 1, side.seq)]
     later = [
@@ -77,14 +76,18 @@ def _steps(scene: Scene, finding: Finding, side: Event, start: int) -> tuple[Ste
         if side.seq < moment.seq < scene.second.seq and (moment.kind != ACCESS or scene.sites[moment.site].scope)
         if scene.sites[moment.site].place != site.place or site.engine != Engine.THREAD
     ]
-    return (*steps, *_grouped(later)[:_STEPS_AFTER])
+    return (*steps, *grouped(later)[:_STEPS_AFTER])
 
 
-def _grouped(steps: list[Step]) -> list[Step]:
-    grouped: list[Step] = []
-    for step in steps:
-        if grouped and (grouped[-1].action, grouped[-1].file, grouped[-1].line) == (step.action, step.file, step.line):
-            grouped[-1] = replace(grouped[-1], times=grouped[-1].times + 1)
-        else:
-            grouped.append(step)
-    return grouped
+def grouped(steps: list[Step]) -> list[Step]:
+    runs = (list(run) for _, run in groupby(steps, lambda step: (step.action, step.file, step.line)))
+    return [replace(run[0], times=len(run)) for run in runs]
+
+
+def abridged(steps: list[Step]) -> list[Step]:
+    """The first and the last few."""
+    steps = grouped(steps)
+    if len(steps) > _STEPS_BEFORE:
+        skipped = steps[1 : 2 - _STEPS_BEFORE]
+        steps[1 : 2 - _STEPS_BEFORE] = [replace(skipped[0], action=SKIPPED, times=sum(step.times for step in skipped))]
+    return steps

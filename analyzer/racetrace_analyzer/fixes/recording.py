@@ -36,7 +36,6 @@ class Selection:
     launches: tuple[int, ...]
     blocks: tuple[int, ...] | None
     words: str
-    whole: bool = False
 
     @property
     def parameters(self) -> dict[str, object]:
@@ -49,7 +48,7 @@ def select(catalog: Catalog, events: list[Event]) -> Selection | None:
     family = tuple(other.id for other in catalog.launches.values() if other.family == launch.family)
     total = launch.grid[0] * launch.grid[1] * launch.grid[2]
     own = {event.block for event in events}
-    choices = [(Selection(family, None, "every launch of the kernel", whole=True), WHOLE_ROWS)]
+    choices = [(Selection(family, None, "every launch of the kernel"), WHOLE_ROWS)]
     if len(family) > 1:
         choices.append((Selection((launch.id,), None, f"1 of the kernel's {len(family):,} launches"), WHOLE_ROWS))
     for blocks, limit in ((own | {0, total - 1}, 2 * WHOLE_ROWS), (own, MAX_ROWS)):

@@ -1,23 +1,23 @@
 """Tries proposals on the recorded events, and keeps the first that removes a finding and adds none."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from racetrace_analyzer.catalog import Event
 from racetrace_analyzer.explanations.moments import events_of
 from racetrace_analyzer.explanations.scene import Scene, Stage
-from racetrace_analyzer.findings import Change, Edit, Finding, Fix, Kind, Report, Severity
+from racetrace_analyzer.findings import Change, Edit, Finding, Fix, Kind, Severity
 from racetrace_analyzer.fixes.insertion import Insertion, Unreached
 from racetrace_analyzer.fixes.outline import Language
 from racetrace_analyzer.fixes.passage import Passage
 from racetrace_analyzer.fixes.proposals import Insert, Proposal, Rewrite, proposals
 from racetrace_analyzer.fixes.recording import WHOLE_ROWS, Recording, Selection, select
 from racetrace_analyzer.fixes.sources import Sources
-from racetrace_analyzer.reports.text import line_name
+from racetrace_analyzer.reports.text import home_file, line_name
 
 _MAX_ROUNDS = 3
 """A fix may take this many proposals, one on top of the other."""
-_TRIALS_FOR_FINDING, _TRIALS_FOR_REPORT = 10, 60
+_TRIALS_FOR_FINDING, _TRIALS_FOR_REPORT = 10, 80
 """Analyses, not seconds, so that a report does not depend on the machine. A large recording counts as several."""
 
 
@@ -33,30 +33,50 @@ class _Attempt:
 
 
 class FixSearch:
-    def __init__(self, stage: Stage, report: Report) -> None:
+    def __init__(self, stage: Stage) -> None:
         self._stage, self._catalog, self._sources = stage, stage.catalog, Sources(stage.catalog)
-        self._known = {finding.id: finding for finding in report.listed(pedantic=False)}
         self._loaded: tuple[Selection, Recording, dict[str, Finding]] | None = None
         self._results: dict[tuple[Edit, ...], dict[str, Finding]] = {}
+        self._offered: dict[Fix, set[str]] = {}
+        """Each fix so far, with all the findings that it was seen to remove."""
         self._trials_left, self._floor, self._unreached = _TRIALS_FOR_REPORT, 0, False
 
     def fix(self, finding: Finding, events: list[Event]) -> Fix:
         self._check_kind(finding, events)
+        if known := next((fix for fix, removed in self._offered.items() if finding.id in removed), None):
+            return known
         if self._trials_left <= 0:
             raise NoFix("None was tried, as there are too many findings. Mend the first ones and run again.")
         selection, recording, before = self._recording(events)
         if finding.id not in before:
-            raise NoFix("None could be checked: the trace is large, and the finding does not show in a part of it.")
+            raise NoFix(f"None could be checked, as the finding does not show in {selection.words} alone.")
         self._floor, self._unreached = max(0, self._trials_left - _TRIALS_FOR_FINDING), False
         if not (changes := self._search(_Attempt((), recording, before[finding.id]), set(before), _MAX_ROUNDS)):
             if self._trials_left <= self._floor:
                 raise NoFix("None of the barriers, fences and waits that were tried removes it on this trace.")
             reach = " A barrier between the two sides would not be reached by all its threads." * self._unreached
             raise NoFix(f"No barrier, fence or wait was found that removes it on this trace.{reach}")
+        removed = before.keys() - self._results[tuple(map(self._edit, changes))].keys()
         changes = tuple(change for _, change in sorted(enumerate(changes), key=self._source_order))
-        phrases = [self._phrase(change, finding.sites[0].stack[-1].file) for change in changes]
+        phrases = [self._phrase(change, home_file(finding)) for change in changes]
         message = ", and ".join(phrases)
-        return Fix(f"{message[0].upper()}{message[1:]}.", tuple(map(self._edit, changes)), selection.words)
+        fix = Fix(f"{message[0].upper()}{message[1:]}.", tuple(map(self._edit, changes)), selection.words)
+        self._offered[fix] = removed
+        return fix
+
+    def with_best_fix(self, finding: Finding) -> Finding:
+        """A later finding's fix may cover this one too, as a __syncthreads() covers a __syncwarp() in its place."""
+        places = finding.fix and [(edit.file, edit.line) for edit in finding.fix.edits]
+        fitting = [
+            fix
+            for fix, removed in self._offered.items()
+            if finding.id in removed and places in (None, [(edit.file, edit.line) for edit in fix.edits])
+        ]
+        return (
+            replace(finding, fix=max(fitting, key=lambda fix: len(self._offered[fix])), no_fix=None)
+            if fitting
+            else finding
+        )
 
     def _source_order(self, numbered: tuple[int, Insert | Rewrite]) -> tuple[int, int, int]:
         """Of two insertions beside one statement, the later was put farther from it."""
@@ -76,16 +96,16 @@ class FixSearch:
             or self._catalog.db.execute(faulted, [events[-1].launch, events[-1].seq]).fetchall()[0][0]
         ):
             raise NoFix("This takes a change that cannot be checked on the recorded events.")
-        if not any(self._sources.around(frame) for side in finding.sites for frame in side.stack):
-            raise NoFix("No place for one was found in the source that the trace carries.")
+        if not any(self._sources.lines(frame.file) for side in finding.sites for frame in side.stack):
+            raise NoFix("The trace does not carry the source in which to place one.")
 
     def _recording(self, events: list[Event]) -> tuple[Selection, Recording, dict[str, Finding]]:
-        """With its findings as it stands. In a part of a kernel they may differ from the report's."""
+        """With its findings as it stands: a fix counts only against a finding that shows without it."""
         if not (selection := select(self._catalog, events)):
             raise NoFix("None could be checked, as the blocks of the example have too many events.")
         if not self._loaded or self._loaded[0] != selection:
             recording, self._results = Recording.load(self._catalog, selection), {}
-            self._loaded = (selection, recording, self._known if selection.whole else self._analyze(recording))
+            self._loaded = (selection, recording, self._analyze(recording))
         return self._loaded
 
     def _analyze(self, recording: Recording) -> dict[str, Finding]:

@@ -30,6 +30,12 @@ def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 'es' if noun.endswith(('s', 'ch')) else 's'}"
 
 
+def home_file(finding: Finding) -> str:
+    """The kernel's own file, or the host's for a copy."""
+    side = finding.sites[0]
+    return side.stack[-1].file if side.stack and side.thread else side.file
+
+
 def line_name(file: str, line: int, home: str) -> str:
     """A line of the file `home` needs no file name."""
     return f"line {line}" if file == home else f"{PurePath(file).name}:{line}"
@@ -76,20 +82,24 @@ def notes(finding: Finding, seeded: bool = False) -> list[tuple[str, str]]:
 def _step(step: Step, home: str) -> str:
     if step.action == SKIPPED:
         return f"{step.times:,} {SKIPPED}"
-    return f"{step.action} ({line_name(step.file, step.line, home)}{f', {step.times:,} times' * (step.times > 1)})"
+    details = [line_name(step.file, step.line, home)] * bool(step.line) + [f"{step.times:,} times"] * (step.times > 1)
+    return f"{step.action} ({', '.join(details)})" if details else step.action
 
 
 def _story(finding: Finding) -> list[tuple[str, str]]:
     if not (explanation := finding.explanation):
         return []
-    home, shared = finding.sites[0].stack[-1].file, explanation.last_shared
-    label = "last sync" if len(finding.sites) == 1 else "last shared sync"
-    found = [(label, _step(shared, home) if shared else "none since the kernel started")]
+    first, shared = finding.sites[0], explanation.last_shared
+    home, label = home_file(finding), "last sync" if len(finding.sites) == 1 else "last shared sync"
+    found = [
+        (label, _step(shared, home) if shared else f"none since the {'program' if first.call else 'kernel'} started")
+    ]
     one_block = len({side.block for side in finding.sites}) == 1
     for side, steps in zip(finding.sites, explanation.after, strict=True):
-        assert side.thread and side.block
-        who = f"thread {_index(side.thread)}" + f" of block {_index(side.block)}" * (not one_block)
-        found.append(("then", f"{who}: {', '.join(_step(step, home) for step in steps)}"))
+        who = ""
+        if side.thread and side.block and not side.call:
+            who = f"thread {_index(side.thread)}{f' of block {_index(side.block)}' * (not one_block)}: "
+        found.append(("then", who + ", ".join(_step(step, home) for step in steps)))
     return found + ([("near miss", explanation.near_miss.message)] if explanation.near_miss else [])
 
 

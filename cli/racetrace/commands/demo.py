@@ -13,14 +13,19 @@ def command() -> None:
     Exits with 0 if every one gave its expected verdict.
     """
     from racetrace.catalogue import QUICK, load_sample
+    from racetrace_analyzer.explain import explain
     from racetrace_analyzer.reports.text import short_path
+    from racetrace_trace.reader import open_trace
 
     samples, failures = [load_sample(name) for name in QUICK], 0
     for sample in samples:
         for fixed in (False, True):
+            shown = sample is samples[0] and not fixed
             with tempfile.TemporaryDirectory(prefix="racetrace-") as scratch, progress_bar() as progress:
                 report = sample.check(fixed, Path(scratch), progress)
-            if sample is samples[0] and not fixed:
+                if shown:
+                    report = explain(open_trace(Path(scratch)), report, progress)
+            if shown:
                 print(f"$ racetrace run {short_path(str(sample.path))}")
                 print_report(report, ReportFormat.TEXT, False, sys.stdout)
                 print()

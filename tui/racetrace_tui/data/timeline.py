@@ -1,11 +1,13 @@
 """A finding's neighbourhood as swim lanes. A column is one step of the recorded order."""
 
+import re
 from bisect import bisect_left
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 
 from racetrace_analyzer.catalog import Event
 from racetrace_analyzer.explanations.handoffs import flag_between
+from racetrace_analyzer.explanations.host_story import HostStories
 from racetrace_analyzer.explanations.moments import ACCESS, GROUPED, MBARRIERS, Moment, events_of, mnemonic
 from racetrace_analyzer.explanations.scene import Scene, Stage
 from racetrace_analyzer.explanations.story import is_notable, last_shared
@@ -14,6 +16,7 @@ from racetrace_trace.vocabulary import MAX_CLUSTER, Engine, SyncKind, lanes_of
 from racetrace_tui.words import letter, ranges
 
 _MARGIN = 3
+_ARTICLES = re.compile(r"the |non-blocking |default | of a graph.*")
 _MAX_COLUMNS, _MAX_OTHER_WARPS, _MAX_MBARRIERS, _MAX_SIDES = 600, 2, 4, 8
 _GLYPHS = {
     SyncKind.BLOCK_SYNC: "┃",
@@ -261,28 +264,13 @@ _ROUNDS = (SyncKind.BLOCK_SYNC, SyncKind.BARRIER_SYNC, SyncKind.BARRIER_ARRIVE, 
 def _streams(finding: Finding, stage: Stage) -> Timeline:
     """For a finding between launches, the lanes are streams and the steps are the host's calls."""
     calls = {side.call.call: index for index, side in enumerate(finding.sites) if side.call}
-    rows = stage.catalog.db.execute(
-        "SELECT call, process, stream, kind, name, kernel, file, line FROM stored.host_calls "
-        "LEFT JOIN stored.launches USING (launch) LEFT JOIN stored.callers USING (caller) "
-        "WHERE call BETWEEN $low - $margin AND $high + $margin "
-        "AND least(call - $low, $high - call) < $reach ORDER BY call",
-        {
-            "low": min(calls, default=0),
-            "high": max(calls, default=0),
-            "margin": 2 * _MARGIN,
-            "reach": _MAX_COLUMNS // 2,
-        },
-    ).fetchall()
-    lanes = list(dict.fromkeys((process, stream) for _, process, stream, *_ in rows))
-    labels = ["  host" if stream is None else f"  stream {stream}" for _, stream in lanes]
-    columns = []
-    for call, process, stream, kind, name, kernel, file, line in rows if calls else ():
-        lane = lanes.index((process, stream))
-        sides = {lane: calls[call]} if call in calls else {}
-        action = f"{name} of {kernel}" if kernel else name
-        columns.append(
-            Column(
-                call, {lane: _CALL_GLYPHS.get(kind, "↓")}, labels[lane].strip(), action, file or "", line or 0, 1, sides
-            )
-        )
-    return Timeline(labels, columns, "nothing orders these")
+    host, lanes, columns = HostStories(stage.catalog), dict[str, int](), []
+    low, high = min(calls, default=0), max(calls, default=0)
+    for call in host.calls.values() if calls else ():
+        if -2 * _MARGIN <= min(call.call - low, high - call.call) < _MAX_COLUMNS // 2:
+            name = "the host" if call.stream is None else host.words.stream(call)
+            lane, (file, line, _) = lanes.setdefault(name, len(lanes)), host.words.source_of(call)
+            sides = {lane: calls[call.call]} if call.call in calls else {}
+            glyphs = {lane: _CALL_GLYPHS.get(call.kind, "↓")}
+            columns.append(Column(call.call, glyphs, "", f"{host.action(call)} in {name}", file, line, 1, sides))
+    return Timeline([_ARTICLES.sub("", name) for name in lanes], columns, "nothing orders these")

@@ -23,7 +23,7 @@ def _frames(side: Side) -> list[Frame]:
     """Innermost first. For a kernel in a race between launches, the last is the host's launch."""
     frames = list(side.stack) or [Frame(side.file, side.line, "")]
     if side.call and side.call.line and side.thread:
-        frames.append(Frame(side.call.file, side.call.line, side.call.name))
+        frames.append(Frame(side.call.file, side.call.line, "launch"))
     return frames
 
 
