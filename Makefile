@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 COMMA := ,
 EXTRAS := dev$(if $(shell command -v nvcc),,$(COMMA)nvcc)$(if $(shell command -v cmake),,$(COMMA)cmake)
 
-.PHONY: setup docs demo test test-full lint bench
+.PHONY: setup docs demo test test-full lint bench gpu-check
 
 setup: $(VENV)/installed
 
@@ -49,3 +49,7 @@ docs: setup
 bench: setup
 	$(BIN)/python benchmarks/throughput.py
 	$(BIN)/python benchmarks/first_screen.py
+
+# Needs a GPU, and NVBIT_HOME for the nvbit backend.
+gpu-check: setup
+	$(BIN)/python benchmarks/gpu_check.py

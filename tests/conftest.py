@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 
+from fake_gpu import gpu  # noqa: F401
 from harness import Workshop
 
 # Tests share one cache, so that the core and each program are built once, and leave the user's own alone.

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
 from enum import StrEnum
+from functools import partial
 from pathlib import Path
 
 from racetrace_collector.demangle import function_name
@@ -16,7 +17,8 @@ from racetrace_collector.executor.linker import UNSUPPORTED
 from racetrace_collector.executor.services import BUILT_INS
 from racetrace_collector.frontends import nvcc
 from racetrace_collector.frontends.executables import Executable, read_executable
-from racetrace_collector.options import DEFAULT_ARCH, DEFAULT_MAX_STEPS, Options
+from racetrace_collector.frontends.hardware import describe_backend
+from racetrace_collector.options import DEFAULT_ARCH, DEFAULT_MAX_STEPS, Backend, Options
 from racetrace_collector.ptx.parser import parse_module
 from racetrace_collector.ptx.syntax import Module
 from racetrace_collector.runtime.calls import ENTRIES
@@ -62,6 +64,13 @@ def check_machine() -> Iterator[Check]:
         yield Check(Health.OK, "addr2line", "host calls get source lines")
     else:
         yield Check(Health.NOTE, "addr2line", "it is not on PATH, so host calls get no source lines. Install binutils.")
+
+
+def check_hardware() -> Iterator[Check]:
+    for backend in (Backend.CUPTI, Backend.NVBIT):
+        yield attempt(f"--backend {backend}", partial(describe_backend, backend), Health.NOTE)
+    words = "the cupti and nvbit backends have not run on a GPU yet. On one, `make gpu-check` in a clone tries them."
+    yield Check(Health.NOTE, "hardware", words)
 
 
 def check_program(program: str, options: Options) -> Iterator[Check]:

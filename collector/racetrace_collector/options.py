@@ -9,6 +9,8 @@ DEFAULT_MAX_STEPS = 100_000_000
 
 class Backend(StrEnum):
     CPU = "cpu"
+    CUPTI = "cupti"
+    NVBIT = "nvbit"
 
 
 @dataclass(frozen=True)

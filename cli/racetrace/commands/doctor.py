@@ -29,11 +29,11 @@ def command(
     Exits with 1 if it finds a problem, and otherwise with 0.
     """
     from racetrace_analyzer.reports.text import printable
-    from racetrace_collector.diagnosis import Health, attempt, check_machine, check_program
+    from racetrace_collector.diagnosis import Health, attempt, check_hardware, check_machine, check_program
 
     options = Options(arch=arch, build=Build(*(tuple(words or ()) for words in (defines, includes, nvcc_flags))))
     own = list(check_program(program, options)) if program else []
-    checks = [*check_machine(), attempt("--backend cpu", _self_test), *own]
+    checks = [*check_machine(), attempt("--backend cpu", _self_test), *check_hardware(), *own]
     for check in checks:
         words = printable(check.words).replace("\n", "\n" + " " * 26)
         print(f"{check.health:9}{check.subject:17}{words}")

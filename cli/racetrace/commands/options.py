@@ -21,7 +21,7 @@ Arguments = Annotated[
 ]
 TraceFolder = Annotated[Path, typer.Argument(metavar="TRACE", help="A folder that `racetrace collect` wrote.")]
 
-BackendName = Annotated[Backend, typer.Option("--backend", help="The collector.")]
+BackendName = Annotated[Backend, typer.Option("--backend", help="The collector. cupti and nvbit need a GPU.")]
 Arch = Annotated[
     str | None,
     typer.Option(

@@ -6,7 +6,7 @@ from pathlib import Path
 from racetrace_collector.executor.device import Device
 from racetrace_collector.frontends import command, nvcc, python, single_launch
 from racetrace_collector.frontends.values import HostValue
-from racetrace_collector.options import DEFAULT_ARCH, Build, Options, SingleLaunch
+from racetrace_collector.options import DEFAULT_ARCH, Backend, Build, Options, SingleLaunch
 from racetrace_trace.errors import RacetraceError
 from racetrace_trace.progress import Progress
 
@@ -22,6 +22,10 @@ def prepare(
         raise RacetraceError(f"-D, -I and --nvcc-flag apply to a .cu file, which {program} is not")
     if options.python and path.suffix.lower() != ".py":
         raise RacetraceError(f"--python applies to a .py file, which {program} is not")
+    if options.backend != Backend.CPU:
+        from racetrace_collector.frontends import hardware
+
+        return hardware.prepare(program, [str(argument) for argument in arguments], options, progress)
     if path.suffix.lower() == ".ptx":
         return single_launch.prepare(program, path, arguments, options)
     if path.suffix != ".cu":

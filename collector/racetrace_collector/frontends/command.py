@@ -4,8 +4,9 @@ import os
 import shutil
 import subprocess
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
 from racetrace_collector.executor.device import Architecture, Device
@@ -18,6 +19,7 @@ from racetrace_collector.runtime.libraries import RUNTIME_VERSIONS, closed_libra
 from racetrace_collector.runtime.server import GRACE_SECONDS, Server
 from racetrace_collector.runtime.state import Runtime
 from racetrace_trace.errors import RacetraceError
+from racetrace_trace.writer import TraceWriter
 
 SIGNALLED = 128
 
@@ -42,7 +44,7 @@ def exit_status(code: int) -> int:
 
 
 @contextmanager
-def watchdog(mark: str, folder: str) -> Iterator[None]:
+def _watchdog(mark: str, folder: str) -> Iterator[None]:
     """Cleans up if racetrace is killed. It has a session of its own, so that Ctrl-C does not reach it."""
     command = [sys.executable, "-I", "-S", reaper.__file__, mark, folder]
     quiet = subprocess.DEVNULL
@@ -52,6 +54,42 @@ def watchdog(mark: str, folder: str) -> Iterator[None]:
         finally:
             reaper.kill_traced(mark)
             dog.kill()
+
+
+@dataclass(frozen=True)
+class Program:
+    executable: Path
+    command: Sequence[str]
+    environment: Mapping[str, str]
+    """What it gets on top of racetrace's own."""
+    quiet: bool
+
+
+def supervise(
+    program: Program,
+    server: tuple[str, str],
+    folder: str,
+    writer: TraceWriter,
+    serve: "Callable[[subprocess.Popen[bytes], Callable[[], object]], None]",
+) -> int:
+    """Runs a program while `serve` does, and returns its exit status. The variable `server` marks its processes."""
+    output, mark = subprocess.DEVNULL if program.quiet else None, "=".join(server)
+    environment = {**os.environ, **program.environment, server[0]: server[1]}
+    with _watchdog(mark, folder):
+        try:
+            child = subprocess.Popen(
+                program.command, executable=program.executable, env=environment, stdout=output, stderr=output
+            )
+        except OSError as error:
+            raise RacetraceError(f"cannot run {program.command[0]}: {error.strerror}") from error
+        try:
+            serve(child, lambda: reaper.traced_processes(mark))
+            if reaper.traced_processes(mark):
+                writer.add_gap(f"the program left processes running, which were killed after {GRACE_SECONDS:g} seconds")
+        finally:
+            child.kill()
+            status = child.wait()
+    return exit_status(status)
 
 
 def prepare(executable: Path, command: Sequence[str], options: Options) -> Callable[[Device], int]:
@@ -64,26 +102,13 @@ def prepare(executable: Path, command: Sequence[str], options: Options) -> Calla
                 Path(folder, library.name).symlink_to(library)
             # LD_LIBRARY_PATH would lose to the program's own DT_RPATH.
             preload = [os.environ.get("LD_PRELOAD", ""), *(f"{folder}/{library.name}" for library in libraries)]
-            environment = {**os.environ, "LD_PRELOAD": ":".join(filter(None, preload)), "RACETRACE_SOCKET": server.name}
-            environment |= hook_environment(folder)
-            output, mark = subprocess.DEVNULL if options.quiet else None, f"RACETRACE_SOCKET={server.name}"
-            with watchdog(mark, folder):
-                try:
-                    child = subprocess.Popen(
-                        command, executable=executable, env=environment, stdout=output, stderr=output
-                    )
-                except OSError as error:
-                    raise RacetraceError(f"cannot run {command[0]}: {error.strerror}") from error
-                try:
-                    device.writer.begin()
-                    server.serve(child, lambda: reaper.traced_processes(mark))
-                    if reaper.traced_processes(mark):
-                        device.writer.add_gap(
-                            f"the program left processes running, which were killed after {GRACE_SECONDS:g} seconds"
-                        )
-                finally:
-                    child.kill()
-                    status = child.wait()
-        return exit_status(status)
+            environment = {"LD_PRELOAD": ":".join(filter(None, preload)), **hook_environment(folder)}
+
+            def serve(child: "subprocess.Popen[bytes]", others: Callable[[], object]) -> None:
+                device.writer.begin()
+                server.serve(child, others)
+
+            program = Program(executable, command, environment, options.quiet)
+            return supervise(program, ("RACETRACE_SOCKET", server.name), folder, device.writer, serve)
 
     return run

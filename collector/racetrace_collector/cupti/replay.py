@@ -1,0 +1,211 @@
+"""Runs captured work on the executor, against one process's GPU memory."""
+
+import struct
+from collections.abc import Callable
+from contextlib import AbstractContextManager, suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import islice
+
+import numpy as np
+
+from racetrace_collector.cupti.binaries import Binaries, Binary
+from racetrace_collector.cupti.mirror import Bytes, Mirror
+from racetrace_collector.cupti.tensor_maps import TensorMaps
+from racetrace_collector.demangle import variable_name
+from racetrace_collector.executor.callgraph import parse_call
+from racetrace_collector.executor.device import Kernel, Outcome
+from racetrace_collector.executor.image import Image, Routine
+from racetrace_collector.executor.linker import parameter_area
+from racetrace_collector.executor.memory import Allocation, Memory, MemoryKind
+from racetrace_collector.executor.specials import Shape
+from racetrace_collector.gpu.host_calls import Transfer
+from racetrace_collector.gpu.launches import Request
+from racetrace_collector.gpu.link import DriverError
+from racetrace_collector.gpu.process import Call, Span
+from racetrace_collector.ptx.parser import parse_module
+from racetrace_collector.ptx.syntax import Module, PtxError, Symbol, Variable
+
+_USE_NVBIT = "Try `--backend nvbit`"
+_PRIVATE_START = 0x4200_0000_0000
+_GAP = 1 << 20
+_MAX_POINTER_QUERIES = 64
+_WORKSPACE_BYTES = 8
+
+
+class ReplayError(Exception):
+    """Why a kernel cannot be replayed."""
+
+
+@dataclass(frozen=True)
+class Captured:
+    """A launch with its parameters, which live in the program only until its call returns."""
+
+    request: Request
+    image: Image
+    routine: Routine
+    parameters: bytes
+
+
+class Stage:
+    """The executor's address space, which shows one process's allocations at a time."""
+
+    def __init__(self, memory: Memory) -> None:
+        self.memory, self._next = memory, _PRIVATE_START
+        self._shown: set[Allocation] = set()
+
+    def show(self, allocations: set[Allocation]) -> None:
+        for allocation in self._shown - allocations:
+            self.memory.hide(allocation)
+        for allocation in allocations - self._shown:
+            self.memory.show(allocation)
+        self._shown = allocations
+
+    def private(self, size: int, kind: MemoryKind, name: str) -> Allocation:
+        """Memory that the GPU does not have, at an address that it does not use."""
+        address, self._next = self._next, self._next + size + -size % _GAP + _GAP
+        return self.memory.adopt(address, np.zeros(size, np.uint8), kind, name)
+
+
+class _DeviceImage(Image):
+    """Its variables are the GPU's. Only those that the driver cannot name, such as string literals, are its own."""
+
+    def __init__(self, modules: list[Module], stage: Stage, find: Callable[[Variable], Allocation | None]) -> None:
+        self._stage, self._find = stage, find
+        self._private: set[Variable] = set()
+        super().__init__(modules, stage.memory, 0)
+
+    def _allocate(self, variable: Variable) -> None:
+        if (allocation := self._find(variable)) is None:
+            allocation = self._stage.private(variable.bytes, _kind(variable), variable_name(variable.name))
+            self._private.add(variable)
+        self._storage[variable] = allocation
+
+    def _initialize(self, module: Module, variable: Variable) -> None:
+        if variable in self._private:
+            super()._initialize(module, variable)
+
+
+def _kind(variable: Variable) -> MemoryKind:
+    return MemoryKind.CONSTANT if variable.space == "const" else MemoryKind.VARIABLE
+
+
+class Replayer:
+    def __init__(self, stage: Stage) -> None:
+        self.binaries, self.maps, self.mirror = Binaries(), TensorMaps(), Mirror()
+        self._stage = stage
+        self._images: dict[tuple[Binary, int], Image | None] = {}
+        self._stand_ins: set[Image] = set()
+        self._current: Call
+
+    def capture(self, call: Call, request: Request) -> Captured:
+        self._current = call
+        binary, symbol = self.binaries.find(call, request.function)
+        try:
+            image = binary and self._image(call, binary)
+            routine = image and image.routine(symbol)
+        except (PtxError, ValueError) as error:
+            raise ReplayError(f"its PTX cannot be read: {error}") from error
+        if not image or not routine:
+            raise ReplayError(f"it has no PTX. {_USE_NVBIT}, or rebuild it with -lineinfo")
+        layout = parameter_area(routine).offsets
+        parameters = request.parameters(call, [variable.bytes for variable in layout], list(layout.values()))
+        if parameters is None:
+            raise ReplayError("its parameters were not given")
+        return Captured(request, image, routine, parameters)
+
+    def prepare(self, call: Call, captured: Captured) -> tuple[Kernel, Shape]:
+        """Checks that the executor can stand in for the GPU, before anything is recorded."""
+        self._current = call
+        try:
+            kernel = call.device.kernel(captured.image, captured.routine)
+        except PtxError as error:
+            raise ReplayError(f"its PTX cannot be read: {error}") from error
+        shape = replace(captured.request.shape, cluster=captured.request.shape.cluster or kernel.required_cluster)
+        if reason := kernel.refusal(shape, call.architecture.max_shared_bytes) or self._obstacle(kernel):
+            raise ReplayError(reason)
+        if captured.request.cooperative:
+            workspace = self._stage.private(_WORKSPACE_BYTES, MemoryKind.DEVICE, "grid barrier")
+            shape = replace(shape, workspace=workspace.address)
+        if captured.image in self._stand_ins:
+            target = captured.routine.module.target
+            call.device.writer.add_unchecked(
+                f"where kernel {kernel.name} on this GPU differs from its PTX for {target}"
+            )
+        self._discover(call, captured.parameters)
+        return kernel, shape
+
+    def launch(
+        self, call: Call, captured: Captured, kernel: Kernel, shape: Shape, announce: Callable[[int], None]
+    ) -> Outcome:
+        parameters = self.maps.translate(captured.parameters).tobytes()
+        with self._paging(call):
+            return call.device.launch(kernel, shape, parameters, call.architecture, announce)
+
+    def transfer(self, call: Call, transfer: Transfer, pattern: bytes) -> None:
+        """Carries out a graph's copy or memset on the mirror."""
+        memory = self._stage.memory
+        with self._paging(call):
+            for row in range(transfer.rows):
+                target = memory.bytes_at(transfer.target + row * transfer.target_pitch, transfer.width)
+                if target is not None and transfer.source is None:
+                    target[:] = np.resize(np.frombuffer(pattern, np.uint8), transfer.width)
+                elif target is not None and transfer.source is not None:
+                    source = memory.bytes_at(at := transfer.source + row * transfer.source_pitch, transfer.width)
+                    target[:] = (
+                        self.maps.translate(call.link.read(at, transfer.width), at) if source is None else source
+                    )
+
+    def fetch(self, call: Call, span: Span, address: int, size: int) -> Bytes:
+        on_host = span.kind in (MemoryKind.PINNED, MemoryKind.REGISTERED)
+        return self.maps.translate((call.link if on_host else call.driver).read(address, size), address)
+
+    def _paging(self, call: Call) -> AbstractContextManager[None]:
+        live = call.process.spans.live
+        self._stage.show({self.mirror.allocation(span) for span in live})
+        self.mirror.keep_only(live)
+        return self.mirror.paging(partial(self.fetch, call))
+
+    def _image(self, call: Call, binary: Binary) -> Image | None:
+        key = (binary, call.driver.context)
+        if key not in self._images:
+            texts = binary.ptx(call.architecture.number)
+            modules = [parse_module(call.device.name_module(), ptx.text) for ptx in texts]
+            image = self._images[key] = _DeviceImage(modules, self._stage, partial(self._variable, binary))
+            if any(ptx.stands_in for ptx in texts):
+                self._stand_ins.add(image)
+        return self._images[key]
+
+    def _variable(self, binary: Binary, variable: Variable) -> Allocation | None:
+        call, library = self._current, "cuLibraryGetManaged" if variable.managed else "cuLibraryGetGlobal"
+        try:
+            function = library if binary.library else "cuModuleGetGlobal_v2"
+            address, size = call.driver.range(function, binary.handle, variable.name.encode() + b"\0")
+        except DriverError:
+            return None
+        if not size:
+            return None
+        span = call.process.spans.find(address)
+        return self.mirror.allocation(
+            span or call.allocate(_kind(variable), address, size, variable_name(variable.name))
+        )
+
+    def _obstacle(self, kernel: Kernel) -> str | None:
+        for step in kernel.program.steps:
+            if step.origin.name == "call":
+                target = parse_call(step.routine, step.origin).target
+                if not isinstance(target, Symbol):
+                    return f"it calls through pointers, which hold addresses of machine code. {_USE_NVBIT}"
+                if target.name in ("malloc", "free"):
+                    return f"it uses the device's heap, which cannot be captured. {_USE_NVBIT}"
+            elif "tensor" in step.origin.modifiers and not self.maps:
+                return "its tensor maps were not made by cuTensorMapEncodeTiled"
+        return None
+
+    def _discover(self, call: Call, parameters: bytes) -> None:
+        """Asks about pointers into memory that was not seen being allocated: imported, or a graph's."""
+        words = struct.unpack_from(f"{len(parameters) // 8}Q", parameters)
+        unknown = (word for word in words if 1 << 32 <= word < 1 << 49 and not call.process.spans.find(word))
+        for word in islice(unknown, _MAX_POINTER_QUERIES):
+            with suppress(DriverError):
+                call.allocate(MemoryKind.DEVICE, *call.driver.range("cuMemGetAddressRange_v2", word))

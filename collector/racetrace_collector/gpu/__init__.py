@@ -1,0 +1,1 @@
+"""What the two hardware backends share: the link to the traced process, and its host timeline."""

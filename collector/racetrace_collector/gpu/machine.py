@@ -1,0 +1,67 @@
+"""Whether this machine has a driver and a GPU."""
+
+import os
+import subprocess
+import sys
+from dataclasses import dataclass
+
+from racetrace_collector.executor.device import Architecture
+from racetrace_collector.gpu.structs import CONSTANTS
+from racetrace_trace.errors import RacetraceError
+
+INJECTION_VARIABLE = "CUDA_INJECTION64_PATH"
+_USE_CPU = "or use `--backend cpu`, which needs no GPU"
+_SECONDS = 60
+_CAPABILITY = [CONSTANTS[f"CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_{part}"] for part in ("MAJOR", "MINOR")]
+# In a process of its own, so that racetrace never holds the GPU.
+_PROBE = f"""
+import ctypes
+driver, device, major, minor = ctypes.CDLL("libcuda.so.1"), ctypes.c_int(), ctypes.c_int(), ctypes.c_int()
+code = driver.cuInit(0) or driver.cuDeviceGet(ctypes.byref(device), 0)
+for part, key in zip((major, minor), {_CAPABILITY}):
+    code = code or driver.cuDeviceGetAttribute(ctypes.byref(part), key, device)
+print(code, 10 * major.value + minor.value)
+"""
+
+
+@dataclass(frozen=True)
+class Gpu:
+    number: int
+    """90 for sm_90."""
+
+    @property
+    def arch(self) -> str:
+        """With all that this very GPU can run."""
+        return f"sm_{self.number}{'a' * (self.number >= 90)}"
+
+    def runs(self, arch: str) -> bool:
+        """An `a` target needs its own architecture, and an `f` target its own family."""
+        wanted = Architecture.parse(arch)
+        lowest = {"a": self.number, "f": self.number // 10 * 10}.get(arch[-1], 0)
+        return wanted is not None and lowest <= wanted.number <= self.number
+
+
+def find_gpu() -> Gpu:
+    if tool := os.environ.get(INJECTION_VARIABLE):
+        raise RacetraceError(
+            f"another profiler is attached: {INJECTION_VARIABLE} names {tool}. A process can have only one, "
+            "so run racetrace outside that profiler, or unset the variable."
+        )
+    try:
+        command = [sys.executable, "-I", "-S", "-c", _PROBE]
+        result = subprocess.run(command, capture_output=True, stdin=subprocess.DEVNULL, timeout=_SECONDS)
+    except subprocess.TimeoutExpired:
+        raise RacetraceError(
+            f"the NVIDIA driver did not answer in {_SECONDS} seconds. Check nvidia-smi, {_USE_CPU}."
+        ) from None
+    code, number = (0, 0) if result.returncode else map(int, result.stdout.split()[-2:])
+    if result.returncode or code == CONSTANTS["CUDA_ERROR_STUB_LIBRARY"]:
+        raise RacetraceError(
+            "there is no NVIDIA driver: libcuda.so.1 is missing or only a stub. "
+            f"Install the driver (in a container, pass the GPU through), {_USE_CPU}."
+        )
+    if code == CONSTANTS["CUDA_ERROR_NO_DEVICE"]:
+        raise RacetraceError(f"the NVIDIA driver sees no GPU. Check nvidia-smi and CUDA_VISIBLE_DEVICES, {_USE_CPU}.")
+    if code:
+        raise RacetraceError(f"the NVIDIA driver does not start: CUDA error {code}. Check nvidia-smi, {_USE_CPU}.")
+    return Gpu(number)

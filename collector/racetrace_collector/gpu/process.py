@@ -1,0 +1,144 @@
+"""What is known of a traced process, and what the handler of one driver call works with."""
+
+import ctypes
+from bisect import bisect_right
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from itertools import count
+from typing import Any
+
+from racetrace_collector.executor.device import Architecture, Device
+from racetrace_collector.executor.memory import MemoryKind
+from racetrace_collector.gpu.link import Driver, Link
+from racetrace_collector.gpu.structs import CONSTANTS, parse
+from racetrace_collector.runtime.callers import Callers
+from racetrace_trace.vocabulary import LEGACY_STREAM, CallKind
+
+_PER_THREAD_HANDLE = 2
+
+
+@dataclass(frozen=True)
+class Span:
+    """An allocation on the GPU."""
+
+    id: int
+    kind: MemoryKind
+    address: int
+    end: int
+
+
+class Spans:
+    """A real driver reuses addresses, so a new allocation replaces what it overlaps."""
+
+    def __init__(self) -> None:
+        self.live: list[Span] = []
+
+    def add(self, span: Span) -> None:
+        first = bisect_right(self.live, span.address, key=lambda other: other.end)
+        self.live[first : bisect_right(self.live, span.end - 1, key=lambda other: other.address)] = [span]
+
+    def find(self, address: int) -> Span | None:
+        index = bisect_right(self.live, address, key=lambda span: span.end)
+        return self.live[index] if index < len(self.live) and self.live[index].address <= address else None
+
+
+@dataclass(frozen=True)
+class Stream:
+    id: int
+    blocking: bool
+
+
+@dataclass(eq=False)
+class Process:
+    number: int
+    link: Link
+    spans: Spans = field(default_factory=Spans)
+    streams: dict[int, Stream] = field(default_factory=dict)
+    """By handle. A thread's own default stream is under the negative of its number, less one."""
+    events: dict[int, int] = field(default_factory=dict)
+    captures: dict[Stream | int, Stream] = field(default_factory=dict)
+    """For streams and events that are part of a capture, the stream where that began."""
+    architectures: dict[int, Architecture] = field(default_factory=dict)
+    """By context."""
+
+
+@dataclass
+class Timeline:
+    device: Device
+    handles: Iterator[int] = field(default_factory=lambda: count(0x100, 0x10))
+    calls: int = 0
+    callers: Callers = field(default_factory=Callers)
+
+
+@dataclass(frozen=True)
+class Call:
+    timeline: Timeline
+    process: Process
+    driver: Driver
+    thread: int
+    name: str
+    per_thread: bool
+    placement: Mapping[str, object] = field(default_factory=dict)
+    """For a node of a graph, its columns in `host_calls`."""
+
+    @property
+    def link(self) -> Link:
+        return self.process.link
+
+    @property
+    def device(self) -> Device:
+        return self.timeline.device
+
+    @property
+    def architecture(self) -> Architecture:
+        known, driver = self.process.architectures, self.driver
+        if driver.context not in known:
+            device = driver.first("cuCtxGetDevice")
+            keys = (CONSTANTS[f"CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_{part}"] for part in ("MAJOR", "MINOR"))
+            major, minor = (driver.first("cuDeviceGetAttribute", key, device) for key in keys)
+            known[driver.context] = Architecture(10 * major + minor)
+            if len(known) > 1:
+                self.device.writer.add_unchecked("races between the launches of different contexts or GPUs")
+        return known[driver.context]
+
+    def word(self, address: int) -> int:
+        return self.link.unpack("Q", address)[0]
+
+    def struct(self, kind: type[ctypes.Structure], address: int) -> Any:
+        return parse(kind, self.link.read(address, ctypes.sizeof(kind)))
+
+    def stream(self, handle: int) -> Stream:
+        own = handle == _PER_THREAD_HANDLE or (handle == 0 and self.per_thread)
+        if handle < _PER_THREAD_HANDLE and not own:
+            return Stream(LEGACY_STREAM, blocking=True)
+        key = ~self.thread if own else handle
+        if key not in self.process.streams:
+            blocking = own or not self.driver.last("cuStreamGetFlags", handle) & CONSTANTS["CU_STREAM_NON_BLOCKING"]
+            self.process.streams[key] = Stream(next(self.timeline.handles), blocking)
+        return self.process.streams[key]
+
+    def event(self, handle: int) -> int:
+        if handle not in self.process.events:
+            self.process.events[handle] = next(self.timeline.handles)
+        return self.process.events[handle]
+
+    def allocate(self, kind: MemoryKind, address: int, size: int, name: str | None = None) -> Span:
+        span = Span(self.device.memory.describe(kind.space, kind, address, size, name), kind, address, address + size)
+        if size:
+            self.process.spans.add(span)
+        return span
+
+    def record(self, kind: CallKind, stream: Stream | None = None, **columns: object) -> int:
+        """Returns the number of the row. Work on a stream that is being captured does not run, and gets none."""
+        timeline, process = self.timeline, self.process
+        if stream in process.captures:
+            return -1
+        row = {"call": timeline.calls, "process": process.number, "thread": self.thread, **self.placement, **columns}
+        row |= {"stream": stream.id, "blocking": stream.blocking} if stream else {}
+        caller = timeline.callers.number(process.number, self.link)
+        self.device.writer.add("host_calls", **row, name=self.name, kind=kind, caller=caller)
+        timeline.calls += 1
+        return timeline.calls - 1
+
+    def gap(self, reason: str) -> None:
+        self.device.writer.add_gap(reason)

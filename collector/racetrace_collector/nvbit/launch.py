@@ -1,0 +1,74 @@
+"""What the decoder knows of one launch: its shape, and what its addresses mean."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from racetrace_collector.executor.abi import Layout
+from racetrace_collector.executor.engines.request import OFFSET_MASK
+from racetrace_collector.executor.sieve import Sieve
+from racetrace_collector.executor.specials import Shape
+from racetrace_trace.vocabulary import RANK_SHIFT, WARP_SIZE
+
+Numbers = NDArray[np.int64]
+_Number = TypeVar("_Number", int, Numbers)
+_FIRST_WITH_CLUSTERS = 90
+
+
+@dataclass(frozen=True)
+class Windows:
+    """Where generic addresses reach shared and local memory."""
+
+    shared: int
+    local: int
+
+
+@dataclass(frozen=True)
+class Launch:
+    number: int
+    kernel: str
+    shape: Shape
+    architecture: int
+    windows: Windows
+    shared_bytes: int
+    shared_allocation: int
+    allocations_of: Callable[[Numbers], tuple[Numbers, Numbers]]
+    """For global addresses: the allocation that each is in or just past, and the end of that."""
+    blocks: Sequence[range] | None = None
+    """Those that the user selected."""
+
+    @cached_property
+    def threads(self) -> int:
+        return math.prod(self.shape.block)
+
+    @cached_property
+    def warps(self) -> int:
+        return -(-self.threads // WARP_SIZE)
+
+    @cached_property
+    def cluster_size(self) -> int:
+        return math.prod(self.shape.cluster_shape)
+
+    def selects(self, blocks: Numbers) -> NDArray[np.bool_]:
+        if not self.blocks:
+            return np.ones(len(blocks), np.bool_)
+        return Sieve(self.number, self.blocks, self.shape).keeps(
+            blocks.view([("block", np.int64)]), np.zeros(0, np.int32)
+        )
+
+    def locate(self, block: _Number) -> tuple[_Number, _Number]:
+        """The first block of its cluster, and its rank there."""
+        (across, down, _), (wide, high, deep) = self.shape.grid, self.shape.cluster_shape
+        x, y, z = block % across % wide, block // across % down % high, block // (across * down) % deep
+        return block - x - across * (y + down * z), x + wide * (y + high * z)
+
+    def shared_address(self, address: _Number, rank: _Number | int | None = None) -> _Number:
+        """In the trace's terms, where a block's memory starts at 1024, as it does on GPUs that have clusters."""
+        if self.architecture < _FIRST_WITH_CLUSTERS:
+            return (address & OFFSET_MASK) + Layout.SHARED_START.value
+        return address if rank is None else address & OFFSET_MASK | rank << RANK_SHIFT

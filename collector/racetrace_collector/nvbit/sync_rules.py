@@ -1,0 +1,138 @@
+"""Probes for block and warp barriers, fences and warp collectives."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from racetrace_collector.executor.effects import COLLECTIVES, Effect, effect_of, is_plain_access
+from racetrace_collector.gpu.sass import Sass
+from racetrace_collector.nvbit.code import Code
+from racetrace_collector.nvbit.memory_rules import SCOPES
+from racetrace_collector.nvbit.probes import (
+    ALL,
+    Action,
+    Argument,
+    OperandError,
+    Pointer,
+    Probe,
+    Source,
+    is_predicate,
+    marks,
+    value_of,
+)
+from racetrace_collector.nvbit.rules import plain, probes
+from racetrace_collector.ptx.syntax import Immediate, Instruction
+from racetrace_trace.vocabulary import ALL_LANES, Covers, Op, Proxy, Scope, Semantics, SyncKind
+
+_SIGNALS = {"SYNCS", "ARRIVES", "UCGABAR_ARV", "ATOM", "ATOMG", "ATOMS", "MEMBAR", "CCTL"}
+"""Collectives order no memory, and matter only in a function with one of these."""
+
+
+@probes("BAR")
+def barrier(code: Code, sass: Sass) -> Iterator[Probe]:
+    if sass.modifiers[0] not in ("SYNC", "ARV", "RED"):
+        raise OperandError
+    number, *count = (value_of(operand) for operand in sass.operands if not is_predicate(operand))
+    origin = code.origin(
+        sass, lambda ptx: ptx.name in ("bar", "barrier") and not {"warp", "cluster"} & {*ptx.modifiers}
+    )
+    # Where both are variable they share a register, with the count in its upper half.
+    numbers = (sass.modifiers[0] == "ARV", 16 if count == [number] and number.source else 0)
+    effect = effect_of(origin) if origin else Effect(Op.BARRIER)
+    yield Probe(sass, Action.BARRIER, (effect,), origin, numbers, Pointer(number), tuple(count))
+
+
+@probes("EXIT")
+def leave(code: Code, sass: Sass) -> Iterator[Probe]:
+    if any(map(is_predicate, sass.operands)):
+        raise OperandError
+    yield plain(sass, Action.EXIT)
+
+
+def _meeting(sass: Sass, origin: Instruction | None, kind: SyncKind, members: Argument, present: bool) -> Probe:
+    effect = Effect(Op.BARRIER, aligned=False) if kind == SyncKind.WARP_SYNC else Effect(Op.COLLECTIVE)
+    return Probe(sass, Action.WARP_SYNC, (effect,), origin, (kind, present), values=(members,))
+
+
+@probes("WARPSYNC")
+def warp_sync(code: Code, sass: Sass) -> Iterator[Probe]:
+    """ptxas also gathers a warp before a shuffle or a block barrier, which promises no order of its own."""
+    members = ALL if "ALL" in sass.modifiers else value_of(sass.operands[0])
+    origin = code.named(sass, "bar.warp")
+    if origin is None and code.named(sass, "bar", "barrier"):
+        return
+    gathers = origin is None and code.named(sass, *COLLECTIVES)
+    yield _meeting(sass, origin, SyncKind.COLLECTIVE if gathers else SyncKind.WARP_SYNC, members, present=False)
+
+
+@probes("NOP")
+def nothing(code: Code, sass: Sass) -> Iterator[Probe]:
+    """What is left of a __syncwarp whose lanes are known to be together, or of an acquire within the block."""
+    previous = next((other for other in code.before(sass) if other.name != "NOP"), sass)
+    if previous.name == "BRA" and previous.operands == (hex(previous.offset),):
+        return  # Padding after the function's end.
+    if code.module is None:
+        yield _meeting(sass, None, SyncKind.WARP_SYNC, ALL, present=True)
+        yield _fence(sass, None, Effect(Op.FENCE, Semantics.ACQUIRE, Scope.CTA))
+    elif origin := code.named(sass, "bar.warp"):
+        written = origin.operands[0]
+        members = Argument(number=int(written.value) & ALL_LANES) if isinstance(written, Immediate) else ALL
+        yield _meeting(sass, origin, SyncKind.WARP_SYNC, members, present=True)
+    elif (origin := _ptx_fence(code, sass)) and effect_of(origin).semantics == Semantics.ACQUIRE:
+        yield _fence(sass, origin, effect_of(origin))
+    elif code.syncs_warps and not code.origin(sass, _orders_by_itself):  # It has inherited its neighbour's line.
+        yield _meeting(sass, None, SyncKind.WARP_SYNC, ALL, present=True)
+
+
+def _ptx_fence(code: Code, sass: Sass) -> Instruction | None:
+    special = {"proxy", "mbarrier_init"}
+    return code.origin(sass, lambda ptx: ptx.name in ("fence", "membar") and not special & set(ptx.modifiers))
+
+
+def _fence(sass: Sass, origin: Instruction | None, effect: Effect) -> Probe:
+    restricted = origin and any(word.startswith("sync_restrict") for word in origin.modifiers)
+    return Probe(sass, Action.MARK, (effect,), origin, marks(SyncKind.FENCE, Covers.SHARED if restricted else 0))
+
+
+def _orders_by_itself(ptx: Instruction) -> bool:
+    """Whether the site of this instruction says what its fences in SASS are for."""
+    if is_plain_access(ptx):
+        return effect_of(ptx).semantics.acquires or effect_of(ptx).semantics.releases
+    return ptx.name in ("mbarrier", "barrier", "cp", "fence")
+
+
+@probes("MEMBAR", "CCTL")
+def fence(code: Code, sass: Sass) -> Iterator[Probe]:
+    """MEMBAR is the release, and invalidating the cache the acquire."""
+    releases = sass.name == "MEMBAR"
+    if not releases and "IVALL" not in sass.modifiers:
+        return
+    if origin := _ptx_fence(code, sass):
+        if releases or effect_of(origin).semantics == Semantics.ACQUIRE:
+            yield _fence(sass, origin, effect_of(origin))
+    elif not code.origin(sass, _orders_by_itself):
+        scope = next((SCOPES[word] for word in sass.modifiers if word in SCOPES), Scope.SYS)
+        yield _fence(sass, None, Effect(Op.FENCE, Semantics.ACQ_REL if releases else Semantics.ACQUIRE, scope))
+
+
+@probes("FENCE")
+def proxy_fence(code: Code, sass: Sass) -> Iterator[Probe]:
+    """The fence for all memory looks like the one for shared memory."""
+    origin = code.named(sass, "fence.proxy")
+    if "T" in sass.modifiers or (origin is None and code.named(sass, "mbarrier.init")):
+        return
+    shared = origin and any(word.startswith("shared") for word in origin.modifiers)
+    covers = Covers.GLOBAL if "G" in sass.modifiers else Covers.SHARED if shared else Covers.ALL
+    effect = replace(effect_of(origin) if origin else Effect(Op.FENCE, Semantics.ACQ_REL), proxy=Proxy.ASYNC)
+    yield Probe(sass, Action.MARK, (effect,), origin, marks(SyncKind.PROXY_FENCE, covers))
+
+
+@probes("SHFL", "VOTE", "VOTEU", "MATCH", "REDUX", "ELECT")
+def collective(code: Code, sass: Sass) -> Iterator[Probe]:
+    if not code.names & _SIGNALS:
+        return
+    origin = code.named(sass, *COLLECTIVES)
+    if sass.opcode == "SHFL.IDX" and (clamp := value_of(sass.operands[4])).source == Source.CONSTANT:
+        segment, source = (clamp.number >> 8 & 31,), (value_of(sass.operands[3]),)
+        yield Probe(sass, Action.SHUFFLE, (Effect(Op.COLLECTIVE),), origin, segment, values=source)
+    else:
+        yield _meeting(sass, origin, SyncKind.COLLECTIVE, ALL, present=True)

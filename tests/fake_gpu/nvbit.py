@@ -1,0 +1,194 @@
+"""A double of NVBit, for a GPU that executes PTX.
+
+It answers the tool's functions from the program's real cubin. Each call that is inserted at a SASS instruction goes
+around the PTX instruction that this was made from, with that one's operands in place of the SASS registers.
+"""
+
+import re
+import struct
+from collections import defaultdict
+from functools import cache
+from pathlib import Path
+
+from harness import stable_file
+from racetrace_collector.cupti.build import build_injection
+from racetrace_collector.executor.abi import Layout
+from racetrace_collector.executor.linker import parameter_area
+from racetrace_collector.frontends import hardware, nvcc
+from racetrace_collector.gpu.cubin import Cubin
+from racetrace_collector.gpu.link import Driver
+from racetrace_collector.nvbit import session
+from racetrace_collector.nvbit.build import device_sources
+from racetrace_collector.nvbit.log import Mode
+from racetrace_collector.nvbit.probes import MAX_ARGUMENTS, Source
+from racetrace_collector.options import Build
+from racetrace_collector.ptx.parser import parse_module
+from racetrace_collector.runtime.fatbin import embedded_cubins
+
+_STATEMENT = re.compile(r"(?:@(!?[%\w]+)\s+)?\b([a-z][\w.:]*\w)(?:\s+([^;]*))?;")
+_RECORD_PARAMETERS = ", ".join([".param .b64 log", *(f".param .b32 a{i}" for i in range(MAX_ARGUMENTS))])
+_DECLARATIONS = (
+    f".extern .func racetrace_record({_RECORD_PARAMETERS}); .extern .func racetrace_release(.param .b64 log);"
+)
+
+
+@cache
+def recording_code():
+    sources = device_sources()
+    path = stable_file("record.cu", sources["record.cu"].replace('#include "log.h"', sources["log.h"]))
+    flags = Build(nvcc_flags=("--keep-device-functions",))
+    return parse_module("record.ptx", nvcc.build(path, "sm_80", flags, ptx_only=True).read_text())
+
+
+@cache
+def _disassembly(executable):
+    cubin = max(embedded_cubins(Path(executable).read_bytes()), key=lambda entry: len(entry.content())).content()
+    return cubin, Cubin(cubin).disassemble(), next(iter(Cubin(cubin).ptx.values()))
+
+
+def listing(code):
+    """As NVBit gives it: with no lines."""
+    guards = (f"@{sass.guard} " * bool(sass.guard) for sass in code)
+    return "".join(
+        f"/*{s.offset:04x}*/ {g}{s.opcode} {', '.join(s.operands)} ;\n" for s, g in zip(code, guards, strict=True)
+    )
+
+
+class Nvbit:
+    def __init__(self, device, monkeypatch, lines=True):
+        """Without `lines`, the program seems to have been built without -lineinfo."""
+        self._device, self._lines, self._log = device, lines, 0
+        self._names, self._insertions = {}, {}
+        self.instrumented_launches = 0
+        real_call, real_launch, allocate = Driver.call, device.launch, device.memory.allocate
+
+        def call(driver, function, *arguments):
+            own = getattr(self, f"_{function}", None)
+            return own(*arguments) if own else real_call(driver, function, *arguments)
+
+        def launch(kernel, *rest):
+            self.instrumented_launches += bool(self._log)
+            return real_launch(self._instrumented(kernel) if self._log else kernel, *rest)
+
+        monkeypatch.setattr(Driver, "call", call)
+        monkeypatch.setattr(device, "launch", launch)
+        # A GPU survives a small overrun.
+        monkeypatch.setattr(device.memory, "allocate", lambda size, *rest: allocate(size + -size % 256, *rest))
+        monkeypatch.setattr(session, "_text", self._text)
+        monkeypatch.setattr(hardware, "find_sdk", lambda: None)
+        monkeypatch.setattr(hardware, "build_tool", lambda gpu: build_injection())  # It reports the same calls.
+        monkeypatch.setenv("RACETRACE_NVBIT_LOG_MB", "8")
+
+    def _text(self, call, function, handle):
+        self._cubin, self._code, self._ptx = _disassembly(str(Path(f"/proc/{call.link.pid}/exe").resolve()))
+        name = self._names[handle] = call.link.read_string(call.driver.first("cuFuncGetName", handle))
+        if function != "describe":
+            return name if function == "name" else listing(self._code[name])
+        self._shift = Layout.SHARED_START * (call.architecture.number < 90)  # Before sm_90, shared memory starts at 0.
+        image = self._device.load([parse_module("plain.ptx", self._ptx)])
+        sizes = " ".join(str(variable.bytes) for variable in parameter_area(image.routine(name)).offsets)
+        static = self._device.kernel(image, image.routine(name)).program.shared.bytes
+        return f"{Layout.SHARED_WINDOW + self._shift} {Layout.LOCAL_WINDOW} {static}\n{sizes}\n{handle} {name}"
+
+    def _dump(self, handle, path):
+        if self._lines:
+            Path(path.rstrip(b"\0").decode()).write_bytes(self._cubin)
+
+    def _insert(self, handle, data, count):
+        self._insertions[self._names[handle]] = list(struct.iter_unpack(f"{3 + 2 * MAX_ARGUMENTS}I", data))
+
+    def _enable(self, handle, log):
+        self._log = log
+
+    def _instrumented(self, kernel):
+        name = kernel.program.kernel.function.name
+        lines, calls, firsts = self._ptx.split("\n"), defaultdict(list), {}
+        for index, after, count, *words in self._insertions[name]:
+            sass, arguments = self._code[name][index], list(zip(words[::2], words[1::2], strict=True))[:count]
+            if sass.name == "EXIT":
+                leave = self._call("racetrace_record", [1, *(number for _, number in arguments[1:])])
+            elif (
+                sass.ptx and firsts.setdefault((sass.ptx[1], sass.name), index) == index
+            ):  # Not ptxas's unrolled copies.
+                calls[sass.ptx[1]].append((sass, after, arguments))
+        function = kernel.program.kernel.function
+        start = next(i for i, line in enumerate(lines) if f".entry {function.name}(" in line)
+        for number, inserted in calls.items():
+            lines[number - 1] = self._wrap(lines[number - 1], inserted)
+        text = (
+            "\n".join(lines[:start]) + _DECLARATIONS + "\n".join(["", *lines[start:]]).replace("ret;", leave + "ret;")
+        )
+        image = self._device.load([parse_module("instrumented.ptx", text), recording_code()])
+        return self._device.kernel(image, image.routine(name))
+
+    def _call(self, function, values, setup=""):
+        names = ["log", *(f"a{i}" for i in range(len(values)))]
+        stores = "".join(f".param .b32 a{i}; st.param.b32 [a{i}], {value}; " for i, value in enumerate(values))
+        registers = ".reg .b32 %low, %high, %guard, %passed, %value; .reg .b64 %wide;"
+        log = f".param .b64 log; st.param.b64 [log], {self._log};"
+        return f"{{ {registers} {setup} {log} {stores} call.uni {function}, ({', '.join(names)}); }} "
+
+    def _wrap(self, line, inserted):
+        statements = [m for m in _STATEMENT.finditer(line) if ".reg" not in line[m.start() - 1 : m.end()]]
+        if not statements:  # An engine's instruction that goes on over several lines, or the function's head.
+            engine = "gmma" in line or "tcgen05" in line
+            return self._record(_STATEMENT.match("none;"), inserted[0][0], 0, inserted[0][2]) * engine + line
+        statement = next((m for m in statements if "[" in m[0]), statements[0])
+        if "[" not in statement[0] and any(sass.name == "SYNCS" for sass, *_ in inserted):
+            return line  # The first turn of a wait loop, under a neighbour's line.
+        before, after = "", ""
+        for position, (sass, later, arguments) in enumerate(inserted):
+            nth = sum(other is sass for other, *_ in inserted[:position])
+            text = self._record(statement, sass, nth, arguments) if arguments else self._call("racetrace_release", [])
+            before, after = (before, after + text) if later else (before + text, after)
+        return f"{line[: statement.start()]} {before} {statement[0]} {after} {line[statement.end() :]}"
+
+    def _record(self, statement, sass, nth, arguments):
+        guard, opcode = statement[1], statement[2]
+        operands = re.findall(r"\[[^\]]*\]|\{[^}]*\}|[^,\s]+", statement[3] or "")
+        addresses = [operand[1:-1].replace(" ", "").partition("+") for operand in operands if operand[0] == "["]
+        values = [number if source == Source.CONSTANT else 0 for source, number in arguments]
+        values[0], values[1], mode = "%guard" if guard else 1, 1, Mode(values[3])
+        values[3] = int(mode & ~Mode.SCALE & ~Mode.NEGATED)
+        setup = (
+            f"selp.b32 %guard, {int(guard[0] != '!')}, {int(guard[0] == '!')}, {guard.lstrip('!')};" if guard else ""
+        )
+        if addresses and not sass.name.startswith(("UTMA", "UTC")):
+            base, _, offset = addresses[{"LDGSTS": 1 - nth, "UBLKCP": nth}.get(sass.name, 0)]
+            setup += (
+                f"mov.b64 %wide, {base}; mov.b64 {{%low, %high}}, %wide;"
+                if _is_wide(base)
+                else f"mov.b32 %low, {base};"
+            )
+            shift = 0 if Mode.WIDE in mode else self._shift
+            values[4:9] = ["%low", "%high" if _is_wide(base) else 0, 0, 0, int(offset or 0) - shift]
+            if (
+                "shared::cluster" in opcode and Mode.WIDE in mode
+            ):  # SASS reaches other blocks through generic addresses.
+                values[7] = Layout.SHARED_WINDOW >> 32 if sass.name in ("LD", "ST", "ATOM") else 0
+        if opcode.startswith("mbarrier.init"):
+            setup += f"sub.u32 %value, {1 << (30 if sass.name == 'STS' else 20)}, {operands[1]};"
+            setup += "shl.b32 %value, %value, 1;" * (sass.name != "STS")
+            values[9] = "%value"
+        elif "_wait" in opcode and Mode.RECALL in mode:
+            # The SASS of sm_80 holds the parity of the phase under way, and later SASS that of the one that has ended.
+            setup += f"selp.b32 %passed, 1, 0, {operands[0]};"
+            setup += f"shl.b32 %value, {operands[2]}, 31;" + "xor.b32 %value, %value, 0x80000000;" * (
+                sass.name == "LOP3"
+            )
+            values[1], values[9] = "%passed", "%value"
+        elif sass.name == "UBLKCP":
+            setup += f"shr.u32 %value, {operands[2]}, 4;" if nth else f"mov.b32 %value, {addresses[-1][0]};"
+            values[9] = "%value"
+        elif opcode.startswith(("st.", "mbarrier.arrive", "bar.warp")) and re.fullmatch(
+            r"%[rf]\d+|-?\d\w*", operands[-1]
+        ):
+            setup += f"mov.b32 %value, {operands[-1]};"
+            values[9] = "%value"
+        elif sass.opcode == "SHFL.IDX":
+            values[9] = operands[2]
+        return self._call("racetrace_record", values, setup)
+
+
+def _is_wide(register):
+    return register.startswith("%rd")

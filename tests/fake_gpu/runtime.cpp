@@ -1,0 +1,72 @@
+// As much of the runtime as the samples use, written on the driver API as the real one is.
+#include <cuda.h>
+#include <dlfcn.h>
+
+#include <map>
+
+struct Dim3 { unsigned x, y, z; };
+struct Binary { void* wrapper; CUlibrary library; };
+struct Name { Binary* binary; const char* text; };
+static thread_local struct { Dim3 grid, block; size_t shared; CUstream stream; } configuration;
+
+static std::map<const void*, Name>& names() {
+  static std::map<const void*, Name> all;
+  return all;
+}
+
+static void start() {
+  static CUcontext context;
+  if (!context) cuInit(0), cuDevicePrimaryCtxRetain(&context, 0);
+  cuCtxSetCurrent(context);
+}
+
+static CUlibrary library(Binary* binary) {
+  CUlibraryOption option = CU_LIBRARY_BINARY_IS_PRESERVED;
+  void* value = (void*)1;
+  start();
+  if (!binary->library) cuLibraryLoadData(&binary->library, binary->wrapper, nullptr, nullptr, 0, &option, &value, 1);
+  return binary->library;
+}
+
+extern "C" {
+Binary* __cudaRegisterFatBinary(void* wrapper) { return new Binary{wrapper}; }
+void __cudaRegisterFatBinaryEnd() {}
+void __cudaUnregisterFatBinary() {}
+char __cudaInitModule() { return 1; }
+void __cudaRegisterFunction(Binary* binary, void* host, char*, const char* name) { names()[host] = {binary, name}; }
+void __cudaRegisterVar(Binary* binary, void* host, char*, const char* name) { names()[host] = {binary, name}; }
+int __cudaPushCallConfiguration(Dim3 grid, Dim3 block, size_t shared, CUstream stream) {
+  return configuration = {grid, block, shared, stream}, 0;
+}
+int __cudaPopCallConfiguration(Dim3* grid, Dim3* block, size_t* shared, CUstream* stream) {
+  return *grid = configuration.grid, *block = configuration.block, *shared = configuration.shared, *stream = configuration.stream, 0;
+}
+int __cudaGetKernel(CUkernel* kernel, const void* host) {
+  return cuLibraryGetKernel(kernel, library(names()[host].binary), names()[host].text);
+}
+int __cudaLaunchKernel(CUfunction kernel, Dim3 grid, Dim3 block, void** arguments, size_t shared, CUstream stream) {
+  return cuLaunchKernel(kernel, grid.x, grid.y, grid.z, block.x, block.y, block.z, shared, stream, arguments, nullptr);
+}
+int cudaGetKernel(CUkernel* kernel, const void* host) { return __cudaGetKernel(kernel, host); }
+int cudaGetSymbolAddress(CUdeviceptr* address, const void* host) {
+  size_t size;
+  return cuLibraryGetGlobal(address, &size, library(names()[host].binary), names()[host].text);
+}
+int cudaMallocManaged(CUdeviceptr* address, size_t size) { return start(), cuMemAllocManaged(address, size, CU_MEM_ATTACH_GLOBAL); }
+int cudaMalloc(CUdeviceptr* address, size_t size) { return start(), cuMemAlloc(address, size); }
+int cudaFree(CUdeviceptr address) { return start(), address ? cuMemFree(address) : 0; }
+int cudaMemcpy(CUdeviceptr to, CUdeviceptr from, size_t size) { return cuMemcpy(to, from, size); }
+int cudaMemset(CUdeviceptr to, int value, size_t size) { return cuMemsetD8(to, value, size); }
+int cudaMallocHost(void** address, size_t size) { return start(), cuMemAllocHost(address, size); }
+int cudaHostAlloc(void** address, size_t size, unsigned flags) { return start(), cuMemHostAlloc(address, size, flags); }
+int cudaMemcpyAsync(CUdeviceptr to, CUdeviceptr from, size_t size, int, CUstream stream) { return cuMemcpyAsync(to, from, size, stream); }
+int cudaStreamCreate(CUstream* stream) { return start(), cuStreamCreate(stream, 0); }
+int cudaStreamWaitEvent(CUstream stream, CUevent event) { return cuStreamWaitEvent(stream, event, 0); }
+int cudaEventCreate(CUevent* event) { return start(), cuEventCreate(event, 0); }
+int cudaEventRecord(CUevent event, CUstream stream) { return cuEventRecord(event, stream); }
+const char* cudaGetErrorName(int code) { return code ? "an error" : "cudaSuccess"; }
+int cudaDeviceSynchronize() { return start(), cuCtxSynchronize(); }
+int cudaGetLastError() { return 0; }
+const char* cudaGetErrorString(int) { return "an error"; }
+int cudaGetDriverEntryPointByVersion(const char* name, void** function) { return !(*function = dlsym(RTLD_DEFAULT, name)); }
+}

@@ -1,0 +1,156 @@
+// Host code on the driver API, for the hardware backends. The arguments are a scenario, and `racy` or `fixed`.
+#include <cuda.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <cstdio>
+#include <cstring>
+#include <thread>
+
+#define DO(call) \
+  if (CUresult code = call) printf("%s gave %d\n", #call, code), exit(2)
+
+__constant__ int step = 1;
+__device__ int counter = 5;
+
+extern "C" __global__ void fill(int* out, int value) {
+  out[threadIdx.x] = value + threadIdx.x;  // [fill]
+}
+extern "C" __global__ void scatter(int* out, const int* indices, int shift) {
+  out[indices[threadIdx.x] >> shift] = threadIdx.x;  // [scatter]
+}
+extern "C" __global__ void chase(int** table, int shift) {
+  table[1][threadIdx.x * step >> shift] = counter + threadIdx.x;  // [chase]
+}
+extern "C" __global__ void tickets(int* out) { out[1 + threadIdx.x] = atomicAdd(out, 1); }
+
+static bool racy;
+
+template <class... Arguments> void launch(CUfunction function, CUstream stream, Arguments... arguments) {
+  void* pointers[] = {&arguments...};
+  DO(cuLaunchKernel(function, 1, 1, 1, 64, 1, 1, 0, stream, pointers, nullptr));
+}
+template <class Kernel> CUfunction handle(Kernel kernel) {
+  cudaKernel_t found;
+  cudaGetKernel(&found, (const void*)kernel);
+  return (CUfunction)found;
+}
+CUdeviceptr allocate(size_t bytes) {
+  CUdeviceptr address;
+  DO(cuMemAlloc(&address, bytes));
+  return address;
+}
+CUstream stream() {
+  CUstream made;
+  DO(cuStreamCreate(&made, CU_STREAM_NON_BLOCKING));
+  return made;
+}
+int at(CUdeviceptr address, int index) {
+  int value;
+  DO(cuCtxSynchronize());
+  DO(cuMemcpyDtoH(&value, address + 4 * index, 4));
+  return value;
+}
+
+// The second kernel's addresses are what the first wrote, and what the host changed in between.
+int indices(CUdeviceptr a, CUdeviceptr b) {
+  int same = 0;
+  launch(handle(fill), nullptr, a, 0);
+  if (racy) DO(cuMemcpyHtoD(a + 4 * 40, &same, 4));
+  launch(handle(scatter), nullptr, b, a, 0);
+  return at(b, 63);
+}
+
+int pool(CUdeviceptr table, CUdeviceptr) {
+  CUdeviceptr pointers[] = {0, allocate(16ull << 30) + (9ull << 30)}, variable;
+  int seven = 7;
+  DO(cuMemcpyHtoD(table, pointers, sizeof pointers));
+  cudaGetSymbolAddress((void**)&variable, counter);
+  DO(cuMemcpyHtoD(variable, &seven, 4));
+  launch(handle(chase), nullptr, table, int(racy));
+  return racy ? 0 : at(pointers[1], 63);
+}
+
+int streams(CUdeviceptr a, CUdeviceptr b) {
+  CUstream first = stream(), second = stream();
+  CUevent done;
+  DO(cuEventCreate(&done, 0));
+  launch(handle(fill), first, a, 0);
+  DO(cuEventRecord(done, first));
+  if (!racy) DO(cuStreamWaitEvent(second, done, 0));
+  DO(cuMemcpyDtoDAsync(b, a, 256, second));  // [copy]
+  return at(b, 63);
+}
+
+// The race comes in with the graph's second launch, by a change of one node.
+int graph(CUdeviceptr a, CUdeviceptr b) {
+  CUstream captured = stream();
+  CUgraph graph;
+  CUgraphExec executable;
+  DO(cuStreamBeginCapture(captured, CU_STREAM_CAPTURE_MODE_GLOBAL));
+  DO(cuMemsetD32Async(b, 9, 128, captured));
+  launch(handle(fill), captured, a, 32);
+  launch(handle(scatter), captured, b, a, 0);
+  DO(cuStreamEndCapture(captured, &graph));
+  DO(cuGraphInstantiate(&executable, graph, 0));
+  DO(cuGraphLaunch(executable, captured));
+
+  CUgraphNode nodes[3];
+  size_t count = 3;
+  int shift = racy;
+  void* arguments[] = {&b, &a, &shift};
+  CUDA_KERNEL_NODE_PARAMS changed = {handle(scatter), 1, 1, 1, 64, 1, 1, 0, arguments};
+  DO(cuGraphGetNodes(graph, nodes, &count));
+  DO(cuGraphExecKernelNodeSetParams(executable, nodes[2], &changed));
+  DO(cuGraphLaunch(executable, captured));
+  return at(b, 127);
+}
+
+// As Triton does it: a cubin, and the parameters in one buffer.
+int cubin(CUdeviceptr a, CUdeviceptr b) {
+  CUmodule module;
+  CUfunction function;
+  DO(cuModuleLoad(&module, "kernels.cubin"));
+  DO(cuModuleGetFunction(&function, module, "scatter"));
+  launch(handle(fill), nullptr, a, 0);
+  struct { CUdeviceptr out, indices; int shift; } packed = {b, a, racy};
+  size_t size = sizeof packed;
+  void* extra[] = {CU_LAUNCH_PARAM_BUFFER_POINTER, &packed, CU_LAUNCH_PARAM_BUFFER_SIZE, &size, CU_LAUNCH_PARAM_END};
+  DO(cuLaunchKernel(function, 1, 1, 1, 64, 1, 1, 0, nullptr, nullptr, extra));
+  return at(b, 63);
+}
+
+int threads(CUdeviceptr a, CUdeviceptr b) {
+  CUfunction function = handle(fill);
+  auto work = [=](CUdeviceptr out) {
+    cudaFree(nullptr);
+    for (int i = 0; i < 5; ++i) launch(function, nullptr, out, i);
+  };
+  std::thread other(work, b);
+  work(a);
+  other.join();
+  if (!fork()) _exit(0);
+  wait(nullptr);
+  return at(a, 0) + at(b, 0);
+}
+
+int atomics(CUdeviceptr a, CUdeviceptr) {
+  DO(cuMemsetD32(a, 0, 1));
+  launch(handle(tickets), nullptr, a);
+  return at(a, 0);
+}
+
+int main(int, char** arguments) {
+  racy = !strcmp(arguments[2], "racy");
+  cudaFree(nullptr);
+  CUdeviceptr a = allocate(512), b = allocate(512);
+#define SCENARIO(name) \
+  if (!strcmp(arguments[1], #name)) printf("%d\n", name(a, b))
+  SCENARIO(indices);
+  SCENARIO(pool);
+  SCENARIO(streams);
+  SCENARIO(graph);
+  SCENARIO(cubin);
+  SCENARIO(threads);
+  SCENARIO(atomics);
+}
