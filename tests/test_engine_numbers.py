@@ -2,7 +2,7 @@
 
 import pytest
 
-from test_engines import ARRIVE, CLUSTER_SYNC, check, wait
+from engine_kernels import ARRIVE, CLUSTER_SYNC, check, wait
 
 
 def holds(register, expected):
@@ -77,4 +77,12 @@ def test_a_dropped_arrival_is_not_expected_again(shop, leave, kinds):
 def test_the_top_two_bits_of_a_tensor_memory_address_select_no_lane(shop, bit, kinds):
     body = f"""tcgen05.alloc.cta_group::1.sync.aligned.shared::cta.b32 [s], 32; ld.shared.u32 %r1, [s];
 or.b32 %r2, %r1, {1 << bit}; or.b64 %d1, %d1, {1 << 46}; @%p0 tcgen05.cp.cta_group::1.128x128b [%r2], %d1;"""
+    assert [finding.kind for finding in check(shop, body, 32).report.findings] == kinds
+
+
+@pytest.mark.parametrize("bit, kinds", [(29, ["invalid-access"]), (30, []), (31, [])])
+@pytest.mark.parametrize("verb, operands", [("ld", "{%r3}, [%r2]"), ("st", "[%r2], {%r3}")])
+def test_loads_and_stores_ignore_the_top_two_bits_too(shop, verb, operands, bit, kinds):
+    body = f"""tcgen05.alloc.cta_group::1.sync.aligned.shared::cta.b32 [s], 32; ld.shared.u32 %r1, [s];
+or.b32 %r2, %r1, {1 << bit}; tcgen05.{verb}.sync.aligned.32x32b.x1.b32 {operands};"""
     assert [finding.kind for finding in check(shop, body, 32).report.findings] == kinds

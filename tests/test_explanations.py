@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from engine_kernels import ARRIVE, DECLARATIONS, STORE, check, wait
 from harness import PROGRAMS, SAMPLES, stable_file
 from python_programs import jax_python
 from racetrace.catalogue import load_sample
@@ -16,7 +17,6 @@ from racetrace_analyzer.fixes import recording, search
 from racetrace_analyzer.reports.json import render_json
 from racetrace_analyzer.reports.sarif import render_sarif
 from racetrace_analyzer.reports.text import render_text
-from test_engines import ARRIVE, DECLARATIONS, STORE, check, wait
 
 OWN_THEN_NEXT = """mad.lo.u32 %r2, %t, 4, %s; xor.b32 %r3, %t, {distance}; mad.lo.u32 %r3, %r3, 4, %s; \
 mad.lo.u32 %r4, %b, 64, %t; mad.wide.u32 %d2, %r4, 4, %g;

@@ -78,8 +78,7 @@ def touch(
 ) -> tuple[NDArray[np.uint32], Indices]:
     """Checks and records an access, and returns the block's cells and the indices of those accessed."""
     demand(rank < request.launch.cluster_size, "cta_group::2 needs a cluster of pairs of blocks", Space.TENSOR)
-    # The top two bits select no lane: CUTLASS leaves a scale factor's byte number there.
-    memory, (lane, column) = request.state(TensorMemory, rank), divmod(address % (1 << 30), 1 << 16)
+    memory, (lane, column) = request.state(TensorMemory, rank), divmod(address, 1 << 16)
     fits = lane + shape.lanes <= LANES and column + shape.columns <= COLUMNS
     demand(
         fits and memory.allocated[column : column + shape.columns].all(),
@@ -95,7 +94,8 @@ def touch(
 
 
 def address_of(request: Request, address: Pointer, lane: int | None = None) -> int:
-    return request.value(address.base, lane) + address.offset
+    """The top two bits select no lane: CUTLASS leaves a scale factor's byte number there."""
+    return (request.value(address.base, lane) + address.offset) % (1 << 30)
 
 
 def ranks_of(request: Request, instruction: Instruction) -> list[int]:
