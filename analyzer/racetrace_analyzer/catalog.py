@@ -1,6 +1,7 @@
 """The small tables of a trace, in memory: sites, launches and sources."""
 
 import math
+import re
 from dataclasses import dataclass
 from pathlib import PurePath
 from typing import Any
@@ -9,6 +10,10 @@ from racetrace_analyzer.findings import Dim3, Frame, Kind, Side
 from racetrace_analyzer.queries import Database
 from racetrace_trace.cache import digest
 from racetrace_trace.vocabulary import WARP_SIZE, Engine, Op, Proxy, Scope, Semantics, Uncertain
+
+_STRING = r'("(?:[^"\\]|\\.)*+"?)'
+_COMMENT = re.compile(rf"{_STRING}|//.*|/\*.*?(?:\*/\s*|$)")
+_PYTHON_COMMENT = re.compile(rf"{_STRING}|#.*")
 
 
 @dataclass(frozen=True)
@@ -123,6 +128,7 @@ class Catalog:
         )
         """Whether any launch uses clusters, mbarriers or engines."""
         self._sources: dict[str, list[str]] = {}
+        self._code: dict[str, list[str]] = {}
 
     def source(self, file: str) -> list[str]:
         """The file's lines, or none if the trace does not carry it."""
@@ -144,9 +150,15 @@ class Catalog:
         )
 
     def line_mark(self, file: str, line: int) -> str:
-        """Made from the line's text where there is some, so that edits elsewhere in the file keep it."""
-        text = self.quote(file, line)
-        repeat = sum(other.strip() == text for other in self.source(file)[:line]) if text else line
+        """Made from the line's text where there is some, so that comments and edits elsewhere keep it."""
+        if file not in self._code:
+            comment = _PYTHON_COMMENT if file.endswith(".py") else _COMMENT
+            self._code[file] = [
+                (comment.sub(r"\1", text) if "/" in text or "#" in text else text).strip() for text in self.source(file)
+            ]
+        lines = self._code[file]
+        text = lines[line - 1] if 0 < line <= len(lines) else None
+        repeat = lines[:line].count(text) if text else line
         return f"{PurePath(file).name}:{text}:{repeat}"
 
     def finding_id(self, kind: Kind, detail: str, events: list[Event]) -> str:
