@@ -19,7 +19,7 @@ from racetrace_collector.frontends import nvcc
 from racetrace_collector.frontends.executables import Executable, read_executable
 from racetrace_collector.frontends.hardware import describe_backend
 from racetrace_collector.options import DEFAULT_ARCH, DEFAULT_MAX_STEPS, Backend, Options
-from racetrace_collector.ptx.parser import parse_module
+from racetrace_collector.ptx.parser import parse_file, parse_module
 from racetrace_collector.ptx.syntax import Module
 from racetrace_collector.runtime.calls import ENTRIES
 from racetrace_collector.runtime.calls.closed import library_in
@@ -80,14 +80,14 @@ def check_program(program: str, options: Options) -> Iterator[Check]:
         raise RacetraceError(f"{program}: no such file or command")
     try:
         if path.suffix.lower() == ".ptx":
-            yield from _check_code([parse_module(path.name, path.read_text(encoding="utf-8", errors="replace"))])
+            yield from _check_code([parse_file(path.name, path)])
             return
         if path.suffix == ".cu":
             has_main = re.search(rb"\bmain\s*\(", path.read_bytes())
             path = nvcc.build(path, options.arch or DEFAULT_ARCH, options.build, ptx_only=not has_main)
             yield Check(Health.OK, "build", "nvcc builds it")
             if not has_main:
-                yield from _check_code([parse_module(f"{program}.ptx", path.read_text())])
+                yield from _check_code([parse_file(f"{program}.ptx", path)])
                 return
         if executable := read_executable(path):
             yield from _check_executable(executable)

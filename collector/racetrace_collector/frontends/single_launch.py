@@ -17,7 +17,7 @@ from racetrace_collector.executor.memory import MAX_ALLOCATION, MemoryKind
 from racetrace_collector.executor.specials import Dim3, Shape
 from racetrace_collector.frontends.values import HostArrays, HostValue
 from racetrace_collector.options import Options
-from racetrace_collector.ptx.parser import parse_module
+from racetrace_collector.ptx.parser import parse_file
 from racetrace_collector.ptx.syntax import Function, Module, Variable
 from racetrace_trace.errors import RacetraceError
 from racetrace_trace.vocabulary import LEGACY_STREAM, CallKind
@@ -38,11 +38,7 @@ class _Buffer:
 
 
 def prepare(name: str, path: Path, arguments: Sequence[str | HostValue], options: Options) -> Callable[[Device], int]:
-    launch = options.launch
-    try:
-        module = parse_module(name, path.read_text(encoding="utf-8", errors="replace"))
-    except OSError as error:
-        raise RacetraceError(f"cannot read {name}: {error.strerror}") from error
+    launch, module = options.launch, parse_file(name, path)
     for function in module.functions.values():
         _ = function.parse_body and function.body  # A user's own PTX is checked whole.
     routine = Routine(module, _entry(module, launch.entry))

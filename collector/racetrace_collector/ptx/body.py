@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from racetrace_collector.ptx.declarations import SPACES, parse_attributes, parse_variables
 from racetrace_collector.ptx.inlining import Directive, Position, resolve_locations
+from racetrace_collector.ptx.limits import MAX_NESTING
 from racetrace_collector.ptx.syntax import (
     Address,
     Body,
@@ -24,7 +25,7 @@ from racetrace_collector.ptx.syntax import (
     Variable,
     Vector,
 )
-from racetrace_collector.ptx.tokens import MAX_NESTING, Tokens, is_name
+from racetrace_collector.ptx.tokens import Tokens, is_name
 from racetrace_collector.ptx.types import Type
 
 _SPECIAL = re.compile(
@@ -46,9 +47,9 @@ class _Scope:
     def find(self, name: str) -> Operand | None:
         if (known := self.names.get(name)) is not None:
             return known
-        for cut in range(len(name.rstrip("0123456789")), len(name)):
+        for cut in range(max(len(name.rstrip("0123456789")), len(name) - 11), len(name)):
             family = self.families.get(name[:cut])
-            if family and len(name) - cut < 12 and int(name[cut:]) < family[1]:
+            if family and int(name[cut:]) < family[1]:
                 return self.names.setdefault(name, Register(name, family[0]))
         return self.parent.find(name) if self.parent else None
 

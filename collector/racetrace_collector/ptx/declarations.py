@@ -4,12 +4,12 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from racetrace_collector.ptx.limits import MAX_NESTING, MAX_PADDED_ELEMENTS, MAX_VARIABLE_BYTES
 from racetrace_collector.ptx.syntax import Immediate, Initializer, Variable
-from racetrace_collector.ptx.tokens import MAX_NESTING, Tokens, is_name
+from racetrace_collector.ptx.tokens import Tokens, is_name
 from racetrace_collector.ptx.types import TYPES, U64, Type
 
 SPACES = (".global", ".const", ".shared", ".local", ".param", ".tex")
-MAX_VARIABLE_BYTES = 1 << 36
 _OPAQUE = ("texref", "samplerref", "surfref")
 
 
@@ -64,11 +64,15 @@ def parse_variable(tokens: Tokens, space: str, attributes: Attributes, extern: b
     while tokens.accept("["):
         shape.append(0 if tokens.next == "]" else tokens.integer())
         tokens.expect("]")
+        if len(shape) > MAX_NESTING:
+            raise tokens.error(f"`{name}` has more dimensions than the limit of {MAX_NESTING}", line)
     if attributes.vector > 1:
         shape.append(attributes.vector)
     if min(shape, default=0) < 0 or math.prod(filter(None, shape)) * attributes.type.bytes > MAX_VARIABLE_BYTES:
         raise tokens.error(f"the size of `{name}` is negative or above the limit of 64 GiB", line)
-    initial = _initial_value(tokens, shape, 0) if tokens.accept("=") else []
+    initial: list[Immediate | Initializer] = []
+    if tokens.accept("="):
+        _initial_value(tokens, shape, 0, initial)
     elements = math.prod(shape) or len(initial)
     if len(initial) > elements:
         raise tokens.error(f"`{name}` has more initial values than elements", line)
@@ -76,19 +80,21 @@ def parse_variable(tokens: Tokens, space: str, attributes: Attributes, extern: b
     return Variable(name, space, attributes.type, size, attributes.align, line, extern, attributes.managed, (*initial,))
 
 
-def _initial_value(tokens: Tokens, shape: list[int], depth: int) -> list[Immediate | Initializer]:
+def _initial_value(tokens: Tokens, shape: list[int], depth: int, values: list[Immediate | Initializer]) -> None:
     if depth > MAX_NESTING:
         raise tokens.error(f"an initial value nests deeper than the limit of {MAX_NESTING}")
     if not tokens.accept("{"):
-        return [_element(tokens)]
-    values: list[Immediate | Initializer] = []
+        values.append(_element(tokens))
+        return
+    start = len(values)
     while not tokens.accept("}"):
-        if tokens.next == "{":
-            values += [Immediate(0)] * (-len(values) % max(1, math.prod(shape[1:])))
-        values += _initial_value(tokens, shape[1:], depth + 1)
+        if tokens.next == "{" and (padding := (start - len(values)) % max(1, math.prod(shape[1:]))):
+            if len(values) + padding > MAX_PADDED_ELEMENTS:
+                raise tokens.error(f"short rows of an initial value reach past the limit of {MAX_PADDED_ELEMENTS:,}")
+            values += [Immediate(0)] * padding
+        _initial_value(tokens, shape[1:], depth + 1, values)
         if tokens.next != "}":
             tokens.expect(",")
-    return values
 
 
 def _element(tokens: Tokens) -> Immediate | Initializer:
@@ -97,7 +103,9 @@ def _element(tokens: Tokens) -> Immediate | Initializer:
     value = tokens.constant()
     if not tokens.accept("("):
         return value
-    byte = max(0, int(value.value).bit_length() // 8 - 1)
+    if not isinstance(value.value, int):
+        raise tokens.error(f"expected a mask, found {value.value}")
+    byte = max(0, value.value.bit_length() // 8 - 1)
     masked = _address(tokens, byte) if is_name(tokens.next) else Immediate(tokens.integer() >> 8 * byte & 0xFF)
     tokens.expect(")")
     return masked

@@ -8,6 +8,7 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass
 from itertools import islice, pairwise
 
+from racetrace_collector.ptx.limits import MAX_INLINE_DEPTH
 from racetrace_collector.ptx.syntax import Location
 
 Position = tuple[int, int, int]
@@ -48,7 +49,10 @@ def resolve_locations(directives: list[Directive]) -> list[Location | None]:
             fallback = latest.get(directive.caller) or Location(*directive.caller)
             recent = islice(reversed(copies[call]), _RECENT_COPIES)
             parent = max(recent, key=lambda copy: _common_frames(copy, previous), default=fallback)
-        previous = latest[directive.position] = Location(*directive.position, directive.function, parent)
+        if parent and parent.depth >= MAX_INLINE_DEPTH:
+            parent = parent.inlined_at
+        depth = parent.depth + 1 if parent else 1
+        previous = latest[directive.position] = Location(*directive.position, directive.function, parent, depth)
         if frame:
             seen[frame] += 1
             copies[frame][previous] = None

@@ -2,18 +2,38 @@
 
 import codecs
 import re
+from pathlib import Path
 
 from racetrace_collector.ptx.body import BodyParser
 from racetrace_collector.ptx.declarations import SPACES, parse_attributes, parse_variable, parse_variables
+from racetrace_collector.ptx.limits import MAX_MODULE_BYTES
 from racetrace_collector.ptx.syntax import Function, Module, Register, Variable
 from racetrace_collector.ptx.tokens import Tokens, strip_comments, strip_inline_locations
+from racetrace_trace.errors import RacetraceError
 
 _LINKAGE = (".visible", ".extern", ".weak", ".common")
-_DEBUG_STRING = re.compile(r"([\w$]+):((?:\s*\.b8[\d,\s]+)+)")
+_DEBUG_STRING = re.compile(r"(?<![\w$])([\w$]++):((?:\s*\.b8[\d,\s]+)+)")
+
+
+def parse_file(name: str, path: Path) -> Module:
+    """Only comments and file names may go beyond ASCII, so any encoding will do. PowerShell writes UTF-16."""
+    try:
+        _check_size(name, path.stat().st_size)
+        data = path.read_bytes()
+    except OSError as error:
+        raise RacetraceError(f"cannot read {name}: {error.strerror}") from error
+    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    return parse_module(name, data.decode("utf-16" if wide else "utf-8", errors="replace"))
+
+
+def _check_size(name: str, size: int) -> None:
+    if size > MAX_MODULE_BYTES:
+        raise RacetraceError(f"{name}: {size:,} bytes of PTX are above the limit of {MAX_MODULE_BYTES >> 20} MiB")
 
 
 def parse_module(name: str, text: str) -> Module:
     """`name` stands for the module in error messages."""
+    _check_size(name, len(text))
     text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n").rstrip("\0")
     module, tokens = Module(name, text), Tokens(name, strip_comments(strip_inline_locations(text)))
     if not tokens.accept(".version"):
@@ -70,7 +90,7 @@ def _statement(module: Module, tokens: Tokens) -> None:
 def _unescape(text: str) -> str:
     """Compilers write the bytes of a non-ASCII path as octal escapes."""
     try:
-        return codecs.escape_decode(text.encode())[0].decode(errors="replace")
+        return codecs.escape_decode(text.encode())[0].decode(errors="surrogateescape")
     except ValueError:
         return text
 

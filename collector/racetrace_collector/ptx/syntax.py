@@ -129,6 +129,8 @@ class Location:
     function: str | None = None
     """For inlined code, the label of the function's name in .debug_str."""
     inlined_at: "Location | None" = None
+    depth: int = field(default=1, compare=False)
+    """The frames in its stack."""
 
 
 @dataclass(frozen=True, eq=False)

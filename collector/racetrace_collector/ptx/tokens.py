@@ -2,14 +2,15 @@
 
 import operator
 import re
+import string
 import struct
 from collections.abc import Callable
 
+from racetrace_collector.ptx.limits import MAX_NESTING
 from racetrace_collector.ptx.syntax import Immediate, PtxError
 
-MAX_NESTING = 100
-
-_STRING = r'"(?:[^"\\\n]|\\.)*"'
+# An unclosed string matches too, or the search would start again at each of its quotes.
+_STRING = r'"(?:[^"\\\n]|\\.)*+"?'
 _COMMENT = re.compile(rf"{_STRING}|//[^\n]*|/\*.*?(?:\*/|\Z)", re.DOTALL)
 _TOKEN = re.compile(
     rf"""\s*( [A-Za-z_%$][\w$]*(?:(?:\.|::)[\w$]+)*
@@ -17,6 +18,7 @@ _TOKEN = re.compile(
             | \.[\w$]+(?:::\w+)* | {_STRING} | << | >> | \S | \Z )""",
     re.VERBOSE | re.ASCII,
 )
+_NAME_STARTS = frozenset(string.ascii_letters + "_$")
 _INLINE_ASM = re.compile(r"// begin inline asm\n.*?(?:// end inline asm|\Z)", re.DOTALL)
 _LOC = re.compile(r"^[ \t]*\.loc\b.*", re.MULTILINE)
 _BRACE = re.compile(rf"{_STRING}|[{{}}]")
@@ -44,7 +46,7 @@ def strip_inline_locations(text: str) -> str:
 
 
 def is_name(token: str) -> bool:
-    return token[:1].isalpha() or token[:1] in ("_", "$") or (token[:1] == "%" and len(token) > 1)
+    return token[:1] in _NAME_STARTS or (token[:1] == "%" and len(token) > 1)
 
 
 class Tokens:
@@ -83,7 +85,7 @@ class Tokens:
         return self.take()
 
     def string(self) -> str:
-        if len(self.next) < 2 or self.next[0] != '"':
+        if len(self.next) < 2 or self.next[0] != '"' or self.next[-1] != '"':
             raise self.unexpected("a quoted string")
         return self.take()[1:-1]
 
@@ -92,6 +94,8 @@ class Tokens:
 
     def unexpected(self, wanted: str, line: int | None = None) -> PtxError:
         found = f"`{self.next[:40]}`" if self.next else "the end of the file"
+        if len(self.next) == 1 and not self.next.isascii():  # A no-break space looks like any other.
+            found += f" (U+{ord(self.next):04X})"
         return self.error(f"expected {wanted}, found {found}", line)
 
     def skip_braces(self) -> str:

@@ -23,7 +23,7 @@ _ENTRY = struct.Struct("<HHIQIIHHIIIQQQ")
 ELF_MAGIC = b"\x7fELF"
 _WRAPPER_MAGIC, _LINKED = 0x466243B1, 2
 _PTX, _CUBIN = 1, 2
-_TARGET = re.compile(rb"^\s*\.target\s[^\n]*?sm_(\d+)", re.MULTILINE)
+_TARGET = re.compile(rb"(?:^|\r)[ \t]*\.target\s[^\n]*?sm_(\d+)", re.MULTILINE)
 FAT_SECTIONS = (".nv_fatbin", "__nv_relfatbin")
 _LZ4, _ZSTD = 0x2000, 0x8000
 

@@ -1,0 +1,10 @@
+"""What the parser refuses at once. Each limit is far above what compilers emit; docs/executor.md lists them."""
+
+MAX_MODULE_BYTES = 256 << 20
+MAX_NESTING = 100
+"""Of braces, operands, expressions, initial values and an array's dimensions."""
+MAX_VARIABLE_BYTES = 1 << 36
+MAX_PADDED_ELEMENTS = 1 << 22
+"""How far the zeros that complete the short rows of an initial value may reach."""
+MAX_INLINE_DEPTH = 128
+"""Deeper stacks are not refused: they lose frames in the middle."""
