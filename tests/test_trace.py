@@ -76,9 +76,14 @@ def test_a_damaged_trace_is_never_clean_even_if_it_was_analyzed_before(shop, dam
     assert f"accesses/{part.name} is missing or damaged" in report.gaps[0]
 
 
-def test_a_cached_report_equals_a_fresh_one(shop):
-    run = shop.ptx("st.shared.u32 [s], %t; st.u32 [0], 1;")
-    assert [report_for(run.trace), report_for(run.trace)] == [run.report] * 2
+@pytest.mark.parametrize("change", [{"gaps": []}, {"parts": []}, {"seed": 1}, {"crc32": None}, {"unchecked": ["x"]}])
+def test_an_altered_manifest_is_never_clean(shop, change):
+    manifest = shop.ptx("again: bra again;", max_steps=100).trace.folder / "manifest.json"
+    content = json.loads(manifest.read_text())
+    manifest.write_text(json.dumps(content, indent=4), newline="\r\n")
+    assert open_trace(manifest.parent).gaps == tuple(content["gaps"])
+    manifest.write_text(json.dumps(content | change))
+    assert "manifest.json was altered" in open_trace(manifest.parent).gaps[-1]
 
 
 @pytest.mark.parametrize(

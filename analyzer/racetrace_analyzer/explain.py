@@ -7,8 +7,9 @@ from racetrace_analyzer.explanations.host_story import HostStories
 from racetrace_analyzer.explanations.moments import events_of
 from racetrace_analyzer.explanations.scene import Stage
 from racetrace_analyzer.explanations.story import explanation_of
-from racetrace_analyzer.findings import Report
+from racetrace_analyzer.findings import SEARCH_FAILED, Report
 from racetrace_analyzer.fixes.search import FixSearch, NoFix
+from racetrace_trace.errors import RacetraceError, pass_on_interrupt
 from racetrace_trace.progress import Progress, no_progress
 from racetrace_trace.reader import Trace
 
@@ -29,6 +30,9 @@ def explain(trace: Trace, report: Report, progress: Progress = no_progress) -> R
                 findings.append(replace(finding, no_fix=str(reason)))
             except Exception as error:
                 # The verdict stands by itself, and a fault in explaining it must not cost the user the report.
-                findings.append(replace(finding, no_fix=f"The search failed, which is a bug in racetrace: {error!r}"))
+                pass_on_interrupt(error)
+                outside = isinstance(error, RacetraceError | OSError)
+                cause = f": {error}" if outside else f", which is a bug in racetrace: {error!r}"
+                findings.append(replace(finding, no_fix=SEARCH_FAILED + cause))
     progress("checking fixes", 1, 1)
     return replace(report, findings=tuple(map(fixes.with_best_fix, findings)))

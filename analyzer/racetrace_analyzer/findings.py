@@ -7,6 +7,8 @@ from enum import StrEnum
 Dim3 = tuple[int, int, int]
 SKIPPED = "other steps"
 """The action of a Step that stands for those left out of a long account."""
+SEARCH_FAILED = "The search failed"
+"""Starts the `no_fix` of a finding whose explanation met an error."""
 
 
 class Kind(StrEnum):

@@ -1,15 +1,19 @@
 """A trace's report, kept in the user's cache by the trace's content and the analyzer's own."""
 
 import json
-from contextlib import suppress
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from pathlib import Path
 
+import duckdb
+
 import racetrace_trace
-from racetrace_analyzer.findings import Report
+from racetrace_analyzer.findings import SEARCH_FAILED, Report
 from racetrace_analyzer.records import restore
 from racetrace_trace.cache import cache_folder, digest, digest_files, write_atomically
-from racetrace_trace.errors import RacetraceError
+from racetrace_trace.errors import RacetraceError, TraceError, pass_on_interrupt
 from racetrace_trace.progress import Progress, no_progress
 from racetrace_trace.reader import Trace
 
@@ -18,13 +22,14 @@ def examine(trace: Trace, progress: Progress = no_progress) -> Report:
     """The full report on a trace, made afresh."""
     from racetrace_analyzer.analysis import analyze
 
-    report = analyze(trace, progress)
-    if not report.findings:
-        return report
+    with _reading(trace):
+        report = analyze(trace, progress)
+        if not report.findings:
+            return report
 
-    from racetrace_analyzer.explain import explain
+        from racetrace_analyzer.explain import explain
 
-    return explain(trace, report, progress)
+        return explain(trace, report, progress)
 
 
 def report_for(trace: Trace, progress: Progress = no_progress) -> Report:
@@ -39,8 +44,43 @@ def report_for(trace: Trace, progress: Progress = no_progress) -> Report:
         if checksum == digest(text):
             return restore(Report, json.loads(text))
 
-    report = examine(trace, progress)
+    report = _examine_stored(trace, progress)
+    if any((finding.no_fix or "").startswith(SEARCH_FAILED) for finding in report.findings):
+        return report  # The cause may pass, as a full disk does.
     text = json.dumps(asdict(report))
     with suppress(OSError, RacetraceError):
         write_atomically(cache_folder("reports") / name, f"{digest(text)}\n{text}".encode())
     return report
+
+
+def _examine_stored(trace: Trace, progress: Progress) -> Report:
+    """A trace from disk is input: anything may have written it."""
+    from racetrace_trace.consistency import check_consistency
+
+    try:
+        with _reading(trace):
+            check_consistency(trace)
+        return examine(trace, progress)
+    except (RacetraceError, OSError):
+        raise
+    except Exception as error:
+        frame, reason = traceback.extract_tb(error.__traceback__)[-1], str(error).partition("\n")[0]
+        raise TraceError(
+            f"{trace.folder} cannot be analyzed: it is damaged, or else this is a bug in racetrace "
+            f"({type(error).__name__} at {Path(frame.filename).name}:{frame.lineno}: {reason})"
+        ) from error
+
+
+@contextmanager
+def _reading(trace: Trace) -> Iterator[None]:
+    """Tells what happened to the machine, or to the files, from a fault in the analysis."""
+    try:
+        yield
+    except Exception as error:
+        pass_on_interrupt(error)
+        trace.check_unchanged()
+        if isinstance(error, duckdb.IOException | duckdb.OutOfMemoryException | MemoryError):
+            reason = str(error).partition("\n")[0] or "out of memory"
+            raise RacetraceError(f"cannot analyze {trace.folder}: {reason}") from error
+        raise
+    trace.check_unchanged()

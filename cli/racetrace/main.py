@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from racetrace.commands import analyze, build, collect, demo, doctor, run, sql, tui
-from racetrace_trace.errors import RacetraceError
+from racetrace_trace.errors import RacetraceError, pass_on_interrupt
 
 _BAD_INPUT = 2
 _PROGRAM_FOLLOWS = {"allow_interspersed_args": False}
@@ -55,15 +55,31 @@ def _terminate(number: int, frame: object) -> None:
     sys.exit(128 + number)
 
 
+def _run() -> None:
+    try:
+        app(prog_name="racetrace")
+    except Exception as error:
+        pass_on_interrupt(error)
+        raise
+
+
+def _words(error: Exception) -> str:
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
+    return str(error)
+
+
 def main() -> None:
     signal.signal(signal.SIGTERM, _terminate)
     gc.set_threshold(100_000)  # Imports and clocks make many objects and few cycles.
     try:
-        app(prog_name="racetrace")
+        _run()
+    except KeyboardInterrupt:
+        sys.exit(128 + signal.SIGINT)
     except (RacetraceError, OSError) as error:
         from racetrace_analyzer.reports.text import printable
 
-        print(f"racetrace: error: {printable(str(error))}", file=sys.stderr)
+        print(f"racetrace: error: {printable(_words(error))}", file=sys.stderr)
         sys.exit(_BAD_INPUT)
     except Exception:
         # Python's own status for a crash is 1, which would read as "races found".

@@ -1,6 +1,8 @@
 """What `run` and `analyze` do with a report: apply the project's policy, print it, and choose the exit code."""
 
+import os
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self, TextIO
@@ -29,11 +31,15 @@ class Reporting:
     def deliver(self, reports: Sequence[Report], stream: TextIO) -> int:
         """Prints the reports on one program as one, and returns the exit code."""
         report = self.policy.apply(merge_reports(reports))
-        if self.file:
-            with self.file.open("w", encoding="utf-8") as file:
-                print_report(report, self.form, self.policy.pedantic, file)
-        else:
-            print_report(report, self.form, self.policy.pedantic, stream)
+        try:
+            with self.file.open("w", encoding="utf-8") if self.file else nullcontext(stream) as target:
+                print_report(report, self.form, self.policy.pedantic, target)
+                target.flush()
+        except OSError as error:
+            if not self.file:  # Python would try again at exit, and change the exit code.
+                os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+            if not isinstance(error, BrokenPipeError):  # `| head` has seen all that it wants.
+                raise RacetraceError(f"cannot write {self.file or 'the report'}: {error.strerror}") from error
         return report.exit_code
 
 

@@ -23,9 +23,10 @@ def collect(
     run = prepare(program, arguments, options, progress)
     command = [_printable(str(word)) for word in (program, *arguments)]
     writer = TraceWriter(output, options.backend, command, options.force, options.seed)
-    with closing(Device(writer, options.max_steps, progress, options.seed, selector)) as device:
-        status = run(device)
-    writer.finish(status)
+    with closing(writer):
+        with closing(Device(writer, options.max_steps, progress, options.seed, selector)) as device:
+            status = run(device)
+        writer.finish(status)
     return status
 
 

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from functools import cache
 from pathlib import Path
 
-from racetrace_trace.cache import cache_folder, digest
+from racetrace_trace.cache import DRAFT_PREFIX, cache_folder, digest, holds_build, store_build
 from racetrace_trace.errors import RacetraceError
 
 
@@ -24,20 +24,19 @@ def build_library(name: str, files: Mapping[str, str], arguments: Sequence[str])
     """Compiles `files` into the shared library `name`, alone in its folder."""
     root = cache_folder("native")
     library = root / digest(host_cpu(), name, *arguments, *files, *files.values()) / name
-    if library.exists():
+    if holds_build(library):
         return library
     compiler = shutil.which("g++") or shutil.which("c++")
     if compiler is None:
         raise RacetraceError("collecting needs a C++ compiler, and g++ is not on PATH. Install g++.")
-    with tempfile.TemporaryDirectory(dir=root, prefix=".partial-") as scratch:
+    with tempfile.TemporaryDirectory(dir=root, prefix=DRAFT_PREFIX) as scratch:
         for file, text in files.items():
             Path(scratch, file).write_text(text)
         command = [compiler, "-shared", "-fPIC", "-o", name, *arguments]
         result = subprocess.run(command, cwd=scratch, capture_output=True, text=True, stdin=subprocess.DEVNULL)
         if result.returncode:
             raise RacetraceError(f"{compiler} could not build racetrace's {name}:\n{result.stderr.strip()}")
-        library.parent.mkdir(exist_ok=True)
-        Path(scratch, name).replace(library)
+        store_build(library, Path(scratch, name).read_bytes())
     return library
 
 

@@ -2,11 +2,16 @@
 
 import hashlib
 import os
+import stat
 import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 
 from racetrace_trace.errors import RacetraceError
+
+DRAFT_PREFIX = ".partial-"
+"""Starts the name of a folder in which a file is being made. A killed run may leave one behind."""
+_ADVICE = "Set RACETRACE_CACHE_DIR to a writable folder."
 
 
 def cache_folder(name: str) -> Path:
@@ -17,9 +22,7 @@ def cache_folder(name: str) -> Path:
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
-        raise RacetraceError(
-            f"cannot create the cache folder {folder}: {error.strerror}. Set RACETRACE_CACHE_DIR to a writable folder."
-        ) from error
+        raise RacetraceError(f"cannot create the cache folder {folder}: {error.strerror}. {_ADVICE}") from error
     return folder
 
 
@@ -38,9 +41,34 @@ def digest_files(paths: Iterable[Path]) -> str:
 
 def write_atomically(path: Path, data: bytes, mode: int | None = None) -> None:
     """Readers see the old content or the new, even if this process is killed."""
-    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".partial-") as scratch:
-        draft = Path(scratch, path.name)
-        draft.write_bytes(data)
-        if mode is not None:
-            draft.chmod(mode)
-        draft.replace(path)
+    try:
+        with tempfile.TemporaryDirectory(dir=path.parent, prefix=DRAFT_PREFIX) as scratch:
+            draft = Path(scratch, path.name)
+            draft.write_bytes(data)
+            if mode is not None:
+                draft.chmod(mode)
+            draft.replace(path)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, os.fspath(path)) from error
+
+
+def store_build(path: Path, data: bytes) -> None:
+    """Keeps a program or library in the cache, with a seal beside it that is named after its content."""
+    try:
+        path.parent.mkdir(exist_ok=True)
+        _seal(path, data).touch()
+        write_atomically(path, data, 0o755)
+    except OSError as error:
+        raise RacetraceError(f"cannot write to the cache folder {path.parent}: {error.strerror}. {_ADVICE}") from error
+
+
+def holds_build(path: Path) -> bool:
+    """Whether the file is still as `store_build` left it. A damaged one could crash, or run the wrong kernels."""
+    try:
+        return _seal(path, path.read_bytes()).exists() and bool(path.stat().st_mode & stat.S_IXUSR)
+    except OSError:
+        return False
+
+
+def _seal(path: Path, data: bytes) -> Path:
+    return path.with_name(f".{path.name}.{digest(data)}")

@@ -2,7 +2,9 @@
 
 import json
 import re
-from dataclasses import asdict, dataclass, field
+import stat
+import zlib
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from racetrace_trace.cache import write_atomically
@@ -42,8 +44,14 @@ class Manifest:
     """Of the executor's schedule."""
 
     def save(self, trace: Path) -> None:
-        content = {"format": _FORMAT, "version": FORMAT_VERSION, **asdict(self)}
-        write_atomically(trace / MANIFEST, json.dumps(content, indent=1).encode())
+        content = {"format": _FORMAT, "version": FORMAT_VERSION, **vars(self)}
+        content["parts"] = [[vars(file) for file in part] for part in self.parts]
+        write_atomically(trace / MANIFEST, json.dumps({**content, "crc32": _checksum(content)}, indent=1).encode())
+
+
+def _checksum(content: dict[str, object]) -> int:
+    """Of the values and not of the text, so that a checkout that changes line ends does no harm."""
+    return zlib.crc32(json.dumps(content, sort_keys=True, separators=(",", ":")).encode())
 
 
 def is_trace(folder: Path) -> bool:
@@ -73,8 +81,11 @@ def load_manifest(trace: Path) -> Manifest:
             "unchecked": list(unchecked),
             "parts": list(parts),
             "seed": int(seed),
-        } if all(isinstance(text, str) for text in command + gaps + unchecked):
-            return Manifest(backend, command, finished, status, gaps, unchecked, [_part(trace, p) for p in parts], seed)
+        } if all(isinstance(text, str) for text in command + gaps + unchecked) and 0 <= seed < 1 << 63:
+            files = [_part(trace, part) for part in parts]
+            if content.pop("crc32", None) != _checksum(content):
+                gaps = [*gaps, f"{MANIFEST} was altered or damaged, so it may not list the whole run"]
+            return Manifest(backend, command, finished, status, gaps, unchecked, files, seed)
     raise _damaged(trace)
 
 
@@ -82,6 +93,8 @@ def _content(trace: Path) -> dict[str, object]:
     if not trace.exists():
         raise TraceError(f"{trace}: no such trace folder")
     try:
+        if not stat.S_ISREG((trace / MANIFEST).stat().st_mode):  # Reading a pipe could take for ever.
+            raise _damaged(trace)
         content = json.loads((trace / MANIFEST).read_bytes())
     except (FileNotFoundError, NotADirectoryError):
         raise TraceError(f"{trace} is not a trace: it has no {MANIFEST}. `racetrace collect` writes one.") from None

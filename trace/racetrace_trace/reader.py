@@ -6,17 +6,19 @@ import tempfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import duckdb
 
 from racetrace_trace.cache import digest
+from racetrace_trace.errors import TraceError
 from racetrace_trace.manifest import Manifest, TableFile, load_manifest
 from racetrace_trace.schema import TABLES
 from racetrace_trace.vocabulary import FaultKind, Scope, Space, SyncKind
 
 _MEMORY_LIMIT = "1GB"
+_Stamp = tuple[int, int, int] | None
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,8 @@ class Trace:
     files: tuple[TableFile, ...]
     """The parts up to the first damaged one."""
     gaps: tuple[str, ...]
+    stamps: tuple[_Stamp, ...] = field(default=(), repr=False)
+    """For each file, which version of it had its checksum compared."""
 
     @property
     def fingerprint(self) -> str:
@@ -34,6 +38,12 @@ class Trace:
     def rows(self, table: str) -> int:
         return sum(file.rows for file in self.files if file.table == table)
 
+    def check_unchanged(self) -> None:
+        """Queries read the files afresh, so what they gave counts only if this passes after them."""
+        for file, stamp in zip(self.files, self.stamps, strict=False):
+            if _stamp(file.path(self.folder)) != stamp:
+                raise TraceError(f"{self.folder} was changed while it was being read. Try again.")
+
     @contextmanager
     def connect(self) -> Iterator[duckdb.DuckDBPyConnection]:
         """The stored tables are in the schema `stored`, and the documented views in the default schema."""
@@ -41,14 +51,22 @@ class Trace:
             settings = {"temp_directory": spill, "memory_limit": _MEMORY_LIMIT, "autoinstall_known_extensions": "false"}
             with duckdb.connect(config={**settings}) as db:
                 db.execute("SET enable_progress_bar = false; SET parquet_metadata_cache = true; CREATE SCHEMA stored")
-                for table in TABLES:
-                    self._attach(db, table)
-                for name, members in (("space", Space), ("scope", Scope), ("sync", SyncKind), ("fault", FaultKind)):
-                    names = [member.name.lower() for member in members]
-                    db.execute(f"CREATE MACRO {name}_name(code) AS {names}[code + 1]")
-                    db.execute(f"CREATE MACRO {name}_code(name) AS (list_position({names}, name) - 1)::TINYINT")
-                db.execute(Path(__file__).with_name("views.sql").read_text())
+                try:
+                    self._define_views(db)
+                except (duckdb.Error, UnicodeDecodeError) as error:  # DuckDB's message may quote the damage.
+                    self.check_unchanged()
+                    reason = str(error).partition("\n")[0]
+                    raise TraceError(f"{self.folder} is not a readable trace: {reason}") from error
                 yield db
+
+    def _define_views(self, db: duckdb.DuckDBPyConnection) -> None:
+        for table in TABLES:
+            self._attach(db, table)
+        for name, members in (("space", Space), ("scope", Scope), ("sync", SyncKind), ("fault", FaultKind)):
+            names = [member.name.lower() for member in members]
+            db.execute(f"CREATE MACRO {name}_name(code) AS {names}[code + 1]")
+            db.execute(f"CREATE MACRO {name}_code(name) AS (list_position({names}, name) - 1)::TINYINT")
+        db.execute(Path(__file__).with_name("views.sql").read_text())
 
     def _attach(self, db: duckdb.DuckDBPyConnection, table: str) -> None:
         folder = self.folder.absolute()
@@ -69,19 +87,29 @@ def open_trace(folder: Path) -> Trace:
     if not manifest.finished:
         gaps.append("the trace was cut short: the collector did not finish")
     files: list[TableFile] = []
+    stamps: list[_Stamp] = []
     for part in manifest.parts:
+        stamps += (_stamp(file.path(folder)) for file in part)
         if damaged := next((file for file in part if not _intact(folder, file)), None):
             gaps.append(
                 f"{damaged.table}/{damaged.name} is missing or damaged, so the trace was read only up to that part"
             )
             break
         files += part
-    return Trace(folder, manifest, tuple(files), tuple(gaps))
+    return Trace(folder, manifest, tuple(files), tuple(gaps), tuple(stamps))
+
+
+def _stamp(path: Path) -> _Stamp:
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return status.st_ino, status.st_size, status.st_mtime_ns
 
 
 def _intact(folder: Path, file: TableFile) -> bool:
     path = file.path(folder)
     try:
-        return path.stat().st_size == file.bytes and zlib.crc32(path.read_bytes()) == file.crc32
+        return path.is_file() and path.stat().st_size == file.bytes and zlib.crc32(path.read_bytes()) == file.crc32
     except OSError:
         return False

@@ -1,20 +1,26 @@
 """Writes a trace in rolling parts, so that a killed run leaves a readable prefix."""
 
+import fcntl
+import os
+import re
 import shutil
+import weakref
 import zlib
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from racetrace_trace.cache import DRAFT_PREFIX
 from racetrace_trace.errors import TraceError
 from racetrace_trace.manifest import MANIFEST, PART_NAME, Manifest, TableFile, is_trace
 from racetrace_trace.schema import TABLES
 
 _ROW_GROUP = 1 << 17
+_SURROGATE = re.compile("[\ud800-\udfff]")
 # Plain pages under zstd are as small as dictionaries on repetitive event columns, and twice as fast to write.
 _ENCODINGS = {
     "accesses": {"seq": "DELTA_BINARY_PACKED"},
@@ -32,7 +38,7 @@ _PARQUET = {
 
 def check_destination(folder: Path, force: bool) -> None:
     """Refuses a folder that holds anything but an older trace, and that too unless forced."""
-    if not folder.exists() or (folder.is_dir() and not any(folder.iterdir())):
+    if not folder.exists() or (folder.is_dir() and all(p.name.startswith(DRAFT_PREFIX) for p in folder.iterdir())):
         return
     if not is_trace(folder):
         raise TraceError(f"{folder} exists and is not a trace, so it is left alone. Choose another folder.")
@@ -42,6 +48,8 @@ def check_destination(folder: Path, force: bool) -> None:
 
 def _remove_parts(folder: Path) -> None:
     """Only the older trace's own files go: anything else that the user keeps in the folder stays."""
+    for draft in folder.glob(f"{DRAFT_PREFIX}*"):
+        shutil.rmtree(draft, ignore_errors=True)
     for table in TABLES:
         for path in (folder / table).glob("*.parquet"):
             if PART_NAME.fullmatch(path.name):
@@ -56,21 +64,52 @@ def move_trace(source: Path, target: Path) -> None:
         shutil.move(path, target / path.relative_to(source))
 
 
+def _table(name: str, rows: list[Mapping[str, object]]) -> pa.Table:
+    try:
+        return pa.Table.from_pylist(rows, TABLES[name])
+    except UnicodeEncodeError:
+        return pa.Table.from_pylist(_as_utf8(rows), TABLES[name])
+
+
+def _as_utf8(value: object) -> object:
+    """A file's name may be any bytes, but Parquet's text is UTF-8."""
+    match value:
+        case str():
+            return _SURROGATE.sub("\ufffd", value)
+        case list() | tuple():
+            return list(map(_as_utf8, value))
+        case Mapping():
+            return {key: _as_utf8(item) for key, item in value.items()}
+    return value
+
+
 class TraceWriter:
     def __init__(self, folder: Path, backend: str, command: Sequence[str], force: bool = False, seed: int = 0) -> None:
         check_destination(folder, force)
         self.folder = folder
         self._manifest = Manifest(backend, list(command), seed=seed)
         self._rows: dict[str, list[Mapping[str, object]]] = defaultdict(list)
-        self._begun = False
+        self._force, self._open = force, False
+        self._held = ExitStack()
+        weakref.finalize(self, self._held.close)
 
     def begin(self) -> None:
         """Until this is called nothing is written, so input that is refused costs the user no older trace."""
+        if self._open:
+            return
         with self._writing():
             self.folder.mkdir(parents=True, exist_ok=True)
+            self._lock()
+            if is_trace(self.folder):  # Another run may have written one while this one's program was built.
+                check_destination(self.folder, self._force)
             self._manifest.save(self.folder)
             _remove_parts(self.folder)
-        self._begun = True
+        self._open = True
+
+    def close(self) -> None:
+        """Leaves the trace as it stands, and lets another run replace it."""
+        self._open = False
+        self._held.close()
 
     def add(self, table: str, /, **row: object) -> None:
         """Queues one row for the next part."""
@@ -90,9 +129,10 @@ class TraceWriter:
 
     def write_part(self, columns: Mapping[str, Sequence[pa.Table]] | None = None) -> None:
         """Writes the queued rows and the given pieces of tables as one part. No row group spans two pieces."""
-        if not self._begun:
+        if not self._open:
             return
-        queued = {name: [pa.Table.from_pylist(rows, TABLES[name])] for name, rows in self._rows.items()}
+        self._open = False  # If this part is lost, later ones would refer to rows that the trace does not have.
+        queued = {name: [_table(name, rows)] for name, rows in self._rows.items()}
         tables = {
             name: [piece for source in (queued, columns or {}) for piece in source.get(name, ()) if piece.num_rows]
             for name in TABLES
@@ -102,11 +142,21 @@ class TraceWriter:
             self._manifest.parts.append(files)
         with self._writing():
             self._manifest.save(self.folder)
+        self._open = True
 
     def finish(self, exit_status: int) -> None:
         self._manifest.finished = True
         self._manifest.exit_status = exit_status
         self.write_part()
+        self.close()
+
+    def _lock(self) -> None:
+        self._held.callback(os.close, descriptor := os.open(self.folder, os.O_RDONLY))
+        with suppress(OSError):  # Some network file systems have no locks. Checksums then show a clash.
+            try:
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise TraceError(f"another run is writing the trace {self.folder}. Choose another folder.") from None
 
     def _write_file(self, name: str, pieces: Sequence[pa.Table]) -> TableFile:
         sink = pa.BufferOutputStream()
@@ -120,7 +170,11 @@ class TraceWriter:
         file = TableFile(name, f"{len(self._manifest.parts):06}.parquet", rows, data.size, zlib.crc32(data))
         with self._writing():
             file.path(self.folder).parent.mkdir(exist_ok=True)
-            file.path(self.folder).write_bytes(data)
+            try:
+                file.path(self.folder).write_bytes(data)
+            except OSError:
+                file.path(self.folder).unlink(missing_ok=True)  # It would trip a reader that ignores the manifest.
+                raise
         return file
 
     @contextmanager

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from racetrace_collector.executor import abi
+from racetrace_collector.interrupts import interrupts_held
 from racetrace_collector.native import build_library
 
 _POINTER, _INT = ctypes.c_void_p, ctypes.c_int64
@@ -59,10 +60,11 @@ class Core:
         """`on_host_call` serves the instructions that Python implements, and returns whether the launch goes on."""
         self._library = _library()
         self._error: BaseException | None = None
+        self._signals: list[int] = []
 
         def serve(request: int) -> int:
             try:
-                return not on_host_call(view(request, abi.HOST_CALL)[0])
+                return bool(self._signals) or not on_host_call(view(request, abi.HOST_CALL)[0])
             except BaseException as error:  # ctypes would print and drop it; run() raises it again.
                 self._error = error
                 return True
@@ -89,7 +91,9 @@ class Core:
         return progress
 
     def run(self, row_limit: int) -> abi.Status:
-        status = abi.Status(self._library.rt_run(self._machine, row_limit))
+        # Raised on entry to a callback, Ctrl-C would be dropped, and the instruction skipped.
+        with interrupts_held() as self._signals:
+            status = abi.Status(self._library.rt_run(self._machine, row_limit))
         if error := self._error:
             self._error = None
             raise error

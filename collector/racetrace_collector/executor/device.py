@@ -22,6 +22,7 @@ from racetrace_collector.executor.recorder import PART_ROWS, Recorder
 from racetrace_collector.executor.services import BUILT_INS, BadFreeError, BadPointerError, Output, threads_of
 from racetrace_collector.executor.sieve import Sieve
 from racetrace_collector.executor.specials import MULTIPROCESSORS, Dim3, Shape, special_value
+from racetrace_collector.interrupts import interrupts_held
 from racetrace_collector.locations import frames_of, read_source, user_frame
 from racetrace_collector.options import Selection
 from racetrace_collector.ptx.syntax import Module
@@ -182,8 +183,9 @@ class Device:
         program, number, blocks = kernel.program, next(self._launches), math.prod(shape.grid)
         self._running = running = _Running(kernel, shape, Outcome(number))
         self._parameters[: len(parameters)] = np.frombuffer(parameters, np.uint8)
-        announce(number)
-        shared_bytes, shared_allocation = program.shared.bytes + shape.dynamic_shared, self._describe(running)
+        with interrupts_held():  # The host's call and the launch refer to each other.
+            announce(number)
+            shared_bytes, shared_allocation = program.shared.bytes + shape.dynamic_shared, self._describe(running)
         running.engines = Launch(
             self._core, self.memory, self._regions, program, shape, self._parameters, shared_allocation
         )

@@ -1,5 +1,6 @@
 """Compiles each form of each opcode once, into machine code that is kept in the cache."""
 
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
@@ -32,7 +33,8 @@ class _Compiler:
         checksum, code = stored[:_CHECKSUM], stored[_CHECKSUM:]
         if checksum != digest(code).encode():
             code = self._compile(form, symbol)
-            write_atomically(path, digest(code).encode() + code)
+            with suppress(OSError):  # A full or read-only cache only costs time.
+                write_atomically(path, digest(code).encode() + code)
         self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
         self._engine.finalize_object()
         return int(self._engine.get_function_address(symbol))

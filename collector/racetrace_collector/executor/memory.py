@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 from racetrace_collector.executor import abi
 from racetrace_collector.executor.core import Core, record
+from racetrace_trace.errors import RacetraceError
 from racetrace_trace.vocabulary import Space
 from racetrace_trace.writer import TraceWriter
 
@@ -64,7 +65,6 @@ class Memory:
         self._live: list[Allocation] = []
         self._next = {start: start + _GAP for start in (HOST_VISIBLE_START, _DEVICE_START, abi.Layout.CONSTANT_WINDOW)}
         self.host_file = os.memfd_create("racetrace")
-        os.ftruncate(self.host_file, HOST_VISIBLE_BYTES)
         self._host: mmap.mmap | None = None
 
     def close(self) -> None:
@@ -74,11 +74,20 @@ class Memory:
         """Zeroed memory. Raises MemoryError if there is no room."""
         address = self.reserve(size, kind)
         if kind in _HOST_VISIBLE:
-            self._host = self._host or mmap.mmap(self.host_file, HOST_VISIBLE_BYTES)
+            self._host = self._host or self._map_host_file()
             data = np.frombuffer(self._host, np.uint8, size, address - HOST_VISIBLE_START)
         else:
             data = np.zeros(size, np.uint8)
         return self.adopt(address, data, kind, name)
+
+    def _map_host_file(self) -> mmap.mmap:
+        try:
+            os.ftruncate(self.host_file, HOST_VISIBLE_BYTES)
+            return mmap.mmap(self.host_file, HOST_VISIBLE_BYTES)
+        except OSError as error:
+            raise RacetraceError(
+                f"managed and pinned memory need a sparse file of 1 TiB: {error.strerror}. Lift `ulimit -f` and `-v`."
+            ) from error
 
     def reserve(self, size: int, kind: MemoryKind) -> int:
         """An address with nothing behind it yet."""

@@ -13,6 +13,7 @@ from racetrace_collector.executor.core import Core
 from racetrace_collector.executor.effects import effect_of
 from racetrace_collector.executor.program import Program, Step
 from racetrace_collector.executor.sieve import Sieve, sift
+from racetrace_collector.interrupts import interrupts_held
 from racetrace_collector.locations import Frame, frames_of, read_source, user_frame
 from racetrace_collector.ptx.syntax import Module
 from racetrace_trace.schema import TABLES
@@ -78,6 +79,7 @@ class Recorder:
         if self._core.buffered_rows() >= PART_ROWS or time.monotonic() - self._written_at > _PART_SECONDS:
             self.write()
 
+    @interrupts_held()
     def write(self) -> None:
         for site in range(self._sites, count := len(self._core.rows(Table.SITES))):
             self._add_site(site)

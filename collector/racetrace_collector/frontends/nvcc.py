@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 import sys
+import time
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -14,7 +15,7 @@ from racetrace_collector.builds.nvcc_arguments import HOST_LINES
 from racetrace_collector.native import plain_folder
 from racetrace_collector.options import Build
 from racetrace_collector.runtime.libraries import RUNTIME_VERSIONS, driver_library, runtime_library
-from racetrace_trace.cache import cache_folder, digest, write_atomically
+from racetrace_trace.cache import cache_folder, digest, holds_build, store_build, write_atomically
 from racetrace_trace.errors import RacetraceError
 
 _WHEEL_NVCC = "nvidia/cu13/bin/nvcc"
@@ -59,32 +60,50 @@ def build(source: Path, arch: str, settings: Build, ptx_only: bool) -> Path:
     variables = [os.environ.get(name, "") for name in _ENVIRONMENT]
     # Other sources and libraries may be named among the flags.
     named = [str(Path(flag).absolute()) for flag in settings.nvcc_flags if os.path.isfile(flag)]  # noqa: PTH113
+    named += _static_libraries(settings)
     place = str(Path.cwd()) if settings.includes or settings.nvcc_flags else ""
     key = digest(
         compiler.identity, str(source), arch, repr((settings, ptx_only, variables)), place, Path(__file__).read_bytes()
     )
     folder = cache_folder(f"builds/{key}")
-    index = folder / "dependencies.json"
+    index, searched = folder / "dependencies.json", [source.parent, *_flag_folders("-I", settings)]
     try:
-        if (built := folder / _content_key(json.loads(index.read_bytes()))).exists():
+        if holds_build(built := folder / _content_key(json.loads(index.read_bytes()), searched)):
             return built
     except (OSError, ValueError, TypeError):
         pass
     with plain_folder() as scratch:
-        before = source.read_bytes() if os.access(source, os.R_OK) else b""
+        started = time.time_ns()
         dependencies = sorted(
             {str(source), *named, *_compile(compiler, source, arch, settings, ptx_only, Path(scratch))}
         )
-        # A source that was saved during the build must not be taken for what was built.
-        reusable = source.read_bytes() == before and all(map(os.path.isfile, dependencies))
-        built = folder / (_content_key(dependencies) if reusable else digest(Path(scratch, "output").read_bytes()))
-        write_atomically(built, Path(scratch, "output").read_bytes(), mode=0o755)
+        output = Path(scratch, "output").read_bytes()
+    # A file that was saved during the build must not be taken for what was built.
+    reusable = all(
+        path.is_file() and not started < path.stat().st_mtime_ns <= time.time_ns() for path in map(Path, dependencies)
+    )
+    store_build(built := folder / (_content_key(dependencies, searched) if reusable else digest(output)), output)
     write_atomically(index, json.dumps(dependencies).encode())
     return built
 
 
-def _content_key(files: list[str]) -> str:
-    return digest(*(piece for file in files for piece in (file, Path(file).read_bytes())))
+def _flag_folders(option: str, settings: Build) -> list[Path]:
+    flags = [*(f"-I{folder}" for folder in settings.includes), *settings.nvcc_flags]
+    return [Path(flag.removeprefix(option)).absolute() for flag in flags if flag.startswith(option)]
+
+
+def _static_libraries(settings: Build) -> list[str]:
+    names = [f"lib{flag[2:]}.a" for flag in settings.nvcc_flags if flag.startswith("-l")]
+    return [str(path) for folder in _flag_folders("-L", settings) for name in names if (path := folder / name).exists()]
+
+
+def _content_key(files: list[str], searched: list[Path]) -> str:
+    """A new header in one of the `searched` folders may take the place of one that was included."""
+    roots = [f"{folder}/" for folder in searched]
+    names = {Path(file).name for file in files}
+    names |= {file.removeprefix(root) for file in files for root in roots if file.startswith(root)}
+    rivals = sorted(root + name for root in roots for name in names if os.access(root + name, os.F_OK))
+    return digest(*rivals, *(piece for file in files for piece in (file, Path(file).read_bytes())))
 
 
 def _compile(compiler: Compiler, source: Path, arch: str, settings: Build, ptx_only: bool, scratch: Path) -> list[str]:

@@ -1,0 +1,46 @@
+"""Checks what checksums cannot: that a trace's tables have the format's columns and agree with each other."""
+
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from racetrace_trace.errors import TraceError
+from racetrace_trace.manifest import TableFile
+from racetrace_trace.reader import Trace
+from racetrace_trace.schema import TABLES
+from racetrace_trace.vocabulary import MAX_CLUSTER, CallKind, Engine, Op, Proxy, Semantics, Uncertain
+
+_WORDS = {
+    "ops": Op,
+    "semantics": Semantics,
+    "engines": Engine,
+    "proxies": Proxy,
+    "uncertainties": Uncertain,
+    "calls": CallKind,
+}
+
+
+def check_consistency(trace: Trace) -> None:
+    """The analyzer's joins would drop a row that refers to nothing, and its compiled code checks no index."""
+    for file in trace.files:
+        if not _has_columns(trace.folder, file):
+            raise _inconsistent(trace, f"{file.table}/{file.name} does not hold the table that the manifest lists")
+    parameters = {name: [word.value for word in words] for name, words in _WORDS.items()} | {"cluster": MAX_CLUSTER}
+    with trace.connect() as db:
+        problem = db.execute(Path(__file__).with_name("consistency.sql").read_text(), parameters).fetchone()
+    if problem:
+        raise _inconsistent(trace, problem[0])
+
+
+def _has_columns(folder: Path, file: TableFile) -> bool:
+    try:
+        with file.path(folder).open("rb") as data, pq.ParquetFile(data) as parquet:
+            found, rows = {field.name: field for field in parquet.schema_arrow}, parquet.metadata.num_rows
+    except (OSError, ValueError, pa.ArrowException):
+        return False
+    return rows == file.rows and all(found.get(field.name) == field for field in TABLES[file.table])
+
+
+def _inconsistent(trace: Trace, problem: str) -> TraceError:
+    return TraceError(f"{trace.folder} is damaged, though its checksums match: {problem}")
