@@ -46,3 +46,13 @@ add.u32 %r2, %r1, 1; setp.eq.u32 %p1, %t, 0;
 {use}
 """
     assert shop.ptx(body).verdicts(pedantic=True) == [f"{severity} data-race read write"]
+
+
+@pytest.mark.parametrize("element, severity", [("%laneid", "pedantic"), ("%tid.x", "warning")])
+def test_warps_that_replicate_a_matrix_store_are_pedantic(shop, element, severity):
+    body = f"""
+mov.u32 %r0, {element}; mad.wide.u32 %d0, %r0, 4, %g; ld.global.u32 %r1, [%d0];
+and.b32 %r2, %t, 7; mad.lo.u32 %r2, %r2, 16, %s;
+stmatrix.sync.aligned.m8n8.x1.shared.b16 [%r2], {{%r1}};  // [store]
+"""
+    assert shop.ptx(body, target="sm_90a").verdicts(pedantic=True) == [f"{severity} data-race store"]

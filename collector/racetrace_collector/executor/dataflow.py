@@ -155,9 +155,12 @@ def _find_uses(graph: _Graph, facts: Facts) -> None:
             for load in graph.loads_in(bits):
                 if load in facts.uses:
                     facts.uses[load].append(Use(instruction, as_guard))
-        if instruction.name == "st" and (bits := graph.origins_of(instruction.operands[1:2])).bit_count() <= _MAX_LINKS:
+        if (
+            instruction.name in ("st", "stmatrix")
+            and (bits := graph.origins_of(instruction.operands[1:2])).bit_count() <= _MAX_LINKS
+        ):
             facts.inputs[instruction] = graph.loads_in(bits)
-            if bits & _POOLED:
+            if bits & _POOLED or instruction.name == "stmatrix":
                 facts.pooled.add(instruction)
     for load in graph.loads_in(unknown) + [load for load, uses in facts.uses.items() if len(uses) > _MAX_LINKS]:
         facts.uses.pop(load, None)

@@ -17,6 +17,7 @@ from racetrace_collector.interrupts import interrupts_held
 from racetrace_collector.locations import Frame, frames_of, read_source, user_frame
 from racetrace_collector.ptx.syntax import Module
 from racetrace_trace.schema import TABLES
+from racetrace_trace.vocabulary import Engine
 from racetrace_trace.writer import TraceWriter
 
 PART_ROWS = 1 << 19
@@ -129,7 +130,7 @@ class Recorder:
         for file in {frame.file, *(other.file for other in stack if not other.toolkit)} - self._files:
             self.add_source(file, read_source(file))
         origin, facts, effect = step.origin, loaded.program.facts, step.effect or effect_of(step.origin)
-        inputs = facts.inputs.get(origin) if step.effect is None else None
+        inputs = facts.inputs.get(origin) if step.effect is None or effect.engine == Engine.WARP else None
         self._writer.add(
             "sites",
             site=site,
