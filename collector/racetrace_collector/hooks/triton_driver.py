@@ -112,6 +112,19 @@ class _Driver:
         return triton.backends.nvidia.driver.ty_to_cpp(name)
 
 
+class _Blas:
+    """Triton's wrapper of cuBLAS, which its examples use for their reference results."""
+
+    def __init__(self, workspace: object) -> None:
+        """There is nothing to set up."""
+
+    def matmul(self, a: Any, b: Any, out: Any) -> None:
+        out.copy_(a.float() @ b.float().T)
+
+    def gemm(self, a: Any, b: Any, c: Any, out: Any, alpha: float, beta: float) -> None:
+        out.copy_(alpha * a.float() @ b.float().T + beta * c.float())
+
+
 def _run_once(
     function: Callable[[], object],
     *_: object,
@@ -171,6 +184,8 @@ def install() -> None:
     triton.runtime.driver._default = driver = _Driver()
     triton.runtime.driver.set_active(driver)
     triton.runtime.autotuner.Autotuner.check_disk_cache = _tune_without_cache
+    with suppress(AttributeError):
+        triton._C.libtriton.nvidia.cublas.CublasLt = _Blas
     for name in vars(triton.testing):
         if name.startswith("do_bench"):
             setattr(triton.testing, name, _run_once)
