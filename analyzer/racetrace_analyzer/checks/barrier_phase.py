@@ -154,6 +154,8 @@ class PhaseCheck:
 
 
 def _viewpoints(warp: Warp, mask: int) -> dict[int, int]:
+    if warp.clocks.count(warp.clocks[0]) == len(warp.clocks):
+        return {warp.clocks[0]: mask}
     lanes: dict[int, int] = defaultdict(int)
     for lane in lanes_of(mask):
         lanes[warp.clocks[lane]] |= 1 << lane

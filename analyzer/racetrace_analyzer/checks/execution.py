@@ -7,7 +7,7 @@ from racetrace_analyzer.catalog import Catalog, Event
 from racetrace_analyzer.conflicts.search import Search
 from racetrace_analyzer.findings import Finding
 from racetrace_analyzer.ordering.events import Row
-from racetrace_analyzer.ordering.replay import replay
+from racetrace_analyzer.ordering.replay import replay, spare_agents
 from racetrace_analyzer.ordering.rules import Assume
 from racetrace_analyzer.ordering.threads import BLOCK_BITS, WARP_BITS, Threads, Warp
 from racetrace_analyzer.queries import run, table
@@ -40,7 +40,7 @@ def check_execution(search: Search, kinds: Sequence[type[Listener]]) -> Iterator
         run(db, "checks/whole_launch", **parameters)
         run(db, "ordering/signals" if search.signals else "ordering/no_signals", **parameters)
         events = table(db, "ordering/events", **parameters)
-        threads = Threads(catalog.launches, {}, {}, spare=3 * events.num_rows + 1)
+        threads = Threads(catalog.launches, {}, {}, spare_agents(events, catalog.sites))
         listeners = [kind(catalog, threads) for kind in kinds]
         for warp, row in replay(events, catalog.sites, threads, Assume.EXECUTION, Space.SHARED):
             for listener in listeners:

@@ -13,9 +13,10 @@ from racetrace_analyzer.conflicts import columns as c
 from racetrace_analyzer.conflicts.precedence import Order, Table
 from racetrace_analyzer.conflicts.sweep import sweep
 from racetrace_analyzer.conflicts.units import Unit
+from racetrace_analyzer.ordering.clocks import LEAF_BYTES
 from racetrace_analyzer.ordering.groups import queue_of
 from racetrace_analyzer.ordering.proxies import plane_for
-from racetrace_analyzer.ordering.replay import replay
+from racetrace_analyzer.ordering.replay import replay, spare_agents
 from racetrace_analyzer.ordering.rules import Assume
 from racetrace_analyzer.ordering.tcgen05 import operation_key
 from racetrace_analyzer.ordering.threads import BLOCK_BITS, WARP_BITS, WHOLE_BLOCK, Threads
@@ -125,16 +126,12 @@ class Candidates:
 
     def sweep(self, events: pa.Table, assume: Assume) -> Table:
         catalog, rows = self._catalog, self._rows
-        spare = (2 * events.num_rows + 1) * catalog.has_engines
+        spare = spare_agents(events, catalog.sites) if catalog.has_engines else 0
         threads = Threads(catalog.launches, self._agents, self._times if events.num_rows else {}, spare)
         for _ in replay(events, catalog.sites, threads, assume, self._space):
             pass
         rows[:, c.STATE] = _states_at(np.array(threads.history, np.int64).reshape(-1, 3), self._viewers, rows[:, c.SEQ])
-        clocks = threads.clocks
-        states, known, nodes, leaves = (
-            np.array(pool.items, np.int64) for pool in (threads.states, clocks.clocks, clocks.nodes, clocks.leaves)
-        )
-        order = Order(states, known, nodes, leaves, clocks.depth)
+        order = _as_tables(threads)
         sites = np.zeros((max(catalog.sites) + 1, c.SITE_COLUMNS), np.int64)
         for s in catalog.sites.values():
             volatile = s.semantics == Semantics.VOLATILE
@@ -161,6 +158,18 @@ class Candidates:
         place, warp = divmod(int(self._keys[row]), 1 << WARP_BITS)
         launch, block = divmod(place, 1 << BLOCK_BITS)
         return Event(int(self._rows[row, c.SITE]), launch, block, warp, lane, int(self._rows[row, c.SEQ]))
+
+
+def _as_tables(threads: Threads) -> Order:
+    clocks = threads.clocks
+    states, known, nodes = (np.array(pool.items, np.int64) for pool in (threads.states, clocks.clocks, clocks.nodes))
+    reached, _, outside = known[np.unique(states)].T
+    for _ in range(clocks.depth):
+        reached = nodes[np.unique(reached)].reshape(-1)
+    used, rows = np.union1d(reached, outside), np.zeros(len(clocks.leaves.items), np.int64)
+    rows[used] = np.arange(len(used))
+    times = bytearray().join(clocks.leaves.items[leaf].to_bytes(LEAF_BYTES, "little") for leaf in used.tolist())
+    return Order(states, known, nodes, rows, np.frombuffer(times, np.int64).reshape(len(used), -1), clocks.depth)
 
 
 def _states_at(history: Table, agents: Table, times: Table) -> Table:

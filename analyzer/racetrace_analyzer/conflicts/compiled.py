@@ -23,5 +23,7 @@ for _name, _function in {**vars(precedence), **vars(source)}.items():
 register_jitable(source.grown)
 
 # numba notices changes to one file only, so the folder is named after the others that the code depends on.
-numba.config.CACHE_DIR = str(cache_folder(f"numba/{digest_files(_HERE.glob('*.py'))}"))
+numba.config.CACHE_DIR = str(
+    cache_folder(f"numba/{digest_files([*_HERE.glob('*.py'), _HERE.parent / 'ordering/clocks.py'])}")
+)
 sweep = numba.njit(cache=True, nogil=True)(source.sweep)

@@ -6,13 +6,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from racetrace_analyzer.conflicts import columns as c
-from racetrace_analyzer.ordering.clocks import FANOUT_BITS
+from racetrace_analyzer.ordering.clocks import FANOUT_BITS, TIME_BIAS
 from racetrace_trace.vocabulary import ALL_LANES, Scope
 
 Table = NDArray[np.int64]
 
 UNORDERED, KNOWN, SAME_THREAD = 0, 1, 2
 _CTA, _CLUSTER, _GPU = int(Scope.CTA), int(Scope.CLUSTER), int(Scope.GPU)
+_LANE_OF = np.array([next((lane for lane in range(32) if (1 << lane) % 37 == rest), 0) for rest in range(37)])
+"""The powers of two leave different remainders by 37."""
 
 
 class Order(NamedTuple):
@@ -22,6 +24,8 @@ class Order(NamedTuple):
     clocks: Table
     nodes: Table
     leaves: Table
+    """For each leaf that a state can reach, its row in `times`."""
+    times: Table
     depth: int
 
 
@@ -35,23 +39,24 @@ class Access(NamedTuple):
     bits: int
 
 
-def _leaf_knows(leaves: Table, leaf: int, lanes: int, time: int) -> bool:
-    while leaf and leaves[leaf, 0] >= time:
-        if leaves[leaf, 1] & lanes:
+def _leaf_knows(order: Order, leaf: int, lanes: int, time: int) -> bool:
+    while leaf and lanes:
+        lowest = lanes & -lanes
+        if order.times[order.leaves[leaf], _LANE_OF[lowest % 37]] >= time + TIME_BIAS:
             return True
-        leaf = leaves[leaf, 2]
+        lanes -= lowest
     return False
 
 
 def _knows(order: Order, clock: int, plane: int, agent: int, lanes: int, time: int) -> bool:
     agent += plane << FANOUT_BITS * (order.depth - 1)
-    if order.clocks[clock, 1] == agent and _leaf_knows(order.leaves, order.clocks[clock, 2], lanes, time):
+    if order.clocks[clock, 1] == agent and _leaf_knows(order, order.clocks[clock, 2], lanes, time):
         return True
     node, level = order.clocks[clock, 0], order.depth
     while node and level:
         level -= 1
         node = order.nodes[node, agent >> FANOUT_BITS * level & (1 << FANOUT_BITS) - 1]
-    return _leaf_knows(order.leaves, node, lanes, time)
+    return _leaf_knows(order, node, lanes, time)
 
 
 def started(rows: Table, sites: Table, order: Order, row: int, lane: int, now: Access, plane: int) -> int:

@@ -54,7 +54,8 @@ class Releases:
     clocks: dict[tuple[int, int], int] = field(default_factory=dict)
 
     def seen_by(self, warp: Warp) -> Reach:
-        return tuple(self.clocks.get(audience, EMPTY) for audience in enumerate((warp.block, warp.cluster, 0)))
+        get = self.clocks.get
+        return get((0, warp.block), EMPTY), get((1, warp.cluster), EMPTY), get((2, 0), EMPTY)
 
 
 @dataclass
@@ -78,7 +79,9 @@ class _Sequence(Releases):
 
 
 class Atomics:
-    def __init__(self, threads: Threads, assume: Assume) -> None:
+    def __init__(self, threads: Threads, assume: Assume, narrow: bool) -> None:
+        """Unless some scope is `narrow`, the block and the cluster can know nothing that the device does not."""
+        self._narrow = narrow
         self._threads, self._assume, self._join = threads, assume, threads.clocks.join
         self._reads_acquire = Assume.READS_ACQUIRE in assume
         self._lanes: dict[Warp, _Lanes] = {}
@@ -115,8 +118,9 @@ class Atomics:
                     self.observe(warp, row.mask, seen, scope if acquires else Scope.NONE)
             if not site.writes:
                 continue
-            for other in [a for a, s in sector.items() if a < address + size and address < a + s.size]:
-                del sector[other]
+            if not (sequence and scope):  # Otherwise nothing else overlaps it, and it is replaced below.
+                for other in [a for a, s in sector.items() if a < address + size and address < a + s.size]:
+                    del sector[other]
             if scope:
                 sequence = sector[address] = sequence if sequence and site.updates else _Sequence(size=size)
                 sequence.scope, sequence.writer = scope, warp
@@ -153,15 +157,23 @@ class Atomics:
         return released
 
     def add(self, releases: Releases, warp: Warp, released: Reach) -> None:
-        for audience, clock in zip(enumerate((warp.block, warp.cluster, 0)), released, strict=True):
+        audiences = zip(((0, warp.block), (1, warp.cluster), (2, 0)), released, strict=True)
+        for audience, clock in audiences if self._narrow else (((2, 0), released[2]),):
             if clock:
                 releases.clocks[audience] = self._join(releases.clocks.get(audience, EMPTY), clock)
 
     def merge(self, first: Reach, second: Reach) -> Reach:
-        return second if first == NOTHING else tuple(map(self._join, first, second))
+        return (
+            second
+            if first in (NOTHING, second)
+            else first
+            if second == NOTHING
+            else tuple(map(self._join, first, second))
+        )
 
     def _acquire(self, warp: Warp, mask: int, seen: Reach, scope: Scope) -> None:
-        self._threads.learn(warp, mask, self._threads.join_all(seen[: _reaches(scope)]))
+        if scope and seen != NOTHING:
+            self._threads.learn(warp, mask, self._threads.join_all(seen[: _reaches(scope)]))
 
     def _state(self, warp: Warp) -> _Lanes:
         return self._lanes.get(warp) or self._lanes.setdefault(warp, _Lanes())

@@ -5,18 +5,33 @@ whose time is an epoch. Clocks are immutable trees that share their unchanged br
 as much as the two sides differ, and nothing is sized threads by threads. One agent's entry is kept outside
 the tree, because most steps change only that one.
 
+A leaf holds a time for each lane in the 64-bit fields of one integer, so that all 32 are compared in a few operations.
 Clocks, nodes and leaves are numbered, and 0 is always the empty one.
 """
 
 from collections.abc import Hashable
+from functools import lru_cache
 from typing import Generic, TypeVar
+
+from racetrace_trace.vocabulary import ALL_LANES, WARP_SIZE, lanes_of
 
 FANOUT_BITS = 3
 _FANOUT = 1 << FANOUT_BITS
 _NO_AGENT = -1
 EMPTY = 0
+TIME_BIAS = 4
+"""Added to each time in a leaf, since a time can be slightly negative and 0 stands for none."""
+LEAF_BYTES = 8 * WARP_SIZE
 
 _Item = TypeVar("_Item", bound=Hashable)
+
+
+@lru_cache(4096)
+def _ones(lanes: int) -> int:
+    return sum(1 << 64 * lane for lane in lanes_of(lanes))
+
+
+_TOP_BITS = _ones(ALL_LANES) << 63
 
 
 class Pool(Generic[_Item]):
@@ -37,39 +52,46 @@ class Clocks:
     def __init__(self, agents: int, planes: bool = False) -> None:
         """With `planes`, the root's branches are whole clocks side by side. Agents' entries go into the first."""
         self.depth = max(1, -(-(agents - 1).bit_length() // FANOUT_BITS)) + planes
-        self.leaves = Pool((0, 0, EMPTY))
-        """(time, lanes, next leaf): a list from the latest time down, in which each lane appears once."""
+        self.capacity = _FANOUT ** (self.depth - planes)
+        self.leaves = Pool(0)
         self.nodes: Pool[tuple[int, ...]] = Pool((EMPTY,) * _FANOUT)
         self.clocks = Pool((EMPTY, _NO_AGENT, EMPTY))
         """(root node, the agent outside the tree, its leaf)."""
         self._joins: dict[tuple[int, int], int] = {}
-        self._paths: dict[tuple[int, int, int], int] = {}
+        self._last_join = (EMPTY, EMPTY, EMPTY)
+        """The lanes of a warp mostly ask for the same join, one after another."""
 
     def entry(self, agent: int, time: int, lanes: int) -> int:
         """The clock that knows only what these lanes of `agent` did up to `time`."""
-        return self.clocks.number((EMPTY, agent, self.leaves.number((time, lanes, EMPTY))))
+        return self.clocks.number((EMPTY, agent, self.leaves.number((time + TIME_BIAS) * _ones(lanes))))
 
     def join(self, first: int, second: int) -> int:
         """All that either knows. The agent outside the tree is `second`'s."""
         if first in (second, EMPTY) or second == EMPTY:
             return second or first
+        last_first, last_second, joined = self._last_join
+        if first == last_first and second == last_second:
+            return joined
         (root, agent, leaf), (other_root, other_agent, other_leaf) = self.clocks.items[first], self.clocks.items[second]
+        if root != other_root:
+            root = self._join_nodes(root, other_root, self.depth)
         if agent == other_agent:
             other_leaf = self._join_leaves(leaf, other_leaf)
         elif leaf:
-            root = self._join_nodes(root, self._path(agent, leaf, self.depth), self.depth)
-        return self.clocks.number((self._join_nodes(root, other_root, self.depth), other_agent, other_leaf))
+            root = self._insert(root, agent, leaf, self.depth)
+        joined = self.clocks.number((root, other_agent, other_leaf))
+        self._last_join = (first, second, joined)
+        return joined
 
     def knows(self, clock: int, agent: int, time: int, lanes: int) -> bool:
         """Whether any of these lanes of `agent` is known up to `time`."""
-        node = self._root(clock)
-        for level in range(self.depth, 0, -1):
-            node = self.nodes.items[node][_branch(agent, level)]
-        while node:
-            latest, known, node = self.leaves.items[node]
-            if latest >= time and known & lanes:
-                return True
-        return False
+        node, outside, leaf = self.clocks.items[clock]
+        nodes, leaves, ones = self.nodes.items, self.leaves.items, _ones(lanes)
+        for shift in range(FANOUT_BITS * (self.depth - 1), -1, -FANOUT_BITS):
+            node = nodes[node][agent >> shift & _FANOUT - 1]
+        # A field keeps its top bit through the subtraction if it is not the smaller.
+        wanted, tops = (time + TIME_BIAS) * ones, ones << 63
+        return any(((leaves[n] | tops) - wanted) & tops for n in (node, leaf if outside == agent else EMPTY) if n)
 
     def covers(self, clock: int, other: int) -> bool:
         root = self._root(clock)
@@ -84,22 +106,19 @@ class Clocks:
     def _root(self, clock: int) -> int:
         """The whole clock as one tree."""
         root, agent, leaf = self.clocks.items[clock]
-        return self._join_nodes(root, self._path(agent, leaf, self.depth), self.depth) if leaf else root
+        return self._insert(root, agent, leaf, self.depth) if leaf else root
 
     def without(self, clock: int, agent: int) -> int:
         root, outside, leaf = self.clocks.items[clock]
         kept = (_NO_AGENT, EMPTY) if outside == agent else (outside, leaf)
         return self.clocks.number((self._remove(root, agent, self.depth), *kept))
 
-    def _path(self, agent: int, leaf: int, level: int) -> int:
-        """A tree with one leaf."""
-        if level == 0:
-            return leaf
-        if (agent, leaf, level) not in self._paths:
-            children = [EMPTY] * _FANOUT
-            children[_branch(agent, level)] = self._path(agent, leaf, level - 1)
-            self._paths[agent, leaf, level] = self.nodes.number(tuple(children))
-        return self._paths[agent, leaf, level]
+    def _insert(self, node: int, agent: int, leaf: int, level: int) -> int:
+        """The tree with `leaf` joined to the agent's."""
+        children, branch = self.nodes.items[node], agent >> FANOUT_BITS * (level - 1) & _FANOUT - 1
+        old = children[branch]
+        new = self._join_leaves(old, leaf) if level == 1 else self._insert(old, agent, leaf, level - 1)
+        return node if new == old else self.nodes.number((*children[:branch], new, *children[branch + 1 :]))
 
     def _remove(self, node: int, agent: int, level: int) -> int:
         if level == 0 or node == EMPTY:
@@ -124,20 +143,9 @@ class Clocks:
     def _join_leaves(self, first: int, second: int) -> int:
         if first in (second, EMPTY) or second == EMPTY:
             return second or first
-        lanes_at: dict[int, int] = {}
-        for leaf in (first, second):
-            while leaf:
-                time, lanes, leaf = self.leaves.items[leaf]
-                lanes_at[time] = lanes_at.get(time, 0) | lanes
-        kept, seen = [], 0
-        for time in sorted(lanes_at, reverse=True):
-            if lanes := lanes_at[time] & ~seen:
-                kept.append((time, lanes))
-                seen |= lanes
-        joined = EMPTY
-        for time, lanes in reversed(kept):
-            joined = self.leaves.number((time, lanes, joined))
-        return joined
+        a, b = self.leaves.items[first], self.leaves.items[second]
+        later = ((a | _TOP_BITS) - b) & _TOP_BITS
+        return first if later == _TOP_BITS else self.leaves.number(b ^ ((a ^ b) & (later - (later >> 63))))
 
 
 def _branch(agent: int, level: int) -> int:

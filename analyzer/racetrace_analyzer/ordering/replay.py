@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 
+import numpy as np
 import pyarrow as pa
 
 from racetrace_analyzer.catalog import Site
@@ -13,14 +14,15 @@ from racetrace_analyzer.ordering.mbarriers import Mbarriers
 from racetrace_analyzer.ordering.proxies import covers, proxy_fence
 from racetrace_analyzer.ordering.rules import Assume
 from racetrace_analyzer.ordering.tcgen05 import Pipelines
-from racetrace_analyzer.ordering.threads import Threads, Warp
-from racetrace_trace.vocabulary import Space, SyncKind
+from racetrace_analyzer.ordering.threads import WARP_BITS, Threads, Warp
+from racetrace_trace.vocabulary import MAX_CLUSTER, Scope, Space, SyncKind
 
 Rule = Callable[[Warp, Row, Site], None]
 
 
-def _rules(threads: Threads, assume: Assume) -> dict[int, Rule]:
-    barriers, atomics, groups = Barriers(threads), Atomics(threads, assume), Groups(threads, assume)
+def _rules(threads: Threads, assume: Assume, sites: Mapping[int, Site]) -> dict[int, Rule]:
+    narrow = any(Scope.NONE < assume.scope(site) < Scope.GPU for site in sites.values())
+    barriers, atomics, groups = Barriers(threads), Atomics(threads, assume, narrow), Groups(threads, assume)
     pipelines = Pipelines(threads, assume)
     mbarriers = Mbarriers(threads, atomics, pipelines, assume)
     rules: dict[int, Rule] = {
@@ -55,11 +57,20 @@ def _rules(threads: Threads, assume: Assume) -> dict[int, Rule]:
     }
 
 
+def spare_agents(events: pa.Table, sites: Mapping[int, Site]) -> int:
+    """At least as many as a replay enrols: warps, the blocks of their clusters, barriers and operations."""
+    kinds, keys, places = (events[Row._fields.index(name)].to_numpy() for name in ("kind", "key", "site"))
+    own = np.isin(kinds, (SyncKind.MBARRIER_INIT, SyncKind.MBARRIER_COMPLETE, SyncKind.ISSUE))
+    own |= np.isin(places, [site.id for site in sites.values() if site.engine.asynchronous])
+    warps = np.unique(keys)
+    return 1 + len(warps) + MAX_CLUSTER * len(np.unique(warps >> WARP_BITS)) + int(own.sum())
+
+
 def replay(
     events: pa.Table, sites: Mapping[int, Site], threads: Threads, assume: Assume, space: Space
 ) -> Iterator[tuple[Warp, Row]]:
     """Yields each event just before it takes effect. The clocks serve `space`, as some fences cover only one."""
-    rules, now = _rules(threads, assume), -1
+    rules, now = _rules(threads, assume, sites), -1
     for row in rows_of(events):
         if row.seq != now:
             threads.save(now)

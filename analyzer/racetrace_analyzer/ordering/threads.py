@@ -14,7 +14,7 @@ WHOLE_BLOCK = WARP_SIZE
 """A key is `(launch << BLOCK_BITS | block) << WARP_BITS | warp`, and this stands for the block in place of a warp."""
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Warp:
     key: int
     cluster: int
@@ -23,10 +23,10 @@ class Warp:
     times: Sequence[int]
     """When it made the accesses that are being checked."""
     clocks: list[int]
+    block: int = field(init=False)
 
-    @property
-    def block(self) -> int:
-        return self.key >> WARP_BITS
+    def __post_init__(self) -> None:
+        self.block = self.key >> WARP_BITS
 
     def clocks_of(self, mask: int) -> list[int]:
         return self.clocks if mask == ALL_LANES else [self.clocks[lane] for lane in lanes_of(mask)]
@@ -59,23 +59,28 @@ class Threads:
         """(agent, seq, state): the agent's state after that moment."""
         self.agents, self._launches, self._times, self._exact = dict(agents), launches, times, spare > 0
         self._blocks: dict[int, _Block] = {}
+        self._warps: dict[int, Warp] = {}
         self._unsaved: dict[Warp, None] = {}
 
     def enrol(self, key: Hashable) -> int:
-        return self.agents.setdefault(key, len(self.agents))
+        agent = self.agents.setdefault(key, len(self.agents))
+        assert agent < self.clocks.capacity
+        return agent
 
     def entry(self, key: Hashable, time: int, lanes: int = ALL_LANES) -> int:
         """The clock that knows an agent up to `time`, if anybody needs to."""
         return self.clocks.entry(self.agents[key], time, lanes) if key in self.agents else EMPTY
 
     def warp(self, key: int) -> Warp:
+        return self._warps.get(key) or self._warps.setdefault(key, self._new_warp(key))
+
+    def _new_warp(self, key: int) -> Warp:
         number, index = divmod(key, 1 << WARP_BITS)
         block = self._blocks.get(number) or self._blocks.setdefault(number, _Block())
-        if index not in block.warps:
-            launch, linear = divmod(number, 1 << BLOCK_BITS)
-            cluster = launch << BLOCK_BITS | self._launches[launch].cluster_of(linear)
-            agent = self.enrol(key) if self._exact else self.agents.get(key)
-            block.warps[index] = Warp(key, cluster, agent, self._times.get(key, ()), [block.common] * WARP_SIZE)
+        launch, linear = divmod(number, 1 << BLOCK_BITS)
+        cluster = launch << BLOCK_BITS | self._launches[launch].cluster_of(linear)
+        agent = self.enrol(key) if self._exact else self.agents.get(key)
+        block.warps[index] = Warp(key, cluster, agent, self._times.get(key, ()), [block.common] * WARP_SIZE)
         return block.warps[index]
 
     def join_all(self, clocks: Iterable[int]) -> int:
@@ -101,10 +106,13 @@ class Threads:
         if clock == EMPTY:
             return
         clocks, joined = warp.clocks, {}
-        for lane in lanes_of(mask):
-            if (old := clocks[lane]) not in joined:
-                joined[old] = self.clocks.join(old, clock)
-            clocks[lane] = joined[old]
+        if mask == ALL_LANES and clocks.count(clocks[0]) == WARP_SIZE:
+            clocks[:] = [self.clocks.join(clocks[0], clock)] * WARP_SIZE
+        else:
+            for lane in lanes_of(mask):
+                if (old := clocks[lane]) not in joined:
+                    joined[old] = self.clocks.join(old, clock)
+                clocks[lane] = joined[old]
         self._blocks[warp.block].changed = True
         self._unsaved[warp] = None
 

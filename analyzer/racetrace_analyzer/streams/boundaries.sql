@@ -4,7 +4,7 @@ SELECT seq, kind, warp_key(launch, block, warp), mask, 0, site, 0, 0, 0, 0, NULL
 FROM (
     SELECT DISTINCT 0 AS seq, sync_code('fence') AS kind, launch, block, warp, 4294967295 AS mask, -1 AS site FROM signals
     UNION ALL
-    SELECT DISTINCT 9223372036854775807, sync_code('fence'), launch, block, warp, 4294967295, -1
+    SELECT DISTINCT 1::BIGINT << 62, sync_code('fence'), launch, block, warp, 4294967295, -1
     FROM signals JOIN site_facts USING (site) WHERE coalesce(polls, true)
     UNION ALL
     SELECT seq, kind, launch, block, warp, mask, site

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from racetrace_analyzer.catalog import Catalog
 from racetrace_analyzer.ordering.clocks import EMPTY
-from racetrace_analyzer.ordering.replay import replay
+from racetrace_analyzer.ordering.replay import replay, spare_agents
 from racetrace_analyzer.ordering.rules import Assume
 from racetrace_analyzer.ordering.streams import HostCall, Moments, StreamOrder
 from racetrace_analyzer.ordering.threads import BLOCK_BITS, WARP_BITS, WHOLE_BLOCK, Threads, Warp
@@ -53,7 +53,9 @@ class ThreadOrder:
         times = {key: (last,) for key, last in run(catalog.db, "streams/warps").fetchall()}
         blocks = (key >> WARP_BITS << WARP_BITS | WHOLE_BLOCK for key in times)
         agents: dict[Hashable, int] = {key: n for n, key in enumerate(sorted({*times, *blocks}))}
-        self._threads = threads = Threads(catalog.launches, agents, times, spare=3 * events.num_rows + len(calls) + 1)
+        self._threads = threads = Threads(
+            catalog.launches, agents, times, spare_agents(events, catalog.sites) + len(calls)
+        )
         self.order, self.agents = StreamOrder(threads.clocks, threads.enrol, ungated), threads.agents
         fence = replace(next(iter(catalog.sites.values())), op=Op.FENCE, semantics=Semantics.SC, scope=Scope.SYS)
         self._rows = replay(events, {**catalog.sites, -1: fence}, threads, assume, Space.GLOBAL)
