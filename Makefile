@@ -12,6 +12,7 @@ setup: $(VENV)/installed
 $(VENV)/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet --disable-pip-version-check -c constraints.txt -e '.[$(EXTRAS)]'
+	$(BIN)/python -m compileall -q trace collector analyzer tui cli  # As pip does for a wheel; it shortens every start.
 	touch $@
 
 demo: setup

@@ -1,37 +1,48 @@
 """Runs every check on a trace."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import replace
 
 from racetrace_analyzer.catalog import Catalog
 from racetrace_analyzer.checks.assert_failed import failed_assertions
 from racetrace_analyzer.checks.assert_race import assert_races
 from racetrace_analyzer.checks.barrier_divergence import barrier_divergences
-from racetrace_analyzer.checks.barrier_phase import PhaseCheck, misused_mbarriers
-from racetrace_analyzer.checks.barrier_rounds import RoundCheck
-from racetrace_analyzer.checks.block_lifetime import LifetimeCheck
+from racetrace_analyzer.checks.barrier_phase import misused_mbarriers
 from racetrace_analyzer.checks.coverage import gaps
 from racetrace_analyzer.checks.data_race import data_races
 from racetrace_analyzer.checks.deadlock import deadlocks
-from racetrace_analyzer.checks.execution import check_execution
+from racetrace_analyzer.checks.execution import timed_launches
 from racetrace_analyzer.checks.faults import load_faults
 from racetrace_analyzer.checks.invalid_access import invalid_accesses
 from racetrace_analyzer.checks.registers import register_races
 from racetrace_analyzer.checks.stream_race import stream_races
 from racetrace_analyzer.conflicts.search import Race, Search
-from racetrace_analyzer.conflicts.units import UNIT_ROWS, Unit, plan
+from racetrace_analyzer.conflicts.units import plan, rows_within
 from racetrace_analyzer.findings import Finding, Report, worst_first
+from racetrace_analyzer.jobs import Job, run_here
 from racetrace_trace.progress import Progress, no_progress
 from racetrace_trace.reader import Trace
 
 
-def analyze(trace: Trace, progress: Progress = no_progress, unit_rows: int = UNIT_ROWS) -> Report:
+def analyze(
+    trace: Trace, progress: Progress = no_progress, unit_rows: int | None = None, scheduler: str | None = None
+) -> Report:
+    """With the address of a Dask `scheduler`, the jobs run on its cluster."""
     with trace.connect() as db:
         progress("analyzing", 0, 1)
         catalog = Catalog(db)
         search, faults = Search(catalog), load_faults(catalog)
-        work = plan(db, unit_rows)
-        findings = list(data_races(catalog, _races(search, work.units, progress)))
+        work = plan(db, unit_rows or rows_within(trace.memory))
+        jobs: list[Job] = [*work.units, *timed_launches(catalog)]
+        if scheduler:
+            from racetrace_analyzer.cluster import run_on_cluster
+
+            found = run_on_cluster(scheduler, trace, search, jobs, progress)
+        else:
+            found = run_here(search, jobs, progress)
+        progress("analyzing", 1, 1)
+        findings = [item for item in found if isinstance(item, Finding)]
+        findings += data_races(catalog, (item for item in found if isinstance(item, Race)))
         for check in (
             invalid_accesses,
             failed_assertions,
@@ -42,7 +53,6 @@ def analyze(trace: Trace, progress: Progress = no_progress, unit_rows: int = UNI
             register_races,
         ):
             findings += check(catalog, faults)
-        findings += check_execution(search, (PhaseCheck, RoundCheck, LifetimeCheck))
         findings += stream_races(catalog)
         filtered = sum(launch.filtered for launch in catalog.launches.values())
         return Report(
@@ -53,13 +63,6 @@ def analyze(trace: Trace, progress: Progress = no_progress, unit_rows: int = UNI
             filtered_launches=filtered,
             accesses=work.lane_accesses,
         )
-
-
-def _races(search: Search, units: list[Unit], progress: Progress) -> Iterator[Race]:
-    for done, unit in enumerate(units):
-        progress("analyzing", done, len(units))
-        yield from search.races(unit)
-    progress("analyzing", 1, 1)
 
 
 def _merge(findings: Iterable[Finding]) -> Iterable[Finding]:

@@ -18,12 +18,20 @@ from racetrace_trace.progress import Progress, no_progress
 from racetrace_trace.reader import Trace
 
 
-def examine(trace: Trace, progress: Progress = no_progress) -> Report:
+def code_digest() -> str:
+    """Of all that decides a report, apart from the trace."""
+    packages = (Path(__file__).parent, Path(racetrace_trace.__file__).parent)
+    return digest_files(
+        path for package in packages for pattern in ("*.py", "*.sql") for path in package.rglob(pattern)
+    )
+
+
+def examine(trace: Trace, progress: Progress = no_progress, scheduler: str | None = None) -> Report:
     """The full report on a trace, made afresh."""
     from racetrace_analyzer.analysis import analyze
 
     with _reading(trace):
-        report = analyze(trace, progress)
+        report = analyze(trace, progress, scheduler=scheduler)
         if not report.findings:
             return report
 
@@ -32,19 +40,15 @@ def examine(trace: Trace, progress: Progress = no_progress) -> Report:
         return explain(trace, report, progress)
 
 
-def report_for(trace: Trace, progress: Progress = no_progress) -> Report:
+def report_for(trace: Trace, progress: Progress = no_progress, scheduler: str | None = None) -> Report:
     """Analyzes the trace, unless that has been done. A cache that cannot be used is simply not used."""
-    packages = (Path(__file__).parent, Path(racetrace_trace.__file__).parent)
-    code = digest_files(
-        path for package in packages for pattern in ("*.py", "*.sql") for path in package.rglob(pattern)
-    )
-    name = f"{digest(code, trace.fingerprint)}.json"
+    name = f"{digest(code_digest(), trace.fingerprint)}.json"
     with suppress(OSError, RacetraceError, ValueError, LookupError, TypeError):
         checksum, _, text = (cache_folder("reports") / name).read_text().partition("\n")
         if checksum == digest(text):
             return restore(Report, json.loads(text))
 
-    report = _examine_stored(trace, progress)
+    report = _examine_stored(trace, progress, scheduler)
     if any((finding.no_fix or "").startswith(SEARCH_FAILED) for finding in report.findings):
         return report  # The cause may pass, as a full disk does.
     text = json.dumps(asdict(report))
@@ -53,14 +57,14 @@ def report_for(trace: Trace, progress: Progress = no_progress) -> Report:
     return report
 
 
-def _examine_stored(trace: Trace, progress: Progress) -> Report:
+def _examine_stored(trace: Trace, progress: Progress, scheduler: str | None) -> Report:
     """A trace from disk is input: anything may have written it."""
     from racetrace_trace.consistency import check_consistency
 
     try:
         with _reading(trace):
             check_consistency(trace)
-        return examine(trace, progress)
+        return examine(trace, progress, scheduler)
     except (RacetraceError, OSError):
         raise
     except Exception as error:

@@ -1,6 +1,7 @@
 """The `racetrace` command. Each command imports what it needs when it runs, which keeps --help quick."""
 
 import gc
+import os
 import signal
 import sys
 from typing import Annotated
@@ -70,6 +71,8 @@ def _words(error: Exception) -> str:
 
 
 def main() -> None:
+    # NumPy's idle threads would spin at start-up. Traced programs get os.environ, which putenv leaves alone.
+    os.putenv("OPENBLAS_NUM_THREADS", "1")
     signal.signal(signal.SIGTERM, _terminate)
     gc.set_threshold(100_000)  # Imports and clocks make many objects and few cycles.
     try:

@@ -17,7 +17,13 @@ from racetrace_trace.writer import check_destination, move_trace
 
 
 def check_schedules(
-    program: str, arguments: Sequence[str], output: Path | None, options: Options, count: int, progress: Progress
+    program: str,
+    arguments: Sequence[str],
+    output: Path | None,
+    options: Options,
+    count: int,
+    memory: int,
+    progress: Progress,
 ) -> list[Report]:
     """`output` gets the trace of the first schedule that has the most errors and warnings."""
     reports: list[Report] = []
@@ -31,7 +37,7 @@ def check_schedules(
             folder = output if output and not reports else Path(scratch)
             collect(program, arguments, folder, replace(options, seed=seed), progress)
             # The report on a trace that is kept is cached, so that `tui` and `sql` start at once.
-            report = (report_for if output else examine)(open_trace(folder), progress)
+            report = (report_for if output else examine)(open_trace(folder, memory), progress)
             if output and reports and _failures(report) > max(map(_failures, reports)):
                 move_trace(folder, output)
         reports.append(report)

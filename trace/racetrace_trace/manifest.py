@@ -46,7 +46,8 @@ class Manifest:
     def save(self, trace: Path) -> None:
         content = {"format": _FORMAT, "version": FORMAT_VERSION, **vars(self)}
         content["parts"] = [[vars(file) for file in part] for part in self.parts]
-        write_atomically(trace / MANIFEST, json.dumps({**content, "crc32": _checksum(content)}, indent=1).encode())
+        # It is written again after every part, and only without indentation does the fast encoder run.
+        write_atomically(trace / MANIFEST, json.dumps({**content, "crc32": _checksum(content)}).encode())
 
 
 def _checksum(content: dict[str, object]) -> int:

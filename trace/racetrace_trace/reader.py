@@ -17,7 +17,9 @@ from racetrace_trace.manifest import Manifest, TableFile, load_manifest
 from racetrace_trace.schema import TABLES
 from racetrace_trace.vocabulary import FaultKind, Scope, Space, SyncKind
 
-_MEMORY_LIMIT = "1GB"
+DEFAULT_MEMORY = 2 << 30
+_THREAD_MEMORY = 128 << 20
+"""What DuckDB needs for each of its threads."""
 _Stamp = tuple[int, int, int] | None
 
 
@@ -30,6 +32,8 @@ class Trace:
     gaps: tuple[str, ...]
     stamps: tuple[_Stamp, ...] = field(default=(), repr=False)
     """For each file, which version of it had its checksum compared."""
+    memory: int = DEFAULT_MEMORY
+    """The bytes that an analysis may use. DuckDB gets half of them, and spills to disk beyond that."""
 
     @property
     def fingerprint(self) -> str:
@@ -48,7 +52,10 @@ class Trace:
     def connect(self) -> Iterator[duckdb.DuckDBPyConnection]:
         """The stored tables are in the schema `stored`, and the documented views in the default schema."""
         with tempfile.TemporaryDirectory(prefix="racetrace-spill-") as spill:
-            settings = {"temp_directory": spill, "memory_limit": _MEMORY_LIMIT, "autoinstall_known_extensions": "false"}
+            share = max(self.memory // 2, _THREAD_MEMORY)
+            threads = min(len(os.sched_getaffinity(0)), share // _THREAD_MEMORY)
+            settings = {"temp_directory": spill, "memory_limit": f"{share}B", "threads": str(threads)}
+            settings |= {"autoinstall_known_extensions": "false"}
             with duckdb.connect(config={**settings}) as db:
                 db.execute("SET enable_progress_bar = false; SET parquet_metadata_cache = true; CREATE SCHEMA stored")
                 try:
@@ -81,7 +88,7 @@ class Trace:
             db.from_arrow(TABLES[table].empty_table()).create(f"stored.{table}")
 
 
-def open_trace(folder: Path) -> Trace:
+def open_trace(folder: Path, memory: int = DEFAULT_MEMORY) -> Trace:
     manifest = load_manifest(folder)
     gaps = list(manifest.gaps)
     if not manifest.finished:
@@ -96,7 +103,7 @@ def open_trace(folder: Path) -> Trace:
             )
             break
         files += part
-    return Trace(folder, manifest, tuple(files), tuple(gaps), tuple(stamps))
+    return Trace(folder, manifest, tuple(files), tuple(gaps), tuple(stamps), memory)
 
 
 def _stamp(path: Path) -> _Stamp:

@@ -8,6 +8,7 @@ import weakref
 import zlib
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from concurrent import futures
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
@@ -90,12 +91,14 @@ class TraceWriter:
         self._manifest = Manifest(backend, list(command), seed=seed)
         self._rows: dict[str, list[Mapping[str, object]]] = defaultdict(list)
         self._force, self._open = force, False
+        self._worker = futures.ThreadPoolExecutor(1)
+        self._pending: futures.Future[None] | None = None
         self._held = ExitStack()
         weakref.finalize(self, self._held.close)
 
     def begin(self) -> None:
         """Until this is called nothing is written, so input that is refused costs the user no older trace."""
-        if self._open:
+        if self._open or self._pending:
             return
         with self._writing():
             self.folder.mkdir(parents=True, exist_ok=True)
@@ -108,6 +111,7 @@ class TraceWriter:
 
     def close(self) -> None:
         """Leaves the trace as it stands, and lets another run replace it."""
+        self._worker.shutdown()
         self._open = False
         self._held.close()
 
@@ -127,8 +131,12 @@ class TraceWriter:
         if what not in self._manifest.unchecked:
             self._manifest.unchecked.append(what)
 
-    def write_part(self, columns: Mapping[str, Sequence[pa.Table]] | None = None) -> None:
-        """Writes the queued rows and the given pieces of tables as one part. No row group spans two pieces."""
+    def write_part(self, columns: Mapping[str, Sequence[pa.Table]] | None = None, wait: bool = True) -> None:
+        """Writes the queued rows and the given pieces of tables as one part. No row group spans two pieces.
+
+        Without `wait`, another thread does it while the caller goes on, and the next call raises any failure.
+        """
+        self._wait()
         if not self._open:
             return
         self._open = False  # If this part is lost, later ones would refer to rows that the trace does not have.
@@ -138,6 +146,18 @@ class TraceWriter:
             for name in TABLES
         }
         self._rows.clear()
+        if wait:
+            self._write_tables(tables)
+        else:
+            self._pending = self._worker.submit(self._write_tables, tables)
+
+    def _wait(self) -> None:
+        if pending := self._pending:
+            futures.wait([pending])
+            self._pending = None
+            pending.result()
+
+    def _write_tables(self, tables: Mapping[str, Sequence[pa.Table]]) -> None:
         if files := [self._write_file(name, pieces) for name, pieces in tables.items() if pieces]:
             self._manifest.parts.append(files)
         with self._writing():
@@ -145,6 +165,7 @@ class TraceWriter:
         self._open = True
 
     def finish(self, exit_status: int) -> None:
+        self._wait()
         self._manifest.finished = True
         self._manifest.exit_status = exit_status
         self.write_part()

@@ -27,23 +27,20 @@ def event_of(row: Row) -> Event:
     return Event(row.site, *divmod(place, 1 << BLOCK_BITS), warp, first_lane(row.mask), row.seq)
 
 
-def check_execution(search: Search, kinds: Sequence[type[Listener]]) -> Iterator[Finding]:
+def timed_launches(catalog: Catalog) -> list[int]:
+    return [launch for (launch,) in run(catalog.db, "checks/timed_launches").fetchall()]
+
+
+def check_execution(search: Search, launch: int, kinds: Sequence[type[Listener]]) -> Iterator[Finding]:
     catalog, db = search.catalog, search.db
-    for (launch,) in run(db, "checks/timed_launches").fetchall():
-        parameters = {
-            "first_launch": launch,
-            "last_launch": launch,
-            "execution": True,
-            "engines": True,
-            "shuffles": False,
-        }
-        run(db, "checks/whole_launch", **parameters)
-        run(db, "ordering/signals" if search.signals else "ordering/no_signals", **parameters)
-        events = table(db, "ordering/events", **parameters)
-        threads = Threads(catalog.launches, {}, {}, spare_agents(events, catalog.sites))
-        listeners = [kind(catalog, threads) for kind in kinds]
-        for warp, row in replay(events, catalog.sites, threads, Assume.EXECUTION, Space.SHARED):
-            for listener in listeners:
-                listener.before(warp, row)
+    parameters = {"first_launch": launch, "last_launch": launch, "execution": True, "engines": True, "shuffles": False}
+    run(db, "checks/whole_launch", **parameters)
+    run(db, "ordering/signals" if search.signals else "ordering/no_signals", **parameters)
+    events = table(db, "ordering/events", **parameters)
+    threads = Threads(catalog.launches, {}, {}, spare_agents(events, catalog.sites))
+    listeners = [kind(catalog, threads) for kind in kinds]
+    for warp, row in replay(events, catalog.sites, threads, Assume.EXECUTION, Space.SHARED):
         for listener in listeners:
-            yield from listener.findings()
+            listener.before(warp, row)
+    for listener in listeners:
+        yield from listener.findings()

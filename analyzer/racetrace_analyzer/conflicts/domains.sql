@@ -1,8 +1,9 @@
 -- A domain is one allocation in one launch, or one block's shared memory between two block-wide barriers.
--- Accesses in different domains cannot race within a launch.
+-- Accesses in different domains cannot race within a launch. Domains with one signature hold the same accesses.
 CREATE OR REPLACE TEMP TABLE domains AS
 SELECT space, launch, domain_owner(launch, space, block) AS owner, domain_part(launch, space, epoch, allocation) AS part,
        count(*) AS rows, sum(lane_count(mask))::BIGINT AS lanes,
-       may_race(bit_or(traits), in_one_block(launch, space)) AS suspect
+       may_race(bit_or(traits), in_one_block(launch, space)) AS suspect,
+       CASE WHEN in_one_block(launch, space) THEN sum(hash(hash(hash(site::BIGINT * 32 + warp, mask), base), pattern)) END AS signature
 FROM stored.accesses JOIN site_facts USING (site)
 GROUP BY space, launch, owner, part

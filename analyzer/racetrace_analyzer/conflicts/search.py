@@ -11,7 +11,7 @@ from racetrace_analyzer.catalog import Catalog
 from racetrace_analyzer.conflicts import columns as c
 from racetrace_analyzer.conflicts.candidates import Candidates, Example
 from racetrace_analyzer.conflicts.precedence import Table
-from racetrace_analyzer.conflicts.units import Unit
+from racetrace_analyzer.conflicts.units import Unit, filter_rows
 from racetrace_analyzer.ordering.rules import Assume
 from racetrace_analyzer.queries import run, table
 from racetrace_trace.vocabulary import Op, Scope, Semantics, Space
@@ -68,10 +68,7 @@ class Search:
     def races(self, unit: Unit) -> Iterator[Race]:
         engines = self.catalog.has_engines
         parameters = {**asdict(unit), "space": int(unit.space), "engines": engines, "execution": False}
-        run(self.db, "conflicts/suspects", **parameters)
-        if not unit.whole_allocations:
-            run(self.db, "conflicts/trim", **parameters)
-        if run(self.db, "conflicts/candidates", **parameters).fetchall() == [(0,)]:
+        if not filter_rows(self.db, unit):
             return
         candidates = Candidates(self.catalog, unit, self._polled)
         run(self.db, "conflicts/involved")

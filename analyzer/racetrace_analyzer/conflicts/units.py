@@ -1,7 +1,7 @@
 """Cuts a trace into units that can be searched independently, each with a bounded number of rows."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from itertools import groupby, pairwise
 from typing import NamedTuple
 
@@ -9,6 +9,9 @@ from racetrace_analyzer.queries import Database, run
 from racetrace_trace.vocabulary import Space
 
 UNIT_ROWS = 1 << 20
+_ROW_BYTES = 2048
+"""What a row of a unit may take, in DuckDB and in the sweep together."""
+_FEWEST_ROWS = 1 << 15
 _LAST = (1 << 31) - 1
 _END = 1 << 62
 _LINE = 64
@@ -51,8 +54,40 @@ class Plan:
     lane_accesses: int
 
 
+def rows_within(memory: int) -> int:
+    """The size of a unit under a budget in bytes."""
+    return min(UNIT_ROWS, max(_FEWEST_ROWS, memory // _ROW_BYTES))
+
+
 def plan(db: Database, limit: int) -> Plan:
     run(db, "conflicts/domains")
+    _clear_alike(db, limit)
+    return Plan(_units(db, limit), db.sql("SELECT coalesce(sum(lanes), 0) FROM domains").fetchall()[0][0])
+
+
+def filter_rows(db: Database, unit: Unit) -> bool:
+    """Fills the table `candidates`, and returns whether it has a row."""
+    parameters = {**asdict(unit), "space": int(unit.space)}
+    run(db, "conflicts/suspects", **parameters)
+    if not unit.whole_allocations:
+        run(db, "conflicts/trim", **parameters)
+    return run(db, "conflicts/candidates", **parameters).fetchall() != [(0,)]
+
+
+def _clear_alike(db: Database, limit: int) -> None:
+    """Most blocks and loop turns use shared memory in the same way, so the filters are tried on one of each kind."""
+    ((rows, domains, kinds),) = db.sql(
+        "SELECT sum(rows), count(*), count(DISTINCT signature) FROM domains WHERE suspect AND signature IS NOT NULL"
+    ).fetchall()
+    if (rows or 0) > limit // 64 and domains >= 4 * kinds:
+        run(db, "conflicts/samples")
+        for unit in _units(db, limit):
+            if filter_rows(db, unit):
+                run(db, "conflicts/contested_samples")
+        run(db, "conflicts/clear_alike")
+
+
+def _units(db: Database, limit: int) -> list[Unit]:
     parts = [_Part(*row) for row in run(db, "conflicts/plan").fetchall()]
     units = []
     for space, group in groupby(parts, key=lambda part: part.space):
@@ -62,7 +97,7 @@ def plan(db: Database, limit: int) -> Plan:
                 units.append(Unit(Space(space), batch[0][0].launch, batch[-1][0].launch))
             else:
                 units += _split_launch(batch[0], limit)
-    return Plan(units, db.sql("SELECT coalesce(sum(lanes), 0) FROM domains").fetchall()[0][0])
+    return units
 
 
 def _batches(groups: list[list[_Part]], limit: int) -> Iterator[list[list[_Part]]]:

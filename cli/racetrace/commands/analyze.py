@@ -1,4 +1,5 @@
 import sys
+from typing import Annotated
 
 import typer
 
@@ -15,14 +16,18 @@ def command(
     suppressions: o.Suppressions = None,
     baseline: o.Baseline = None,
     report_file: o.ReportFile = None,
+    memory_limit: o.MemoryLimit = o.DEFAULT_MEMORY_LIMIT,
+    scheduler: Annotated[
+        str | None, typer.Option("--scheduler", metavar="ADDRESS", help="Share the work out on this Dask cluster.")
+    ] = None,
 ) -> None:
     """Report the races in a trace, on standard output."""
     from racetrace.reporting import Reporting
     from racetrace_analyzer.results import report_for
     from racetrace_trace.reader import open_trace
 
-    opened = open_trace(trace)
+    opened = open_trace(trace, o.memory_limit(memory_limit))
     reporting = Reporting.from_options(context.params)
     with progress_bar() as progress:
-        report = report_for(opened, progress)
+        report = report_for(opened, progress, scheduler)
     raise typer.Exit(reporting.deliver([report], sys.stdout))

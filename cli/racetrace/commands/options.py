@@ -1,5 +1,6 @@
 """Options that several commands share."""
 
+import re
 from pathlib import Path
 from typing import Annotated
 
@@ -8,6 +9,9 @@ import typer
 from racetrace.terminal import ReportFormat
 from racetrace_analyzer.findings import FailOn
 from racetrace_collector.options import Backend, Build, Options, Selection, SingleLaunch
+from racetrace_trace.errors import RacetraceError
+
+DEFAULT_MEMORY_LIMIT = "2GB"
 
 Program = Annotated[
     str, typer.Argument(metavar="PROGRAM", help="A .cu, .py or .ptx file, an executable or any command.")
@@ -109,7 +113,18 @@ Baseline = Annotated[
     Path | None,
     typer.Option("--baseline", metavar="FILE", help="An earlier JSON or SARIF report. Only new findings are listed."),
 ]
+MemoryLimit = Annotated[
+    str,
+    typer.Option("--memory-limit", metavar="SIZE", help="The analysis's budget, such as 512MB. It spills beyond it."),
+]
 ReportFile = Annotated[Path | None, typer.Option("--report", metavar="FILE", help="Write the report to this file.")]
+
+
+def memory_limit(text: str) -> int:
+    match = re.fullmatch(r"\s*(\d{1,9}(?:\.\d{1,9})?)\s*([KMGT])(?:I?B)?\s*", text.upper(), re.ASCII)
+    if not match or not float(match[1]):
+        raise RacetraceError(f"--memory-limit {text} is not a size such as 512MB or 2GB")
+    return int(float(match[1]) * (1 << 10 * ("KMGT".index(match[2]) + 1)))
 
 
 def collector_options(context: typer.Context) -> Options:

@@ -19,6 +19,7 @@ def command(
     suppressions: o.Suppressions = None,
     baseline: o.Baseline = None,
     report_file: o.ReportFile = None,
+    memory_limit: o.MemoryLimit = o.DEFAULT_MEMORY_LIMIT,
     output: Annotated[
         Path | None, typer.Option("-o", "--output", metavar="TRACE", help="Keep the trace in this folder.")
     ] = None,
@@ -54,6 +55,7 @@ def command(
     from racetrace.schedules import check_schedules
 
     reporting = Reporting.from_options(context.params, inputs=[program, *(arguments or [])])
+    options, memory = o.collector_options(context), o.memory_limit(memory_limit)
     with progress_bar() as progress:
-        reports = check_schedules(program, arguments or [], output, o.collector_options(context), schedules, progress)
+        reports = check_schedules(program, arguments or [], output, options, schedules, memory, progress)
     raise typer.Exit(reporting.deliver(reports, sys.stderr))

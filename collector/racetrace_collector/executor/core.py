@@ -30,7 +30,7 @@ _FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "rt_cancel_cluster": (_INT, _POINTER),
     "rt_buffered_rows": (_INT, _POINTER),
     "rt_rows": (_INT, _POINTER, _INT, _POINTER),
-    "rt_clear_rows": (None, _POINTER),
+    "rt_clear_rows": (None, _POINTER, _INT),
 }
 _FLAGS = ["-std=c++17", "-O3", "-march=native", "-fwrapv", "-fno-strict-aliasing", "-fvisibility=hidden"]
 
@@ -124,5 +124,5 @@ class Core:
         count = self._library.rt_rows(self._machine, table, ctypes.byref(data))
         return view(data.value or 0, abi.ROWS[table], count)
 
-    def clear_rows(self) -> None:
-        self._library.rt_clear_rows(self._machine)
+    def clear_rows(self, patterns_too: bool) -> None:
+        self._library.rt_clear_rows(self._machine, patterns_too)

@@ -22,6 +22,7 @@ from racetrace_trace.writer import TraceWriter
 
 PART_ROWS = 1 << 19
 _PART_SECONDS = 2.0
+_REMEMBERED_OFFSETS = 1 << 16
 _CACHED_ROWS = 1 << 12
 """Rows are turned into columns in pieces that fit the processor's cache."""
 _ROW_TABLES = {
@@ -44,7 +45,7 @@ class Recorder:
         self._programs: list[_Loaded] = []
         self._modules: dict[Module, int] = {}
         self._files: set[str] = set()
-        self._sites = self._patterns = 0
+        self._sites = self._patterns = self._remembered = 0
         self._sieves: list[Sieve] = []
         self._written_at = time.monotonic()
 
@@ -78,10 +79,10 @@ class Recorder:
 
     def write_if_due(self) -> None:
         if self._core.buffered_rows() >= PART_ROWS or time.monotonic() - self._written_at > _PART_SECONDS:
-            self.write()
+            self.write(wait=False)
 
     @interrupts_held()
-    def write(self) -> None:
+    def write(self, wait: bool = True) -> None:
         for site in range(self._sites, count := len(self._core.rows(Table.SITES))):
             self._add_site(site)
         self._sites = count
@@ -90,22 +91,26 @@ class Recorder:
             name: [_columns(name, sift(self._core.rows(buffer), self._sieves, instructions)) for buffer in buffers]
             for name, buffers in _ROW_TABLES.items()
         }
+        # A few patterns are remembered, so that alike rows stay alike from part to part. A sieve may drop some.
+        forget = bool(self._sieves) or len(self._core.rows(Table.OFFSETS)) > _REMEMBERED_OFFSETS
+        self._remembered = 0 if forget else len(self._core.rows(Table.PATTERN_ENDS))
         if self._sieves:
             used = [piece["pattern"] for piece in tables["accesses"] + tables["constant_reads"]]
             used += [piece["operand"] for piece in tables["syncs"]]
             patterns = patterns.filter(np.isin(patterns["pattern"], np.concatenate(used)))
             del self._sieves[:-1]
-        self._writer.write_part({**tables, "patterns": [patterns]})
-        self._core.clear_rows()
+        self._writer.write_part({**tables, "patterns": [patterns]}, wait)
+        self._core.clear_rows(forget)
         self._written_at = time.monotonic()
 
     def _pattern_table(self) -> pa.Table:
         ends = self._core.rows(Table.PATTERN_ENDS)
-        offsets = pa.ListArray.from_arrays(np.insert(ends, 0, 0), self._core.rows(Table.OFFSETS))
-        ids = np.arange(self._patterns, self._patterns + len(ends))
-        self._patterns += len(ends)
+        offsets = pa.ListArray.from_arrays(np.insert(ends, 0, 0), self._core.rows(Table.OFFSETS).copy())
+        offsets = offsets[self._remembered :]
+        ids = np.arange(self._patterns, self._patterns + len(offsets))
+        self._patterns += len(offsets)
         schema = TABLES["patterns"]
-        return pa.table([ids, offsets, pa.nulls(len(ends), schema.field("lengths").type)], schema=schema)
+        return pa.table([ids, offsets, pa.nulls(len(ids), schema.field("lengths").type)], schema=schema)
 
     def _step(self, instruction: int) -> tuple[_Loaded, Step]:
         loaded = self._programs[bisect_right(self._programs, instruction, key=lambda p: p.first_instruction) - 1]

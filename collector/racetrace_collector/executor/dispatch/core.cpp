@@ -117,14 +117,14 @@ int64_t rt_rows(Machine* machine, int64_t table, void** data) {
   }
 }
 
-// Patterns are forgotten with the rows, which bounds memory and keeps each part's patterns in that part.
-void rt_clear_rows(Machine* machine) {
-  machine->first_pattern += machine->pattern_ends.size();
+void rt_clear_rows(Machine* machine, int64_t patterns_too) {
   for (auto& rows : machine->accesses) rows.clear();
   machine->constant_reads.clear();
   machine->constants_read.clear();
   machine->syncs.clear();
   machine->unused.clear();
+  if (!patterns_too) return;
+  machine->first_pattern += machine->pattern_ends.size();
   machine->pattern_ends.clear();
   machine->offsets.clear();
 }

@@ -1,0 +1,30 @@
+"""The independent pieces of an analysis, which can run in any order and on any machine."""
+
+from collections.abc import Sequence
+
+from racetrace_analyzer.checks.barrier_phase import PhaseCheck
+from racetrace_analyzer.checks.barrier_rounds import RoundCheck
+from racetrace_analyzer.checks.block_lifetime import LifetimeCheck
+from racetrace_analyzer.checks.execution import check_execution
+from racetrace_analyzer.conflicts.search import Race, Search
+from racetrace_analyzer.conflicts.units import Unit
+from racetrace_analyzer.findings import Finding
+from racetrace_trace.progress import Progress
+
+Job = Unit | int
+"""A unit to search for races, or a launch to check in execution order."""
+Outcome = list[Race | Finding]
+
+
+def run_job(search: Search, job: Job) -> Outcome:
+    if isinstance(job, Unit):
+        return list(search.races(job))
+    return list(check_execution(search, job, (PhaseCheck, RoundCheck, LifetimeCheck)))
+
+
+def run_here(search: Search, jobs: Sequence[Job], progress: Progress) -> Outcome:
+    found: Outcome = []
+    for done, job in enumerate(jobs):
+        progress("analyzing", done, len(jobs))
+        found += run_job(search, job)
+    return found

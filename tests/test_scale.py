@@ -1,0 +1,94 @@
+"""Analyses in pieces: under a small memory budget, on samples of alike domains, and on a Dask cluster."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+from contextlib import ExitStack
+from dataclasses import replace
+
+import pytest
+from distributed import Client, LocalCluster
+
+from harness import racetrace
+from racetrace_analyzer import cluster
+from racetrace_analyzer.analysis import analyze
+from racetrace_trace.errors import RacetraceError
+
+TURNS = """mad.lo.u32 %r1, %t, 4, %s; xor.b32 %r2, %r1, 128; mov.u32 %r3, 0;
+again: st.shared.u32 [%r1], %r3; // [write]
+mad.lo.u32 %r4, %b, 100, %r3; setp.eq.u32 %p1, %r4, {odd_turn};
+@%p1 ld.shared.u32 %r5, [%r2]; // [early]
+bar.sync 0; ld.shared.u32 %r6, [%r2]; add.u32 %r7, %r5, %r6; bar.sync 0;
+add.u32 %r3, %r3, 1; setp.lt.u32 %p2, %r3, 100; @%p2 bra again;
+mad.lo.u32 %r4, %b, 64, %t; mad.wide.u32 %d1, %r4, 4, %g; st.global.u32 [%d1], %r7;"""
+
+
+@pytest.mark.parametrize("odd_turn, verdicts", [(12345, ["error data-race early write"]), (-1, [])])
+def test_one_odd_turn_among_thousands_alike_is_still_searched(shop, odd_turn, verdicts):
+    assert shop.ptx(TURNS.format(odd_turn=odd_turn), grid=200).verdicts() == verdicts
+
+
+def test_a_race_in_every_turn_is_counted_in_all_of_them(shop):
+    (finding,) = shop.ptx(TURNS.format(odd_turn="%r4"), grid=200).report.findings
+    assert finding.count == 200 * 100 * 64
+
+
+def test_a_small_memory_budget_gives_the_same_findings(shop):
+    run = shop.ptx(TURNS.format(odd_turn="%r4"), grid=200)
+    small = replace(run.trace, memory=1 << 20)
+    assert analyze(small) == run.report
+    with small.connect() as db:
+        assert db.sql("SELECT current_setting('memory_limit')").fetchall() == [("128.0 MiB",)]
+    refused = racetrace("analyze", "--memory-limit", "lots", run.trace.folder)
+    assert (refused.returncode, "is not a size" in refused.stderr) == (2, True)
+
+
+@pytest.fixture
+def scheduler():
+    with LocalCluster(n_workers=0, host="127.0.0.1", dashboard_address=None) as local:
+        yield local.scheduler_address
+
+
+def start_worker(address):
+    command = [sys.executable, "-m", "distributed.cli.dask_worker", address, "--no-nanny", "--no-dashboard"]
+    return subprocess.Popen([*command, "--host", "127.0.0.1", "--nthreads", "1"], stderr=subprocess.DEVNULL)
+
+
+def test_findings_from_a_cluster_equal_the_local_ones_though_a_worker_is_killed(shop, scheduler, monkeypatch):
+    run = shop.ptx(TURNS.format(odd_turn="%r4"), grid=8)
+    killed = []
+
+    def kill_midway(activity, done, total):
+        if done == 2:
+            assert total >= 8
+            os.kill(workers[0].pid, signal.SIGKILL)
+            killed.append(done)
+
+    with ExitStack() as stack:
+        workers = [stack.enter_context(start_worker(scheduler)) for _ in range(2)]
+        for worker in workers:
+            stack.callback(worker.kill)
+        with Client(scheduler, set_as_default=False) as client:
+            client.wait_for_workers(2, timeout=120)
+        assert analyze(run.trace, kill_midway, unit_rows=400, scheduler=scheduler) == analyze(run.trace, unit_rows=400)
+        assert killed
+        # A new cache, or a stored report would answer.
+        empty = str(shop.folder / "cache")
+        shared = racetrace(
+            "analyze", "--format=json", "--scheduler", scheduler, run.trace.folder, RACETRACE_CACHE_DIR=empty
+        )
+        assert [finding["id"] for finding in json.loads(shared.stdout)["findings"]] == [run.report.findings[0].id]
+        monkeypatch.setattr(cluster, "code_digest", lambda: "other")
+        with pytest.raises(RacetraceError, match="another version of racetrace"):
+            analyze(run.trace, scheduler=scheduler)
+
+
+def test_a_cluster_that_cannot_work_gets_one_message(shop, scheduler, monkeypatch):
+    trace = shop.ptx("st.shared.u32 [s], %t;").trace
+    monkeypatch.setattr(cluster, "WORKERLESS_SECONDS", 0)
+    with pytest.raises(RacetraceError, match="has had no worker"):
+        analyze(trace, scheduler=scheduler)
+    with pytest.raises(RacetraceError, match="cannot reach a Dask scheduler"):
+        analyze(trace, scheduler="novel://127.0.0.1:1")
