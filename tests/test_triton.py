@@ -34,6 +34,12 @@ def test_the_fixed_cases_are_clean(shop, capfd):
     assert run.report.exit_code == 0
 
 
+def test_tensor_copies_gather_and_scatter_rows(shop, capfd):
+    assert_clean(run := run_script(shop, CASES, "permute", "--fixed", arch="sm_100a"), capfd)
+    assert run.query("SELECT count(*) > 0 FROM sites WHERE opcode LIKE '%gather4%'") == [(True,)]
+    assert run_script(shop, CASES, "permute", arch="sm_100a").verdicts() == ["error data-race scatter"]
+
+
 def test_views_of_one_storage_are_one_allocation(shop):
     run = run_script(shop, CASES, "views", "--fixed", arch="sm_90a")
     assert run.query("SELECT name, bytes FROM allocations WHERE space = 'global'") == [("source", 4096)]
@@ -62,6 +68,11 @@ def test_a_cluster_of_two_blocks_is_clean(shop, capfd, arch):
     run = run_script(shop, PYTHON_PROGRAMS / "triton_library.py", "matmul_cluster", arch=arch)
     assert_clean(run, capfd)
     assert run.query("SELECT cluster_x FROM launches") == [(2,)]
+
+
+@pytest.mark.slow
+def test_a_scaled_product_loads_padded_four_bit_elements(shop, capfd):
+    assert_clean(run_script(shop, PYTHON_PROGRAMS / "triton_library.py", "matmul_scaled", arch="sm_100a"), capfd)
 
 
 @pytest.mark.slow

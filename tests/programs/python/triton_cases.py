@@ -11,6 +11,7 @@ from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 from triton.experimental.gluon.language.nvidia.hopper import mbarrier, tma
 from triton.experimental.gluon.nvidia.hopper import TensorDescriptor
+from triton.tools.tensor_descriptor import TensorDescriptor as PlainDescriptor
 
 FIXED = "--fixed" in sys.argv
 
@@ -142,6 +143,20 @@ def arguments():
     arguments_kernel[(0,)]((out, 9), None, 0, True, 9.0, num_warps=1)
     arguments_kernel[(1,)]((out, -3), None, -(1 << 40), True, 0.5, num_warps=1)
     assert (out == -1.5).all()
+
+
+@triton.jit
+def permute_kernel(x, out, sources, targets):
+    rows = x.gather(tl.load(sources + tl.arange(0, 32)), 32)
+    out.scatter(rows, tl.load(targets + tl.program_id(0) * 32 + tl.arange(0, 32)), 0)  # [scatter]
+
+
+def permute():
+    x, out = array(np.arange(64 * 64).reshape(64, 64)), array(np.zeros((64, 32)))
+    sources, targets = array(np.arange(32) * 7 % 64, np.int32), array(np.arange(64)[::-1], np.int32)
+    targets[63] = 0 if FIXED else 63
+    permute_kernel[(2,)](*(PlainDescriptor(t, t.shape, [t.shape[1], 1], [1, 32]) for t in (x, out)), sources, targets)
+    assert (out[targets[1:32]] == x[sources[1:], 32:]).all()
 
 
 for case in sys.argv[1:]:

@@ -187,6 +187,27 @@ def matmul_persistent():
 
 
 @triton.jit
+def matmul_scaled_kernel(a, b, c, scales):
+    rows = tl.arange(0, 128)[:, None]
+    factors = tl.load(scales + rows * 4 + tl.arange(0, 4)[None, :])
+    total = tl.dot_scaled(a.load([0, 0]), factors, "e4m3", b.load([0, 0]).T, factors, "e2m1")
+    tl.store(c + rows * 128 + tl.arange(0, 128)[None, :], total)
+
+
+def matmul_scaled():
+    a, c = torch.randn(128, 128, device="cuda").to(torch.float8_e4m3fn), torch.empty(128, 128, device="cuda")
+    b, scales = (
+        torch.randint(*limits, dtype=torch.uint8, device="cuda") for limits in ((256, (128, 64)), (126, 129, (128, 4)))
+    )
+    descriptors = (TensorDescriptor.from_tensor(x, list(x.shape)) for x in (a, b))
+    kernel = matmul_scaled_kernel[(1,)](*descriptors, c, scales)
+    assert kernel.metadata.tensordesc_meta[1]["fp4_padded"]
+    magnitudes, factors = torch.tensor([0, 0.5, 1, 1.5, 2, 3, 4, 6]), 2.0 ** (scales.repeat_interleave(32, 1) - 127.0)
+    right = torch.cat([magnitudes, -magnitudes]).cuda()[torch.stack([b & 15, b >> 4], 2).flatten(1).long()]
+    torch.testing.assert_close(c, (a.float() * factors) @ (right * factors).T, atol=1e-3, rtol=1e-4)
+
+
+@triton.jit
 def attention_kernel(q, k, v, out, length, scale, WIDTH: tl.constexpr, ROWS: tl.constexpr, KEYS: tl.constexpr):
     head, features = tl.program_id(1) * length * WIDTH, tl.arange(0, WIDTH)
     rows = tl.program_id(0) * ROWS + tl.arange(0, ROWS)

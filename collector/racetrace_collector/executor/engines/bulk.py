@@ -146,9 +146,9 @@ def bulk_copy(asm: Assembler, instruction: Instruction) -> Step:
 def tensor_copy(asm: Assembler, instruction: Instruction) -> Step:
     first, second, *rest = operands_of(instruction, 2, 3, 4, 5)
     spaces, reduction = windows(instruction), _reduction(instruction)
-    if len(spaces) != 2 or any(word.startswith(("im2col", "tile::")) for word in instruction.modifiers):
+    if len(spaces) != 2 or any(word.startswith("im2col") for word in instruction.modifiers):
         raise UnsupportedError
-    loading = spaces[0] != Window.GLOBAL
+    loading, gathered = spaces[0] != Window.GLOBAL, any(word.startswith("tile::") for word in instruction.modifiers)
     tensor, buffer = (second, first) if loading else (first, second)
     if not isinstance(tensor, Address) or not tensor.extra:
         raise OperandError("needs a tensor map and its coordinates")
@@ -161,7 +161,7 @@ def tensor_copy(asm: Assembler, instruction: Instruction) -> Step:
         where, place = request.place(descriptor, lane), request.place(shared, lane)
         place.take(0, 128)
         corner = [(request.value(value, lane) + (1 << 31)) % (1 << 32) - (1 << 31) for value in coordinates]
-        tile = locate_tile(where.take(TENSOR_MAP.itemsize, 64), corner, place.address & OFFSET_MASK)
+        tile = locate_tile(where.take(TENSOR_MAP.itemsize, 64), corner, place.address & OFFSET_MASK, gathered)
         request.access(_MAP, operation, mask, where, Region.span(where.address, TENSOR_MAP.itemsize))
         unit, sources = np.dtype(f"u{tile.size}"), tile.sources[tile.inside]
 

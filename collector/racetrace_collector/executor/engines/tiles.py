@@ -10,7 +10,7 @@ from racetrace_collector.executor.engines.numbers import BITS
 from racetrace_collector.executor.engines.regions import Indices
 from racetrace_collector.executor.engines.request import Bytes, demand
 from racetrace_collector.executor.op import UnsupportedError
-from racetrace_collector.tensor_map import ELEMENT_TYPES, TENSOR_MAP
+from racetrace_collector.tensor_map import ELEMENT_TYPES, PADDED_U4, TENSOR_MAP
 from racetrace_trace.vocabulary import Space
 
 _ATOMS = {0: 16, 1: 32, 2: 32, 3: 64}
@@ -39,7 +39,9 @@ class Tile:
     fill: int
 
 
-def locate_tile(encoded: Bytes, coordinates: list[int], shared: int) -> Tile:
+def locate_tile(encoded: Bytes, coordinates: list[int], shared: int, gathered: bool = False) -> Tile:
+    """A `gathered` tile is four separate rows, and its coordinates are a column and each of those (5.5.3.4)."""
+    rows, coordinates = (coordinates[1:], coordinates[:2]) if gathered else ([], coordinates)
     fields = encoded.view(TENSOR_MAP)[0]
     rank, mode, atomicity = len(coordinates), int(fields["swizzle_mode"]), int(fields["swizzle_atomicity"])
     box, dims, steps = (fields[name][:rank].tolist() for name in ("box_dim", "global_dim", "element_stride"))
@@ -55,13 +57,18 @@ def locate_tile(encoded: Bytes, coordinates: list[int], shared: int) -> Tile:
     axes = [
         start + np.arange(0, n, max(step, 1)) for start, n, step in zip(coordinates, box, [1, *steps[1:]], strict=True)
     ]
+    if gathered:
+        demand(len(rows) == 4 and box[1] == 1, "it needs four rows, and a tensor map whose box is one", Space.GLOBAL)
+        axes[1] = np.array(rows)
     sources = reduce(
         np.add.outer, [axis * (stride % (1 << 40)) for axis, stride in zip(axes, strides, strict=True)][::-1]
     )
     inside = reduce(np.logical_and.outer, [(axis >= 0) & (axis < n) for axis, n in zip(axes, dims, strict=True)][::-1])
     width = 16 << mode
-    pitch = max(width, box[0] * size) if mode else box[0] * size
-    slots = np.add.outer(shared + pitch * np.arange(sources.size // box[0]), size * np.arange(box[0])).ravel()
+    columns, spread = size * np.arange(box[0]), 1 + (fields["elemtype"] == PADDED_U4)
+    columns = columns // 8 * 8 * spread + columns % 8
+    pitch = max(width if mode else 0, box[0] * size * spread)
+    slots = np.add.outer(shared + pitch * np.arange(sources.size // box[0]), columns).ravel()
     address = int(fields["global_address"])
     fill = _NAN.get(kind, 0) if fields["fill_mode"] else 0
     slots = swizzle(slots, width, _ATOMS[atomicity]) if mode else slots
