@@ -3,6 +3,7 @@
 import dataclasses
 import inspect
 import math
+import re
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
@@ -28,6 +29,7 @@ from .pallas_callbacks import Event, frames_of, key_of
 from .pallas_recording import Buffer, Launch
 
 _Interpreter = jaxpr_interpret.JaxprInterpreter
+_FENCES = re.compile(r"(\s*fence\.[\w.:]+;)+\s*")
 _enclosing = threading.local()
 _names: dict[Any, str] = {}
 """For the variables of a jaxpr that are a Python function's parameters."""
@@ -89,6 +91,11 @@ def _allocate(event: Event, aval: Any, name: str, keys: Any) -> None:
         event.recording.allocate(event.actor, [[(key_of(keys), buffer(aval))]])
 
 
+def _inline_ptx(function: Any) -> str:
+    from_helper = getattr(function, "__qualname__", "").startswith("inline_ptx.")
+    return str(inspect.getclosurevars(function).nonlocals.get("asm", "")) if from_helper else ""
+
+
 def _annotated(equation: Any) -> Iterator[Any]:
     primitive, parameters, note = equation.primitive, equation.params, partial(_note, equation.source_info)
     if primitive is primitives.run_scoped_p:
@@ -105,6 +112,9 @@ def _annotated(equation: Any) -> Iterator[Any]:
         yield note(lambda event: event.add("commit_group"))
     elif primitive is primitives.program_id_p:  # The interpreter would answer 0 in every block.
         yield equation.replace(primitive=jax.lax.axis_index_p, params={"axis_name": _GridAxis(parameters["axis"])})
+    elif primitive is gpu.inline_mgpu_p and _FENCES.fullmatch(text := _inline_ptx(parameters["mgpu_fn"])):
+        if "proxy.async" in text:  # dynamic_scheduling_loop has these. Barriers here need no other fence.
+            yield note(lambda event: event.add("commit_smem"))
     else:
         if primitive is gpu.inline_mgpu_p:
             yield note(partial(_gap, "an inline_mgpu function is not run"))

@@ -108,4 +108,12 @@ def pipeline(x, out):
     plgpu.emit_pipeline(body, grid=(4,), in_specs=[rows], out_specs=[rows], max_concurrent_steps=2)(x, out)  # [steps]
 
 
+@case(X, grid=(4,), grid_names=("row",), thread_name="thread", num_threads=1)
+def scheduled(x, out):
+    @plgpu.dynamic_scheduling_loop(grid_names=("row",), thread_axis="thread")
+    def _(step):
+        out[step.index[0]] = x[step.index[0]]
+
+
+assert jax.devices()[0].core_count == 108
 print("OK")
