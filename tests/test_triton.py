@@ -24,6 +24,7 @@ NAMES = {"programs": "`peak`", "reload": "`scratch`", "views": "`source`", "over
 def test_bug_is_found_at_its_python_lines_in_the_argument_that_it_concerns(shop, case):
     run = run_script(shop, CASES, case, arch="sm_90a")
     assert run.verdicts() == BUGS[case]
+    assert not any("__" in finding.help for finding in run.report.listed(pedantic=False)), "CUDA's terms"
     if case in NAMES:
         assert run.report.listed(pedantic=False)[0].place.name == NAMES[case]
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from racetrace_analyzer.catalog import Catalog, Site
+from racetrace_analyzer.checks.dialects import in_own_terms
 from racetrace_analyzer.checks.engine_words import explain_engines
 from racetrace_analyzer.checks.grading import Grade, grade
 from racetrace_analyzer.conflicts.candidates import Example
@@ -69,7 +70,7 @@ def data_races(catalog: Catalog, races: Iterable[Race]) -> Iterator[Finding]:
         places = frozenset(catalog.sites[event.site].place for event in (example.first, example.second))
         groups[catalog.launches[example.first.launch].family, race.space, places].append(race)
     for group in groups.values():
-        yield _finding(catalog, _grade_group(catalog, group))
+        yield in_own_terms(catalog, _finding(catalog, _grade_group(catalog, group)))
 
 
 def _grade_group(catalog: Catalog, group: list[Race]) -> list[_Graded]:
