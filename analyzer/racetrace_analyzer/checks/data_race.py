@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from racetrace_analyzer.catalog import Catalog, Site
 from racetrace_analyzer.checks.dialects import in_own_terms
 from racetrace_analyzer.checks.engine_words import explain_engines
-from racetrace_analyzer.checks.grading import Grade, grade
+from racetrace_analyzer.checks.grading import Grade, grade, may_be_rounding
 from racetrace_analyzer.conflicts.candidates import Example
 from racetrace_analyzer.conflicts.search import Nature, Race
 from racetrace_analyzer.findings import Finding, Kind, Severity
@@ -75,12 +75,12 @@ def data_races(catalog: Catalog, races: Iterable[Race]) -> Iterator[Finding]:
 
 def _grade_group(catalog: Catalog, group: list[Race]) -> list[_Graded]:
     graded: list[_Graded] = []
-    equal: list[Grade] = []
+    equal: dict[Nature, list[Grade]] = defaultdict(list)
     for race in group:
-        if race.nature == Nature.EQUAL_STORES and not race.cure:
-            if len(equal) < _MAX_ORIGIN_CHECKS:
-                equal.append(grade(catalog, race))
-            graded.append(_Graded(race, equal[-1]))
+        if not race.cure and (race.nature == Nature.EQUAL_STORES or may_be_rounding(catalog, race)):
+            if len(known := equal[race.nature]) < _MAX_ORIGIN_CHECKS:
+                known.append(grade(catalog, race))
+            graded.append(_Graded(race, known[-1]))
         else:
             graded.append(_Graded(race, grade(catalog, race)))
     return graded

@@ -40,15 +40,20 @@ _PALLAS = {
 }
 
 
+def is_triton(catalog: Catalog, file: str) -> bool:
+    """Or Gluon. A Python file may instead hold CUDA in a string."""
+    text = "\n".join(catalog.source(file)) if file.endswith(".py") else ""
+    return ".jit" in text and "triton" in text and "__global__" not in text
+
+
 def _terms(catalog: Catalog, side: Side) -> dict[str, str]:
     file = side.file
     if any(site.file == file and site.opcode.startswith("pallas.") for site in catalog.sites.values()):
         return _PALLAS
-    text = "\n".join(catalog.source(file))
-    if "__global__" in text:  # CUDA in a string.
+    if not is_triton(catalog, file):
         return {}
     decorators = re.findall(r"^\s*@(\w+)\.jit", "\n".join(catalog.source(file)[: side.line]), re.MULTILINE)
-    return _GLUON if decorators[-1:] == ["gluon"] else _TRITON if "triton" in text else {}
+    return _GLUON if decorators[-1:] == ["gluon"] else _TRITON
 
 
 def in_own_terms(catalog: Catalog, finding: Finding) -> Finding:

@@ -3,12 +3,13 @@
 from enum import Enum
 
 from racetrace_analyzer.catalog import Catalog, Event
+from racetrace_analyzer.checks.dialects import is_triton
 from racetrace_analyzer.conflicts.candidates import Example
 from racetrace_analyzer.conflicts.search import Nature, Race
 from racetrace_analyzer.findings import Severity
 from racetrace_analyzer.ordering.rules import Assume
 from racetrace_analyzer.queries import run
-from racetrace_trace.vocabulary import Engine, Uncertain
+from racetrace_trace.vocabulary import Engine, Space, Uncertain
 
 
 class Grade(Enum):
@@ -58,6 +59,9 @@ def grade(catalog: Catalog, race: Race) -> Grade:
             return Grade.SAME_VALUE
         if first.engine.asynchronous or second.engine.asynchronous:
             grades[0] = Grade.UNORDERED  # When an engine writes is not known, so neither is what it overwrites.
+    elif may_be_rounding(catalog, race):
+        if all(_equal_by_design(catalog, example) for example in set(race.examples)):
+            return Grade.SAME_VALUE
     elif race.nature == Nature.NO_PROXY_FENCE:
         copied = first.engine == Engine.COPY and second.engine in (Engine.WGMMA, Engine.TENSOR_MMA)
         # cuda::memcpy_async becomes a bulk copy on its own, and its documented use has no fence before a refill.
@@ -68,6 +72,13 @@ def grade(catalog: Catalog, race: Race) -> Grade:
     elif race.nature == Nature.IN_FLIGHT and first.engine == Engine.TENSOR_LOAD and ".dealloc" in second.opcode:
         return Grade.PRODUCTION
     return max(grades, key=lambda candidate: candidate.rank)
+
+
+def may_be_rounding(catalog: Catalog, race: Race) -> bool:
+    """Triton stores a reduction's result from every lane, and a fused product rounds differently in each."""
+    first, second = (catalog.sites[event.site] for event in (race.examples[0].first, race.examples[0].second))
+    one_store = first.instruction == second.instruction and bool(first.pooled)
+    return race.nature == Nature.PLAIN and race.space == Space.SHARED and one_store and is_triton(catalog, first.file)
 
 
 def _is_uncertain(catalog: Catalog, race: Race) -> bool:

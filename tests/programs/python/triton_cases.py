@@ -159,6 +159,18 @@ def permute():
     assert (out[targets[1:32]] == x[sources[1:], 32:]).all()
 
 
+@triton.jit
+def squares_kernel(x, out):
+    values = tl.load(x + tl.program_id(0) * 128 + tl.arange(0, 128))
+    tl.store(out + tl.program_id(0), tl.sum(values * values))
+
+
+def squares():
+    x, out = array(np.random.default_rng(0).normal(size=(32, 128))), array(np.zeros(32))
+    squares_kernel[(32,)](x, out, enable_fp_fusion=True)
+    assert np.allclose(out, (x * x).sum(1))
+
+
 for case in sys.argv[1:]:
     if case != "--fixed":
         globals()[case]()
