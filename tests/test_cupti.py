@@ -41,8 +41,7 @@ def executable():
     return native_program(str(ON_GPU), [], options, Gpu(80), no_progress).executable
 
 
-@pytest.mark.parametrize("fixed", [False, True])
-@pytest.mark.parametrize(("sample", "arch"), sample_cases("spin_lock", "wgmma_gemm"))
+@pytest.mark.parametrize(("sample", "arch", "fixed"), list(sample_cases()))
 def test_a_sample_gets_the_verdict_that_it_gets_on_the_cpu(shop, gpu, capfd, sample, arch, fixed):
     run = shop.run(sample.path, defines=["FIXED"] * fixed, backend=Backend.CUPTI, seed=sample.seed)
     assert sample.as_expected(run.report, fixed), (run.verdicts(), run.report.gaps)
@@ -53,7 +52,7 @@ def test_a_sample_gets_the_verdict_that_it_gets_on_the_cpu(shop, gpu, capfd, sam
 @pytest.mark.parametrize(
     ("name", "verdict", "output"),
     [
-        ("indices", "error data-race scatter", 63),
+        pytest.param("indices", "error data-race scatter", 63, marks=pytest.mark.slow),
         ("pool", "error data-race chase", 70),
         ("graph", "error data-race scatter", 9),
         ("cubin", "error data-race scatter", 63),
@@ -68,6 +67,7 @@ def test_a_launch_is_replayed_on_what_the_gpu_holds(shop, gpu, capfd, name, verd
 
 
 @pytest.mark.parametrize("variant", ["racy", "fixed"])
+@pytest.mark.slow
 def test_streams_and_events_order_what_they_do_on_the_cpu(shop, gpu, variant):
     captured, simulated = scenario(shop, "streams", variant), shop.run(executable(), "streams", variant)
     simulated.source = captured.source
@@ -88,14 +88,17 @@ def test_only_the_touched_pages_of_a_huge_pool_are_fetched(shop, gpu, monkeypatc
 def test_host_threads_take_turns_and_a_fork_is_harmless(shop, gpu, capfd):
     run = scenario(shop, "threads", "fixed")
     assert (run.report.exit_code, run.report.launches, capfd.readouterr().out) == (0, 10, "8\n")
+    assert "how host threads order each other" in run.report.unchecked[0]
 
 
 @pytest.mark.parametrize(
     ("name", "selection", "found", "filtered"),
     [
-        ("indices", Selection(kernels=("^fill$",)), 0, [False, True]),
+        pytest.param("indices", Selection(kernels=("^fill$",)), 0, [False, True], marks=pytest.mark.slow),
         ("indices", Selection(skip=1), 1, [True, False]),
-        ("graph", Selection(kernels=("scatter",), count=1), 0, [True, False, True, True]),
+        pytest.param(
+            "graph", Selection(kernels=("scatter",), count=1), 0, [True, False, True, True], marks=pytest.mark.slow
+        ),
         ("graph", Selection(kernels=("scatter",), skip=1), 1, [True, True, True, False]),
     ],
 )
@@ -115,7 +118,7 @@ def test_a_result_that_differs_from_the_replay_is_reported(shop, gpu, monkeypatc
     assert "the GPU's own schedule of kernel tickets" in report.unchecked[0]
 
 
-@pytest.mark.parametrize("name", ["indices", "graph"])
+@pytest.mark.parametrize("name", ["indices", pytest.param("graph", marks=pytest.mark.slow)])
 def test_a_kernel_with_no_ptx_is_listed_as_unchecked(shop, gpu, monkeypatch, capfd, name):
     monkeypatch.setattr(Binary, "ptx", lambda *_: [])  # This GPU could not run a program that really had none.
     report = scenario(shop, name, "racy").report
@@ -164,6 +167,7 @@ def test_rounding_is_no_difference(ours, theirs, types, equal):
     assert isinstance(compare([page], lambda *_: theirs.view(np.uint8), types), Difference) != equal
 
 
+@pytest.mark.slow
 def test_a_gpu_that_stays_busy_costs_the_check_and_not_the_run(shop, gpu, monkeypatch, capfd):
     monkeypatch.setenv("FAKE_GPU_FLAW", "busy")
     monkeypatch.setattr(build, "PATIENCE_SECONDS", 1)

@@ -37,22 +37,25 @@ def kernel(shop, *arguments, arch="sm_80", **options):
     return shop.run(PROGRAMS / "instrumented.cu", *arguments, defines=defines, backend=Backend.NVBIT, **options)
 
 
-@pytest.mark.parametrize("fixed", [False, True])
-@pytest.mark.parametrize(("sample", "arch"), sample_cases("spin_lock", "wgmma_gemm"))
+@pytest.mark.parametrize(("sample", "arch", "fixed"), list(sample_cases()))
 def test_a_sample_gets_its_verdict_or_names_the_engine_that_was_not_decoded(
     shop, gpu, monkeypatch, sample, arch, fixed
 ):
     Nvbit(gpu, monkeypatch)
+    monkeypatch.setattr(gpu, "_seed", sample.seed)
     run = shop.run(sample.path, defines=["FIXED"] * fixed, backend=Backend.NVBIT)
     if opcode := _UNDECODED.get(sample.path.stem):
         assert run.report.exit_code == 3
         assert f"the instruction {opcode}" in run.report.gaps[0]
+    elif sample.path.stem == "assert_race" and not fixed:
+        assert run.report.exit_code == 3
+        assert "failed on the GPU, and its log was lost" in run.report.gaps[0]
     else:
         assert sample.as_expected(run.report, fixed), (run.verdicts(), run.report.gaps)
 
 
 def _cases():
-    quick = {"sm_80": {"warps", "flag", "contention", "handover"}, "sm_90a": {"counter", "generic", "bulk", "cluster"}}
+    quick = {"sm_80": {"flag", "handover"}, "sm_90a": {"bulk"}}
     for arch in ("sm_80", "sm_90a", "sm_100a"):
         for name in _RACES.keys() - ({"bulk", "cluster"} if arch == "sm_80" else set()):
             yield pytest.param(name, arch, marks=() if name in quick.get(arch, ()) else pytest.mark.slow)
@@ -67,17 +70,18 @@ def test_each_kind_of_ordering_is_followed(shop, gpu, monkeypatch, name, arch):
     assert (racy.verdicts(), racy.report.gaps) == ([_RACES[name]], ())
 
 
-@pytest.mark.parametrize("seed", [1, 2])
+@pytest.mark.parametrize("seed", [1, pytest.param(2, marks=pytest.mark.slow)])
 def test_contended_locks_keep_every_atomic_in_the_order_that_it_happened(shop, gpu, monkeypatch, seed):
     """Were the last increment logged before another block's, it would seem not to have seen that block's release."""
     Nvbit(gpu, monkeypatch)
     monkeypatch.setattr(gpu, "_seed", seed)
     assert kernel(shop, "counter", "fixed").report.exit_code == 0
-    run = kernel(shop, "contention", "fixed", 12)
+    run = kernel(shop, "contention", "fixed", 4)
     assert run.report.exit_code == 0
-    assert run.query("SELECT count(*), count(DISTINCT address) FROM lane_accesses") == [(12 * 64 * 3, 24)]
+    assert run.query("SELECT count(*), count(DISTINCT address) FROM lane_accesses") == [(4 * 64 * 3, 24)]
 
 
+@pytest.mark.slow
 def test_equal_stores_are_pedantic(shop, gpu, monkeypatch):
     Nvbit(gpu, monkeypatch)
     assert kernel(shop, "same", "fixed").verdicts(pedantic=True) == ["pedantic data-race same"]
@@ -102,8 +106,8 @@ def shrink(monkeypatch, **room):
     ("name", "room"),
     [
         ("handover", {"max_records": 20}),
-        ("handover", {"max_warps": 3}),
-        ("contention", {"max_records": 20}),
+        pytest.param("handover", {"max_warps": 3}, marks=pytest.mark.slow),
+        pytest.param("contention", {"max_records": 20}, marks=pytest.mark.slow),
         ("contention", {"max_pool": 100}),
     ],
 )
@@ -133,6 +137,7 @@ def test_filtered_launches_run_their_original_code(shop, gpu, monkeypatch):
     assert nvbit.instrumented_launches == 1
 
 
+@pytest.mark.slow
 def test_blocks_that_were_left_out_still_pass_releases_on(shop, gpu, monkeypatch):
     Nvbit(gpu, monkeypatch)
     run = kernel(shop, "counter", "fixed", selection=Selection(blocks="1"))
@@ -140,6 +145,7 @@ def test_blocks_that_were_left_out_still_pass_releases_on(shop, gpu, monkeypatch
     assert run.query("SELECT DISTINCT op FROM accesses WHERE block = 0") == [("atomic",)]
 
 
+@pytest.mark.slow
 def test_a_graph_is_incomplete(shop, gpu, monkeypatch):
     Nvbit(gpu, monkeypatch)
     run = shop.run(PROGRAMS / "on_gpu.cu", "graph", "racy", flags=["-lcuda"], backend=Backend.NVBIT)

@@ -5,7 +5,7 @@ from functools import cache
 
 import pytest
 
-from fake_gpu.nvbit import listing
+from fake_gpu.nvbit import listing, read_cubin
 from harness import PROGRAMS, SAMPLES, stable_file
 from racetrace_collector.frontends import nvcc
 from racetrace_collector.gpu.cubin import Cubin
@@ -23,8 +23,7 @@ pytestmark = pytest.mark.parametrize("arch", ["sm_80", "sm_90a", "sm_100a"])
 
 
 @cache
-def functions(arch):
-    """Each kernel of the samples and of the forms, with its PTX recovered and without."""
+def functions_cubin(arch):
     texts = {path: path.read_text() for path in sorted(SAMPLES.glob("*.cu"))}
     # They are compiled as one file, each in a namespace, where no further system header can be included.
     targets = {path: re.search(r"// arch: (\w+)", text)[1] for path, text in texts.items() if "#include <" not in text}
@@ -32,10 +31,14 @@ def functions(arch):
     text += "".join(f'namespace {p.stem} {{\n#include "{p}"\n}}\n' for p, t in targets.items() if t in ("sm_80", arch))
     flags = (f"-gencode=arch=compute_{arch[3:]},code={arch}", "-DFIXED", "-fatbin")
     built = nvcc.build(stable_file("all.cu", f'{text}#include "{FORMS}"\n'), arch, Build(nvcc_flags=flags), False)
-    cubin = Cubin(next(embedded_cubins(built.read_bytes())).content())
-    whole = cubin.disassemble()
-    cubin.disassemble = lambda name: whole  # Once is enough.
-    bare = {name: parse_listing(listing(code))[""] for name, code in whole.items()}
+    return next(embedded_cubins(built.read_bytes())).content()
+
+
+@cache
+def functions(arch):
+    """Each kernel of the samples and of the forms, with its PTX recovered and without."""
+    cubin = read_cubin(functions_cubin(arch))
+    bare = {name: parse_listing(listing(code))[""] for name, code in cubin.disassemble().items()}
     return {name: (recover(name, code, cubin), Code(name, code)) for name, code in bare.items()}
 
 
@@ -174,8 +177,24 @@ def test_bulk_copies_and_their_barriers(arch):
         assert [meaning(probe) for probe in marked(arch, mark)] == (meanings if arch != "sm_80" else [])
 
 
+def test_one_function_can_be_picked_from_a_cubin(arch):
+    data = functions_cubin(arch)
+    assert Cubin(data).disassemble("polling") == {"polling": read_cubin(data).disassemble()["polling"]}
+    assert Cubin(data[:200]).disassemble("polling") == Cubin(b"").disassemble() == {}
+
+
 def test_what_sass_has_lost_is_admitted(arch):
     assert [uncertainty(code) for code in functions(arch)["accesses"]] == [None, Uncertain.WARP]
     assert [uncertainty(code) for code in functions(arch)["polling"]] == [None, Uncertain.BLOCK]
     undecoded = any(probe.action == Action.UNDECODED for probe in plan(functions(arch)["engines"][1]))
     assert undecoded == (arch == "sm_80")
+
+
+def test_an_exit_with_two_predicates_needs_both(arch):
+    (probe,) = plan(Code("k", parse_listing("/*0010*/ @!P0 EXIT !P3 ;")[""]))
+    assert [(argument.source, argument.number) for argument in probe.arguments(7)[:4]] == [
+        (Source.GUARD, 0),
+        (Source.PREDICATE, 3),
+        (Source.CONSTANT, 7),
+        (Source.CONSTANT, Mode.NEGATED),
+    ]

@@ -5,6 +5,7 @@ import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from functools import cache
+from itertools import product
 from pathlib import Path
 
 import pytest
@@ -90,10 +91,9 @@ def gpu(request, shop, monkeypatch):
         yield device
 
 
-def sample_cases(*quick):
-    """Each sample with its architecture. All but the `quick` ones are slow."""
-    samples = {path.stem: load_sample(path.stem) for path in sorted(SAMPLES.glob("*.cu"))}
-    return [
-        pytest.param(sample, sample.arch, id=name, marks=() if name in quick else pytest.mark.slow)
-        for name, sample in samples.items()
-    ]
+def sample_cases():
+    """Each sample with its architecture, racy and fixed. Most are slow, since each needs a build of its own."""
+    quick = {("spin_lock", False), ("spin_lock", True), ("wgmma_gemm", True)}
+    for path, fixed in product(sorted(SAMPLES.glob("*.cu")), (False, True)):
+        sample, marks = load_sample(path.stem), () if (path.stem, fixed) in quick else pytest.mark.slow
+        yield pytest.param(sample, sample.arch, fixed, id=path.stem + "-fixed" * fixed, marks=marks)

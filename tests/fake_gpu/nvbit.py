@@ -41,9 +41,18 @@ def recording_code():
 
 
 @cache
+def read_cubin(data):
+    """nvdisasm takes long to start, so it runs once for each program."""
+    cubin = Cubin(data)
+    whole = cubin.disassemble()
+    cubin.disassemble = lambda name=None: whole
+    return cubin
+
+
+@cache
 def _disassembly(executable):
     cubin = max(embedded_cubins(Path(executable).read_bytes()), key=lambda entry: len(entry.content())).content()
-    return cubin, Cubin(cubin).disassemble(), next(iter(Cubin(cubin).ptx.values()))
+    return cubin, read_cubin(cubin).disassemble(), next(iter(read_cubin(cubin).ptx.values()))
 
 
 def listing(code):
@@ -74,6 +83,7 @@ class Nvbit:
         monkeypatch.setattr(device, "launch", launch)
         # A GPU survives a small overrun.
         monkeypatch.setattr(device.memory, "allocate", lambda size, *rest: allocate(size + -size % 256, *rest))
+        monkeypatch.setattr(session, "Cubin", read_cubin)
         monkeypatch.setattr(session, "_text", self._text)
         monkeypatch.setattr(hardware, "find_sdk", lambda: None)
         monkeypatch.setattr(hardware, "build_tool", lambda gpu: build_injection())  # It reports the same calls.

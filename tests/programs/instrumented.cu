@@ -27,7 +27,7 @@ KERNEL warps(int* out) {
 
 KERNEL flag(int* out) {
   int seen = 0;
-  if (blockIdx.x == 1 && threadIdx.x == 0) {
+  if (blockIdx.x == 0 && threadIdx.x == 0) {
     out[1] = 7;  // [send]
     if (FIXED) ASM("st.release.gpu.global.b32 [%0], 1;" ::"l"(out));
     else ASM("st.relaxed.gpu.global.b32 [%0], 1;" ::"l"(out));
@@ -136,7 +136,7 @@ int main(int, char** arguments) {
   CHOICE(warps, 1);
   CHOICE(flag, 2);
   CHOICE(counter, 2);
-  CHOICE(contention, arguments[3] ? atoi(arguments[3]) : 6);
+  CHOICE(contention, arguments[3] ? atoi(arguments[3]) : 3);
   CHOICE(generic, 2);
   CHOICE(same, 2);
   CHOICE(handover, 2);

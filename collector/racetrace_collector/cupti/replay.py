@@ -156,6 +156,10 @@ class Replayer:
                         self.maps.translate(call.link.read(at, transfer.width), at) if source is None else source
                     )
 
+    def forget_variables(self) -> None:
+        """A new context may get the handle of an old one, and has its variables elsewhere."""
+        self._images.clear()
+
     def fetch(self, call: Call, span: Span, address: int, size: int) -> Bytes:
         on_host = span.kind in (MemoryKind.PINNED, MemoryKind.REGISTERED)
         return self.maps.translate((call.link if on_host else call.driver).read(address, size), address)

@@ -15,7 +15,7 @@ from racetrace_collector.cupti.tensor_maps import TensorMaps
 from racetrace_collector.executor.device import Device, Kernel
 from racetrace_collector.executor.effects import effect_of
 from racetrace_collector.gpu import host_calls
-from racetrace_collector.gpu.launches import Request, pass_over, skip, wait_until_idle, watch_launches
+from racetrace_collector.gpu.launches import Request, pass_over, wait_until_idle, watch_launches
 from racetrace_collector.gpu.link import DriverError
 from racetrace_collector.gpu.process import Call, Process, Stream
 from racetrace_collector.gpu.structs import KERNEL_NODE
@@ -63,6 +63,7 @@ class Session:
         watches.after("QQQ", "cuGraphExecKernelNodeSetParams_v2")(self._set_kernel)
         changes = (f"cuGraphExec{kind}NodeSetParams" for kind in _CHANGES)
         watches.after("Q", *changes, "cuGraphNodeSetEnabled")(self._change)
+        watches.after("", "cuCtxDestroy_v2", "cuDevicePrimaryCtxReset_v2")(self._reset)
         watches.before("QQ", "cuGraphLaunch")(self._launch_graph)
 
     def _on(self, part: str, method: Callable[..., Finish | None]) -> Callable[..., Finish | None]:
@@ -72,15 +73,21 @@ class Session:
         replayer = self._replayers[call.process]
         symbol = replayer.binaries.find(call, request.function)[1]
         if not copy(call.device.selector).takes(symbol):
-            return skip(call, symbol, request, stream)
+            pass_over(call, symbol, request.shape, stream, None)
+            return None
         try:
             captured = replayer.capture(call, request)
             wait_until_idle(call)
             kernel = _replay(call, replayer, captured, stream)
         except (ReplayError, DriverError) as error:
             replayer.mirror.forget()
-            return skip(call, symbol, request, stream, error)
+            pass_over(call, symbol, request.shape, stream, error)
+            return None
         return partial(_check, call, replayer, [kernel])
+
+    def _reset(self, call: Call) -> None:
+        host_calls.wait_for_device(call)
+        self._replayers[call.process].forget_variables()
 
     def _instantiate(self, call: Call, out: int, graph: int) -> None:
         self._graphs.pop(key := (call.process, call.word(out)), None)
@@ -129,7 +136,12 @@ def _replay(call: Call, replayer: Replayer, captured: Captured, stream: Stream) 
     def announce(number: int) -> None:
         call.record(CallKind.LAUNCH, stream, launch=number)
 
-    outcome = replayer.launch(call, captured, kernel, shape, announce)
+    try:
+        outcome = replayer.launch(call, captured, kernel, shape, announce)
+    except (DriverError, MemoryError) as error:
+        why = error if isinstance(error, DriverError) else "it touches more than fits here"
+        call.gap(f"kernel {kernel.name} was replayed without some of its memory, so its findings may be wrong: {why}")
+        return None
     return kernel if outcome.finished and not outcome.faults else None
 
 

@@ -82,10 +82,6 @@ def pass_over(call: Call, symbol: str, shape: Shape, stream: Stream, why: Except
     call.record(CallKind.LAUNCH, stream, launch=number)
 
 
-def skip(call: Call, symbol: str, request: Request, stream: Stream, why: Exception | None = None) -> Finish:
-    return lambda launched: pass_over(call, symbol, request.shape, stream, why) if launched or why else None
-
-
 def watch_launches(watches: Watches, check: Callable[[Call, Request, Stream], Finish | None]) -> None:
     def start(call: Call, request: Request, handle: int) -> Finish | None:
         stream = call.stream(handle)

@@ -12,6 +12,7 @@ from racetrace_collector.executor.memory import MemoryKind
 from racetrace_collector.gpu.link import Driver, Link
 from racetrace_collector.gpu.structs import CONSTANTS, parse
 from racetrace_collector.runtime.callers import Callers
+from racetrace_collector.runtime.state import HOST_THREADS
 from racetrace_trace.vocabulary import LEGACY_STREAM, CallKind
 
 _PER_THREAD_HANDLE = 2
@@ -60,6 +61,8 @@ class Process:
     """For streams and events that are part of a capture, the stream where that began."""
     architectures: dict[int, Architecture] = field(default_factory=dict)
     """By context."""
+    workers: set[int] = field(default_factory=set)
+    """The threads that have queued work."""
 
 
 @dataclass
@@ -135,6 +138,10 @@ class Call:
             return -1
         row = {"call": timeline.calls, "process": process.number, "thread": self.thread, **self.placement, **columns}
         row |= {"stream": stream.id, "blocking": stream.blocking} if stream else {}
+        if stream and not kind.startswith("sync"):
+            process.workers.add(self.thread)
+            if len(process.workers) > 1:
+                self.device.writer.add_unchecked(HOST_THREADS)
         caller = timeline.callers.number(process.number, self.link)
         self.device.writer.add("host_calls", **row, name=self.name, kind=kind, caller=caller)
         timeline.calls += 1

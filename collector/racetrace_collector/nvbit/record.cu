@@ -22,6 +22,9 @@ struct Lock { u32 next, serving; };
 // Polls of a lock that does not move before the log is given up, so that the kernel cannot hang here.
 constexpr u32 PATIENCE = 1 << 22;
 
+// Each thread has a word between two calls: this bit and the lock that it holds, or one more than an mbarrier's address.
+constexpr u32 HELD = 1u << 31;
+
 #define INLINE static __device__ __forceinline__
 
 INLINE u32 thread_index() { return threadIdx.x + blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z); }
@@ -56,7 +59,7 @@ INLINE void take_locks(Log* log, u32 mask, u32 lane, u32 index) {
     __syncwarp(mask);
     left &= ~lowest;
   }
-  *own_word(log) = index + 1;
+  *own_word(log) = HELD | index;
   __threadfence();
 }
 
@@ -119,9 +122,9 @@ extern "C" __device__ __noinline__ void racetrace_record(Log* log, u32 guard, u3
 // Follows an instruction that was recorded with LOCK. By now that may have overwritten its own address and guard.
 extern "C" __device__ __noinline__ void racetrace_release(Log* log) {
   u32 present = __activemask();
-  if (log && warp_index() < log->max_warps && *own_word(log)) {
+  if (log && warp_index() < log->max_warps && *own_word(log) & HELD) {
     __threadfence();
-    atomicAdd(&((Lock*)log->locks)[*own_word(log) - 1].serving, 1u);
+    atomicAdd(&((Lock*)log->locks)[*own_word(log) % LOCKS].serving, 1u);
     *own_word(log) = 0;
   }
   __syncwarp(present);

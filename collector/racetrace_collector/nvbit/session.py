@@ -17,7 +17,7 @@ from racetrace_collector.executor.device import Device
 from racetrace_collector.executor.specials import Shape
 from racetrace_collector.gpu import host_calls
 from racetrace_collector.gpu.cubin import Cubin
-from racetrace_collector.gpu.launches import Request, function_of, skip, wait_until_idle, watch_launches
+from racetrace_collector.gpu.launches import Request, function_of, pass_over, wait_until_idle, watch_launches
 from racetrace_collector.gpu.link import DriverError
 from racetrace_collector.gpu.process import Call, Process, Stream
 from racetrace_collector.gpu.sass import parse_listing
@@ -67,7 +67,8 @@ class Session:
         driver, symbol = call.driver, _text(call, "name", request.function)
         name, device = function_name(symbol), self._device
         if not copy(device.selector).takes(symbol):
-            return skip(call, symbol, request, stream)
+            pass_over(call, symbol, request.shape, stream, None)
+            return None
         try:
             wait_until_idle(call)
             facts, sizes, *functions = (line.split() for line in _text(call, "describe", request.function).split("\n"))
@@ -78,7 +79,8 @@ class Session:
             arguments = _arguments(call, request, list(map(int, sizes)))
             log = self._make_log(call, shape, shared_window)
         except DriverError as error:
-            return skip(call, symbol, request, stream, error)
+            pass_over(call, symbol, request.shape, stream, error)
+            return None
         device.selector.takes(symbol)
         if blocks := device.selector.blocks:
             device.writer.add_unchecked(f"blocks other than {device.selector.selection.blocks}, as --only-blocks asked")
@@ -89,7 +91,6 @@ class Session:
                 if not launched:
                     call.gap(f"a launch of {name} failed. Instrumentation needs registers, so try `--backend cupti`")
                     return
-                driver.call("cuCtxSynchronize")
                 shared = static + shape.dynamic_shared
                 filtered = bool(blocks) and all(chosen.start >= math.prod(shape.grid) for chosen in blocks or ())
                 number = device.note_launch(symbol, shape, shared_bytes=shared, arguments=arguments, filtered=filtered)
@@ -99,6 +100,7 @@ class Session:
                 launch = Launch(
                     number, name, shape, architecture, windows, shared, window, partial(allocations.of, call), blocks
                 )
+                driver.call("cuCtxSynchronize")
                 self._decoder.decode(launch, log, driver.read)
             except DriverError as error:
                 call.gap(f"kernel {name} failed on the GPU, and its log was lost: {error}. Try `--backend cupti`")

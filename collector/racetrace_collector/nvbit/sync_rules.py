@@ -15,6 +15,7 @@ from racetrace_collector.nvbit.probes import (
     Pointer,
     Probe,
     Source,
+    condition_of,
     is_predicate,
     marks,
     value_of,
@@ -43,9 +44,9 @@ def barrier(code: Code, sass: Sass) -> Iterator[Probe]:
 
 @probes("EXIT")
 def leave(code: Code, sass: Sass) -> Iterator[Probe]:
-    if any(map(is_predicate, sass.operands)):
-        raise OperandError
-    yield plain(sass, Action.EXIT)
+    """It may have a second predicate."""
+    condition, mode = condition_of(sass.operands[0] if sass.operands else "PT")
+    yield replace(plain(sass, Action.EXIT), condition=condition, mode=mode)
 
 
 def _meeting(sass: Sass, origin: Instruction | None, kind: SyncKind, members: Argument, present: bool) -> Probe:

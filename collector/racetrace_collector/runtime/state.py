@@ -25,7 +25,7 @@ DEFAULT_ARCHITECTURE = Architecture(80)
 PRIMARY_CONTEXT = 0x10
 _PER_THREAD_HANDLE = 2
 _WAITS = (CallKind.SYNC_STREAM, CallKind.SYNC_EVENT, CallKind.SYNC_DEVICE)
-_HOST_THREADS = "how host threads order each other: what one has waited for counts for all"
+HOST_THREADS = "how host threads order each other: what one has waited for counts for all"
 
 
 @dataclass(eq=False)
@@ -281,7 +281,7 @@ class Call:
             if process.first_worker is None:
                 process.first_worker = self.thread.number
             elif process.first_worker != self.thread.number:
-                self.device.writer.add_unchecked(_HOST_THREADS)
+                self.device.writer.add_unchecked(HOST_THREADS)
         self.device.writer.add(
             "host_calls",
             call=self.runtime.calls,
