@@ -9,7 +9,8 @@ from racetrace_analyzer.explanations.scene import Stage
 from racetrace_analyzer.explanations.story import explanation_of
 from racetrace_analyzer.findings import SEARCH_FAILED, Report
 from racetrace_analyzer.fixes.search import FixSearch, NoFix
-from racetrace_trace.errors import RacetraceError, pass_on_interrupt
+from racetrace_trace.errors import RacetraceError
+from racetrace_trace.interrupts import pass_on_interrupt
 from racetrace_trace.progress import Progress, no_progress
 from racetrace_trace.reader import Trace
 

@@ -13,7 +13,8 @@ import racetrace_trace
 from racetrace_analyzer.findings import SEARCH_FAILED, Report
 from racetrace_analyzer.records import restore
 from racetrace_trace.cache import cache_folder, digest, digest_files, write_atomically
-from racetrace_trace.errors import RacetraceError, TraceError, pass_on_interrupt
+from racetrace_trace.errors import RacetraceError, TraceError
+from racetrace_trace.interrupts import pass_on_interrupt
 from racetrace_trace.progress import Progress, no_progress
 from racetrace_trace.reader import Trace
 

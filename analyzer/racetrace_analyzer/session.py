@@ -1,7 +1,5 @@
 """A user's SQL on a trace and its findings. A query can read the trace, and can reach no other file."""
 
-import glob
-import os
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -15,6 +13,7 @@ from racetrace_analyzer.queries import Database
 from racetrace_analyzer.recipes import define_recipes
 from racetrace_analyzer.reports.table import add_findings, findings_columns
 from racetrace_trace.errors import QueryError
+from racetrace_trace.interrupts import pass_on_interrupt
 from racetrace_trace.reader import Trace
 
 _BATCH_ROWS = 4096
@@ -96,20 +95,17 @@ class Session:
         except duckdb.Error as error:
             raise QueryError(str(error).strip()) from error
         except RuntimeError as error:
-            if isinstance(error.__cause__, KeyboardInterrupt):  # DuckDB's wrapping of Ctrl-C.
-                self.cancel()
-                raise KeyboardInterrupt from None
+            self.cancel()
+            pass_on_interrupt(error)
             raise
 
 
 @contextmanager
 def open_session(trace: Trace, report: Callable[[], Report]) -> Iterator[Session]:
-    with trace.connect() as db:
-        files = [os.fspath(file.path(trace.folder.absolute())) for file in trace.files]
-        db.execute("SET allowed_paths = ?", [[*files, *map(glob.escape, files)]])
+    with trace.connect(confined=True) as db:
         db.execute(
             "SET python_enable_replacements = false; SET autoload_known_extensions = false; "
-            "SET enable_external_access = false; SET lock_configuration = true"
+            "SET lock_configuration = true"
         )
         yield Session(db, report)
 

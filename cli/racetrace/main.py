@@ -9,7 +9,8 @@ from typing import Annotated
 import typer
 
 from racetrace.commands import analyze, build, collect, demo, doctor, run, sql, tui
-from racetrace_trace.errors import RacetraceError, pass_on_interrupt
+from racetrace_trace.errors import RacetraceError
+from racetrace_trace.interrupts import pass_on_interrupt, watch_for_interrupts
 
 _BAD_INPUT = 2
 _PROGRAM_FOLLOWS = {"allow_interspersed_args": False}
@@ -74,6 +75,7 @@ def main() -> None:
     # NumPy's idle threads would spin at start-up. Traced programs get os.environ, which putenv leaves alone.
     os.putenv("OPENBLAS_NUM_THREADS", "1")
     signal.signal(signal.SIGTERM, _terminate)
+    watch_for_interrupts()
     gc.set_threshold(100_000)  # Imports and clocks make many objects and few cycles.
     try:
         _run()

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import duckdb
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -28,7 +29,12 @@ def check_consistency(trace: Trace) -> None:
             raise _inconsistent(trace, f"{file.table}/{file.name} does not hold the table that the manifest lists")
     parameters = {name: [word.value for word in words] for name, words in _WORDS.items()} | {"cluster": MAX_CLUSTER}
     with trace.connect() as db:
-        problem = db.execute(Path(__file__).with_name("consistency.sql").read_text(), parameters).fetchone()
+        try:
+            problem = db.execute(Path(__file__).with_name("consistency.sql").read_text(), parameters).fetchone()
+        except (duckdb.IOException, duckdb.OutOfMemoryException):
+            raise
+        except (duckdb.Error, UnicodeDecodeError) as error:
+            raise _inconsistent(trace, str(error).partition("\n")[0]) from error
     if problem:
         raise _inconsistent(trace, problem[0])
 
@@ -39,7 +45,7 @@ def _has_columns(folder: Path, file: TableFile) -> bool:
             found, rows = {field.name: field for field in parquet.schema_arrow}, parquet.metadata.num_rows
     except (OSError, ValueError, pa.ArrowException):
         return False
-    return rows == file.rows and all(found.get(field.name) == field for field in TABLES[file.table])
+    return rows == file.rows and all(field.name in found and found[field.name] == field for field in TABLES[file.table])
 
 
 def _inconsistent(trace: Trace, problem: str) -> TraceError:

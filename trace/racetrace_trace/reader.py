@@ -1,7 +1,7 @@
 """Opens a trace and presents it to DuckDB."""
 
-import glob
 import os
+import re
 import tempfile
 import zlib
 from collections.abc import Iterator
@@ -13,6 +13,7 @@ import duckdb
 
 from racetrace_trace.cache import digest
 from racetrace_trace.errors import TraceError
+from racetrace_trace.interrupts import stopped_by_interrupts
 from racetrace_trace.manifest import Manifest, TableFile, load_manifest
 from racetrace_trace.schema import TABLES
 from racetrace_trace.vocabulary import FaultKind, Scope, Space, SyncKind
@@ -20,6 +21,7 @@ from racetrace_trace.vocabulary import FaultKind, Scope, Space, SyncKind
 DEFAULT_MEMORY = 2 << 30
 _THREAD_MEMORY = 128 << 20
 """What DuckDB needs for each of its threads."""
+_MISREAD = re.compile(r"[*?[\\\ud800-\udfff]")
 _Stamp = tuple[int, int, int] | None
 
 
@@ -49,35 +51,45 @@ class Trace:
                 raise TraceError(f"{self.folder} was changed while it was being read. Try again.")
 
     @contextmanager
-    def connect(self) -> Iterator[duckdb.DuckDBPyConnection]:
-        """The stored tables are in the schema `stored`, and the documented views in the default schema."""
-        with tempfile.TemporaryDirectory(prefix="racetrace-spill-") as spill:
+    def connect(self, confined: bool = False) -> Iterator[duckdb.DuckDBPyConnection]:
+        """The stored tables are in the schema `stored`, and the documented views in the default schema.
+
+        A `confined` connection can reach no file but the trace's.
+        """
+        with (
+            tempfile.TemporaryDirectory(prefix="racetrace-spill-") as scratch,
+            _plainly_named(Path(scratch)) as spill,
+            _plainly_named(self.folder) as folder,
+        ):
             share = max(self.memory // 2, _THREAD_MEMORY)
             threads = min(len(os.sched_getaffinity(0)), share // _THREAD_MEMORY)
-            settings = {"temp_directory": spill, "memory_limit": f"{share}B", "threads": str(threads)}
+            settings = {"temp_directory": str(spill), "memory_limit": f"{share}B", "threads": str(threads)}
             settings |= {"autoinstall_known_extensions": "false"}
             with duckdb.connect(config={**settings}) as db:
                 db.execute("SET enable_progress_bar = false; SET parquet_metadata_cache = true; CREATE SCHEMA stored")
                 try:
-                    self._define_views(db)
+                    self._define_views(db, folder)
                 except (duckdb.Error, UnicodeDecodeError) as error:  # DuckDB's message may quote the damage.
                     self.check_unchanged()
                     reason = str(error).partition("\n")[0]
                     raise TraceError(f"{self.folder} is not a readable trace: {reason}") from error
-                yield db
+                if confined:
+                    db.execute("SET allowed_paths = ?", [[str(file.path(folder)) for file in self.files]])
+                    db.execute("SET enable_external_access = false")
+                with stopped_by_interrupts(db.interrupt):
+                    yield db
 
-    def _define_views(self, db: duckdb.DuckDBPyConnection) -> None:
+    def _define_views(self, db: duckdb.DuckDBPyConnection, folder: Path) -> None:
         for table in TABLES:
-            self._attach(db, table)
+            self._attach(db, folder, table)
         for name, members in (("space", Space), ("scope", Scope), ("sync", SyncKind), ("fault", FaultKind)):
             names = [member.name.lower() for member in members]
             db.execute(f"CREATE MACRO {name}_name(code) AS {names}[code + 1]")
             db.execute(f"CREATE MACRO {name}_code(name) AS (list_position({names}, name) - 1)::TINYINT")
         db.execute(Path(__file__).with_name("views.sql").read_text())
 
-    def _attach(self, db: duckdb.DuckDBPyConnection, table: str) -> None:
-        folder = self.folder.absolute()
-        paths = [glob.escape(os.fspath(file.path(folder))) for file in self.files if file.table == table]
+    def _attach(self, db: duckdb.DuckDBPyConnection, folder: Path, table: str) -> None:
+        paths = [str(file.path(folder)) for file in self.files if file.table == table]
         if paths:
             # A view cannot take bound parameters, so DuckDB's own literal writer quotes the paths.
             literals = ", ".join(str(duckdb.ConstantExpression(path)) for path in paths)
@@ -86,6 +98,19 @@ class Trace:
             )
         else:
             db.from_arrow(TABLES[table].empty_table()).create(f"stored.{table}")
+
+
+@contextmanager
+def _plainly_named(folder: Path) -> Iterator[Path]:
+    """DuckDB takes a path for a pattern, splits it at backslashes, and needs it to be UTF-8."""
+    if not _MISREAD.search(str(folder.absolute())):
+        yield folder.absolute()
+        return
+    descriptor = os.open(folder, os.O_PATH)
+    try:
+        yield Path(f"/proc/self/fd/{descriptor}")
+    finally:
+        os.close(descriptor)
 
 
 def open_trace(folder: Path, memory: int = DEFAULT_MEMORY) -> Trace:

@@ -23,7 +23,8 @@ class Workspace:
         self.sources: dict[str, str] = {}
         """The trace's own copies. They are read without DuckDB, as the first screen waits for them."""
         for part in (file for file in trace.files if file.table == "sources"):
-            table = pq.ParquetFile(part.path(trace.folder)).read()
+            with part.path(trace.folder).open("rb") as file:  # PyArrow would refuse a name that is not UTF-8.
+                table = pq.ParquetFile(file).read()
             self.sources.update(zip(table["file"].to_pylist(), table["text"].to_pylist(), strict=True))
 
     @property

@@ -1,16 +1,34 @@
 """The sweep as machine code. Importing numba takes half a second, so this is loaded only for large inputs."""
 
 import inspect
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
+from typing import TypeVar, cast
 
 import numba
 from numba.extending import register_jitable
 
 from racetrace_analyzer.conflicts import precedence
 from racetrace_analyzer.conflicts import sweep as source
-from racetrace_trace.cache import cache_folder, digest_files
+from racetrace_trace.cache import cache_folder, digest_files, sealed_files
 
 _HERE = Path(__file__).parent
+_Function = TypeVar("_Function", bound=Callable[..., object])
+
+
+def _compiled(function: _Function) -> _Function:
+    """numba trusts its cache, so a damaged file there would crash every analysis until someone removed it."""
+    dispatcher = numba.njit(cache=True, nogil=True)(function)
+
+    def call(*arguments: object) -> object:
+        if not dispatcher.signatures:
+            with suppress(OSError), sealed_files(_CACHE, "*.nb[ic]"):  # A full cache only costs time.
+                dispatcher.compile(tuple(map(numba.typeof, arguments)))
+        return dispatcher(*arguments)
+
+    return cast(_Function, call)
+
 
 for _name, _function in {**vars(precedence), **vars(source)}.items():
     if (
@@ -23,7 +41,6 @@ for _name, _function in {**vars(precedence), **vars(source)}.items():
 register_jitable(source.grown)
 
 # numba notices changes to one file only, so the folder is named after the others that the code depends on.
-numba.config.CACHE_DIR = str(
-    cache_folder(f"numba/{digest_files([*_HERE.glob('*.py'), _HERE.parent / 'ordering/clocks.py'])}")
-)
-sweep = numba.njit(cache=True, nogil=True)(source.sweep)
+_CACHE = cache_folder(f"numba/{digest_files([*_HERE.glob('*.py'), _HERE.parent / 'ordering/clocks.py'])}")
+numba.config.CACHE_DIR = str(_CACHE)
+sweep = _compiled(source.sweep)

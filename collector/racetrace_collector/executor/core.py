@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from racetrace_collector.executor import abi
-from racetrace_collector.interrupts import interrupts_held
 from racetrace_collector.native import build_library
+from racetrace_trace.interrupts import interrupts_held
 
 _POINTER, _INT = ctypes.c_void_p, ctypes.c_int64
 _HOST_HANDLER = ctypes.CFUNCTYPE(ctypes.c_int, _POINTER)

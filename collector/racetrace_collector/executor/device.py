@@ -22,12 +22,12 @@ from racetrace_collector.executor.recorder import PART_ROWS, Recorder
 from racetrace_collector.executor.services import BUILT_INS, BadFreeError, BadPointerError, Output, threads_of
 from racetrace_collector.executor.sieve import Sieve
 from racetrace_collector.executor.specials import MULTIPROCESSORS, Dim3, Shape, special_value
-from racetrace_collector.interrupts import interrupts_held
 from racetrace_collector.locations import frames_of, read_source, user_frame
 from racetrace_collector.options import Selection
 from racetrace_collector.ptx.syntax import Module
 from racetrace_collector.selection import Selector
 from racetrace_trace.errors import RacetraceError
+from racetrace_trace.interrupts import interrupts_held
 from racetrace_trace.progress import Progress
 from racetrace_trace.vocabulary import MAX_CLUSTER, FaultKind, Space
 from racetrace_trace.writer import TraceWriter

@@ -1,5 +1,6 @@
 """PTX modules that are linked together and loaded: their variables have memory, their functions addresses."""
 
+import math
 import struct
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,7 +10,7 @@ import numpy as np
 from racetrace_collector.demangle import variable_name
 from racetrace_collector.executor.abi import Layout
 from racetrace_collector.executor.memory import Allocation, Memory, MemoryKind
-from racetrace_collector.ptx.syntax import Function, Immediate, Initializer, Module, PtxError, Variable
+from racetrace_collector.ptx.syntax import Function, Immediate, Initializer, Module, PtxError, TooLargeError, Variable
 from racetrace_collector.ptx.types import Type
 
 _FUNCTION_SPACING = 16
@@ -34,8 +35,8 @@ class Image:
             (m, v) for m in modules for v in m.variables.values() if v.space in ("global", "const") and not v.extern
         ]
         self._memory = memory
-        for _, variable in defined:
-            self._allocate(variable)
+        for module, variable in defined:
+            self._place(module, variable)
         for module, variable in defined:
             self._initialize(module, variable)
 
@@ -56,9 +57,16 @@ class Image:
         if variable.extern:
             return self.variable(variable.name)
         if variable not in self._storage:  # Declared inside a function.
-            self._allocate(variable)
+            self._place(module, variable)
             self._initialize(module, variable)
         return self._storage[variable]
+
+    def _place(self, module: Module, variable: Variable) -> None:
+        try:
+            self._allocate(variable)
+        except MemoryError:
+            problem = f"there is no room for the {variable.bytes:,} bytes of `{variable.name}`"
+            raise TooLargeError(module.name, problem) from None
 
     def _allocate(self, variable: Variable) -> None:
         kind = (
@@ -94,4 +102,5 @@ def encode_constant(constant: Immediate, kind: Type) -> bytes:
     if (isinstance(constant.value, float) or kind.name in ("f32", "f64")) and kind.bits in (16, 32, 64):
         with np.errstate(over="ignore"):
             return np.array(constant.value, f"<f{kind.bytes}").tobytes()
-    return (int(constant.value) % (1 << 8 * kind.bytes)).to_bytes(kind.bytes, "little")
+    whole = int(constant.value) if math.isfinite(constant.value) else 0
+    return (whole % (1 << 8 * kind.bytes)).to_bytes(kind.bytes, "little")

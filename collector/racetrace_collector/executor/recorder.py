@@ -13,9 +13,9 @@ from racetrace_collector.executor.core import Core
 from racetrace_collector.executor.effects import effect_of
 from racetrace_collector.executor.program import Program, Step
 from racetrace_collector.executor.sieve import Sieve, sift
-from racetrace_collector.interrupts import interrupts_held
 from racetrace_collector.locations import Frame, frames_of, read_source, user_frame
 from racetrace_collector.ptx.syntax import Module
+from racetrace_trace.interrupts import interrupts_held
 from racetrace_trace.schema import TABLES
 from racetrace_trace.vocabulary import Engine
 from racetrace_trace.writer import TraceWriter

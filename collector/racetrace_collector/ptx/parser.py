@@ -7,7 +7,7 @@ from pathlib import Path
 from racetrace_collector.ptx.body import BodyParser
 from racetrace_collector.ptx.declarations import SPACES, parse_attributes, parse_variable, parse_variables
 from racetrace_collector.ptx.limits import MAX_MODULE_BYTES
-from racetrace_collector.ptx.syntax import Function, Module, Register, Variable
+from racetrace_collector.ptx.syntax import Function, Module, Register, TooLargeError, Variable
 from racetrace_collector.ptx.tokens import Tokens, strip_comments, strip_inline_locations
 from racetrace_trace.errors import RacetraceError
 
@@ -28,7 +28,7 @@ def parse_file(name: str, path: Path) -> Module:
 
 def _check_size(name: str, size: int) -> None:
     if size > MAX_MODULE_BYTES:
-        raise RacetraceError(f"{name}: {size:,} bytes of PTX are above the limit of {MAX_MODULE_BYTES >> 20} MiB")
+        raise TooLargeError(name, f"{size:,} bytes of PTX are above the limit of {MAX_MODULE_BYTES >> 20} MiB")
 
 
 def parse_module(name: str, text: str) -> Module:

@@ -13,6 +13,13 @@ class PtxError(RacetraceError):
         super().__init__(f"{module}:{line}: malformed PTX: {problem}")
 
 
+class TooLargeError(PtxError):
+    """The PTX may be well-formed."""
+
+    def __init__(self, module: str, problem: str) -> None:
+        RacetraceError.__init__(self, f"{module}: {problem}")
+
+
 @dataclass(frozen=True, eq=False)
 class Register:
     name: str

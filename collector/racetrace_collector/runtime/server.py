@@ -110,7 +110,7 @@ class Server:
                     self._runtime.release(process, allocation)
 
     def _answer(self, connection: _Connection) -> None:
-        channel, process = connection.channel, connection.process
+        channel, process, words = connection.channel, connection.process, b""
         try:
             function, words = channel.request()
             version, number = divmod(function, 1 << VERSION_SHIFT)
@@ -123,6 +123,8 @@ class Server:
                 result = _dispatch(call, words)
             channel.send(Command.RETURN, result, process.number + 1 << 1 | process.initialized)
         except ConnectionError:
+            if words and len(process.threads) == 1:  # With several, one may just be polling while another exits.
+                self._runtime.device.writer.add_gap("a traced process was lost in the middle of a CUDA call")
             self._selector.unregister(channel.socket)
             channel.socket.close()
             self._connections[process] -= 1

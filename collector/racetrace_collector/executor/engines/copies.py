@@ -61,7 +61,7 @@ def _copy_part(asm: Assembler, words: Vector, source: Operand, amount: Operand, 
     def run(request: Request) -> None:
         for lane in request.lanes:
             place, count = request.place(address, lane), request.value(length, lane)
-            demand(count < size, f"it reads {count} bytes for a copy of {size}", Space.GLOBAL)
+            demand(0 <= count < size, f"it reads {count} bytes for a copy of {size}", Space.GLOBAL)
             request.words[registers[lane]] = np.pad(place.take(count, size), (0, size - count)).view(np.uint32)
             request.access(
                 0, request.sync(SyncKind.ISSUE, 1 << lane), 1 << lane, place, Region.span(place.address, count)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from racetrace_collector.executor.lanes import Lanes, pack
+from racetrace_collector.executor.op import UnsupportedError
 from racetrace_collector.ptx.types import Type
 
 ROUNDINGS = ("rn", "rz", "rm", "rp")
@@ -94,6 +95,8 @@ def narrow(value: Lanes, kind: Type, rounding: str = "rn", saturate: bool = Fals
 
 def elements(packed: Lanes, kind: Type) -> list[Lanes]:
     """The numbers in an operand, the lowest first."""
+    if not kind.floating:
+        raise UnsupportedError
     pieces = packed.split(kind.count) if kind.count > 1 else [packed]
     return [widen(piece, kind.element) for piece in pieces]
 
