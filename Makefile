@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 COMMA := ,
 EXTRAS := dev$(if $(shell command -v nvcc),,$(COMMA)nvcc)$(if $(shell command -v cmake),,$(COMMA)cmake)
 
-.PHONY: setup docs demo test test-full lint bench gpu-check
+.PHONY: setup docs demo test test-full fuzz lint bench gpu-check
 
 setup: $(VENV)/installed
 
@@ -37,6 +37,11 @@ $(VENV)/jax/installed:
 	$(or $(JAX_PYTHON),$(error JAX needs Python 3.12 or newer. Name one with JAX_PYTHON=)) -m venv $(VENV)/jax
 	$(VENV)/jax/bin/pip install --quiet --disable-pip-version-check jax==0.12.1 absl-py
 	touch $@
+
+FUZZ_SECONDS ?= 300
+
+fuzz: setup
+	$(BIN)/python tests/fuzz.py ptx nvcc traces --seconds $(FUZZ_SECONDS)
 
 lint: setup
 	$(BIN)/ruff check .

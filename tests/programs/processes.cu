@@ -1,5 +1,6 @@
 // Programs that fork, crash, hang or call a closed library. The argument names the case.
 #include <dlfcn.h>
+#include <signal.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -36,6 +37,10 @@ int main(int argc, char** argv) {
     if (child) waitpid(child, &status, 0);
     return failures || status;
   }
+  CASE("killed_child") {
+    if (!fork()) work(), cudaLaunchHostFunc(0, [](void*) { raise(SIGKILL); }, nullptr), cudaDeviceSynchronize();
+    return wait(nullptr), 0;
+  }
   work();
   CASE("fork_later") {
     if (!fork()) {
@@ -68,6 +73,13 @@ int main(int argc, char** argv) {
     if (!child) setsid();
     else printf("%d %d\n", getpid(), child), fflush(stdout);
     if (!child || argc == 2) pause();
+  }
+  CASE("killed") {  // After so many microseconds, or never.
+    puts("started"), fflush(stdout);
+    int* data;
+    cudaMalloc(&data, 4);
+    signal(SIGALRM, [](int) { raise(SIGKILL); });
+    for (ualarm(atoi(argv[2]), 0);;) count<<<8, 64>>>(data, false), cudaMemcpy(shared_page, data, 4, cudaMemcpyDefault);
   }
   CASE("closed") {
     void* handle;

@@ -1,0 +1,221 @@
+"""Runs that are killed, interrupted or out of space. What they wrote stays readable, and is never called clean."""
+
+import os
+import random
+import resource
+import signal
+import subprocess
+import sys
+import threading
+import time
+from contextlib import contextmanager
+
+import pytest
+
+from engine_kernels import ARRIVE, DECLARATIONS, SETUP
+from harness import PROGRAMS, ptx_kernel
+from racetrace_analyzer.results import examine, report_for
+from racetrace_collector.collect import collect
+from racetrace_collector.executor import recorder
+from racetrace_collector.options import Options, SingleLaunch
+from racetrace_trace.consistency import check_consistency
+from racetrace_trace.errors import TraceError
+from racetrace_trace.reader import open_trace
+from racetrace_trace.writer import TraceWriter
+
+CUT_SHORT = ("the trace was cut short: the collector did not finish",)
+READS = "again: ld.shared.u32 %r1, [s]; bar.sync 0; bra again;"
+ENDLESS = ["--grid=1", "--block=64", f"--max-steps={10**12}", "endless.ptx", "zeros:4"]
+FAULTY = "st.u32 [0], 1;"
+PATIENCE = 120
+
+
+@pytest.fixture
+def no_reports_yet(tmp_path, monkeypatch):
+    monkeypatch.setattr("racetrace_analyzer.results.cache_folder", lambda _: tmp_path)
+
+
+def seeds(quick, slow=16):
+    return [*range(quick), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(quick, slow))]
+
+
+@contextmanager
+def started(*arguments, file_bytes=None, **streams):
+    def prepare():
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+        if file_bytes:
+            resource.setrlimit(resource.RLIMIT_FSIZE, (file_bytes, file_bytes))
+
+    command = [sys.executable, "-B", "-m", "racetrace", *map(str, arguments)]
+    streams = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | streams
+    with subprocess.Popen(command, text=True, preexec_fn=prepare, start_new_session=True, **streams) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+@contextmanager
+def ctrl_c():
+    """Yields a function that presses it after a delay. The block must end by that interrupt."""
+    timers, previous = [], signal.signal(signal.SIGINT, signal.default_int_handler)
+
+    def press(delay):
+        if not timers:
+            timers.append(threading.Timer(delay, signal.pthread_kill, [threading.get_ident(), signal.SIGINT]))
+            timers[0].start()
+
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            yield press
+    finally:
+        for timer in timers:
+            timer.cancel()
+        signal.signal(signal.SIGINT, previous)
+
+
+@pytest.mark.parametrize("seed", seeds(2))
+def test_racetrace_killed_at_any_moment_leaves_a_trace_that_can_be_read_and_replaced(shop, seed):
+    (shop.folder / "endless.ptx").write_text(ptx_kernel(READS))
+    with started("collect", "-o", "t", *ENDLESS) as process:
+        while process.poll() is None and not (shop.folder / "t/manifest.json").exists():
+            time.sleep(0.005)
+        time.sleep(random.Random(seed).uniform(0, 0.4))
+    report = report_for(open_trace(shop.folder / "t"))
+    assert (process.returncode, report.exit_code, report.gaps[:1]) == (-signal.SIGKILL, 3, CUT_SHORT)
+    (shop.folder / "brief.ptx").write_text(ptx_kernel(""))
+    collect("brief.ptx", ["zeros:4"], shop.folder / "t", Options(launch=SingleLaunch(None, "1", "1"), force=True))
+    assert not open_trace(shop.folder / "t").gaps
+
+
+def test_a_run_killed_before_its_first_manifest_does_not_block_the_folder(shop):
+    (shop.folder / "1.trace/.partial-x").mkdir(parents=True)
+    assert shop.ptx("").report.exit_code == 0
+    assert not list(shop.folder.glob("1.trace/.*"))
+
+
+@pytest.mark.parametrize("seed", seeds(2))
+def test_a_program_killed_at_any_moment_is_not_clean(shop, seed):
+    report = report_for(shop.collect(PROGRAMS / "processes.cu", "killed", random.Random(seed).randrange(1, 30_000)))
+    assert (report.exit_code, report.launches > 0) == (3, True)
+    assert "the program itself failed, with exit status 137" in report.gaps
+
+
+def test_a_child_killed_during_a_call_is_not_clean_even_if_its_parent_succeeds(shop):
+    report = report_for(shop.collect(PROGRAMS / "processes.cu", "killed_child"))
+    assert report.gaps == ("a traced process was lost in the middle of a CUDA call",)
+
+
+@pytest.mark.parametrize(
+    "loop, steps", [(f"again: @%p0 {ARRIVE} bar.sync 0; bra again;", 1 << 20), (READS, 1 << 28)], ids=["engine", "core"]
+)
+def test_ctrl_c_at_any_moment_stops_the_run_and_tears_no_part(shop, monkeypatch, loop, steps):
+    def begin_and_press(writer, begin=TraceWriter.begin):
+        begin(writer)
+        press(rng.uniform(0.005, 0.08))
+
+    monkeypatch.setattr(TraceWriter, "begin", begin_and_press)
+    (shop.folder / "k.ptx").write_text(ptx_kernel(SETUP + loop, "sm_90", DECLARATIONS))
+    options, rng = Options(launch=SingleLaunch(None, "1", "64"), max_steps=steps), random.Random(0)
+    for attempt in range(4):
+        with ctrl_c() as press:
+            collect("k.ptx", ["zeros:4"], shop.folder / str(attempt), options)
+        check_consistency(trace := open_trace(shop.folder / str(attempt)))
+        with trace.connect() as db:
+            repeats = db.sql("SELECT count(*) - count(DISTINCT seq) FROM stored.syncs").fetchall()
+        assert (trace.gaps, repeats) == (CUT_SHORT, [(0,)])
+
+
+@pytest.mark.parametrize("stage", ["analyzing", "checking fixes"])
+def test_ctrl_c_in_a_query_is_not_taken_for_a_failure_and_caches_nothing(shop, no_reports_yet, monkeypatch, stage):
+    def endless_queries(catalog, *_):
+        press(0.02)
+        while True:
+            catalog.db.execute("SELECT sum(hash(range)) FROM range(3000000)").fetchall()
+
+    trace = shop.ptx(FAULTY).trace
+    with monkeypatch.context() as patch, ctrl_c() as press:
+        step = "analysis.load_faults" if stage == "analyzing" else "explain.events_of"
+        patch.setattr(f"racetrace_analyzer.{step}", endless_queries)
+        report_for(trace)
+    assert report_for(trace) == examine(trace)
+
+
+@pytest.mark.parametrize("seed", seeds(1, 8))
+def test_ctrl_c_stops_an_endless_query(shop, seed):
+    query = "SELECT sum(hash(range)) FROM range(1000000000000)"
+    with started("sql", shop.ptx("").trace.folder, query, env=os.environ | {"TMPDIR": str(shop.folder)}) as process:
+        while process.poll() is None and not list(shop.folder.glob("racetrace-spill-*")):
+            time.sleep(0.005)
+        time.sleep(random.Random(seed).uniform(0.2, 0.6))
+        process.send_signal(signal.SIGINT)
+        assert (process.communicate(timeout=PATIENCE)[1], process.returncode) == ("", 130)
+    assert not list(shop.folder.glob("racetrace-spill-*"))
+
+
+@pytest.mark.parametrize("seed", seeds(1))
+def test_ctrl_c_on_a_terminal_ends_a_run_quietly(shop, seed):
+    """The terminal signals the program too."""
+    with started("run", "-o", "t", PROGRAMS / "processes.cu", "killed", 0) as process:
+        process.stdout.readline()
+        time.sleep(random.Random(seed).uniform(0, 0.2))
+        os.killpg(process.pid, signal.SIGINT)
+        assert (process.communicate(timeout=PATIENCE)[1], process.returncode) == ("", 130)
+    assert report_for(open_trace(shop.folder / "t")).exit_code == 3
+
+
+@contextmanager
+def full_disk(file_bytes):
+    """No file can grow past this size. Unlike permissions, the limit binds root too."""
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (file_bytes, before[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, before)
+
+
+def test_a_disk_that_fills_keeps_the_parts_before(shop, monkeypatch):
+    shop.ptx(body := "ld.shared.u32 %r1, [s];")
+    monkeypatch.setattr(recorder, "PART_ROWS", 64)
+    monkeypatch.setattr("racetrace_collector.executor.device.PART_ROWS", 64)
+    with pytest.raises(TraceError, match=r"cannot write the trace .*3\.trace: File too large"), full_disk(12_000):
+        shop.ptx(body, grid=1 << 20)
+    report = report_for(open_trace(shop.folder / "3.trace"))
+    assert (report.gaps, report.accesses > 0) == (CUT_SHORT, True)
+
+
+def test_a_full_disk_gets_one_message(shop):
+    shop.ptx(READS, max_steps=10)
+    (shop.folder / "endless.ptx").write_text(ptx_kernel(READS))
+    with started("collect", "-o", "t", *ENDLESS, file_bytes=1000) as process:
+        words = process.communicate(timeout=PATIENCE)[1]
+    assert (process.returncode, words) == (2, "racetrace: error: cannot write the trace t: File too large\n")
+    assert report_for(open_trace(shop.folder / "t")).gaps[:1] == CUT_SHORT
+    assert not list(shop.folder.glob("t/accesses/*"))
+
+
+@pytest.mark.parametrize(
+    "options, name", [([], "the report"), pytest.param(["--report=out.txt"], "out.txt", marks=pytest.mark.slow)]
+)
+def test_a_report_that_cannot_be_written_is_an_error(shop, options, name):
+    report_for(trace := shop.ptx("").trace)
+    with (
+        (shop.folder / "output").open("w") as output,
+        started("analyze", *options, trace.folder, file_bytes=16, stdout=output) as process,
+    ):
+        words = process.communicate(timeout=PATIENCE)[1]
+    assert (process.returncode, words) == (2, f"racetrace: error: cannot write {name}: File too large\n")
+
+
+@pytest.mark.slow
+def test_a_full_disk_during_an_analysis_keeps_the_verdict_and_is_not_remembered(shop, no_reports_yet):
+    trace = shop.ptx(
+        "setp.eq.u32 %p1, %t, 0;\n@%p1 st.shared.u32 [s], 1;\nld.shared.u32 %r1, [s]; st.u32 [%g], %r1;"
+    ).trace
+    expected = examine(trace)
+    with full_disk(1000):
+        starved = report_for(trace)
+    assert [finding.id for finding in starved.findings] == [finding.id for finding in expected.findings]
+    assert any("File too large" in (finding.no_fix or "") for finding in starved.findings)
+    assert report_for(trace) == expected
