@@ -20,10 +20,11 @@ from pathlib import Path
 from racetrace.catalogue import FOLDER, Sample, load_sample
 from racetrace_analyzer.analysis import analyze
 from racetrace_collector.cupti.build import build_injection
-from racetrace_collector.frontends.nvcc import find_compiler
+from racetrace_collector.frontends import nvcc
 from racetrace_collector.gpu.machine import Gpu, find_gpu
 from racetrace_collector.gpu.toolkit import find_files, find_nvdisasm
 from racetrace_collector.nvbit.build import build_tool
+from racetrace_collector.options import Build
 from racetrace_trace.errors import RacetraceError
 from racetrace_trace.reader import open_trace
 
@@ -55,12 +56,13 @@ def run(command: list[object], seconds: float = _RUN_SECONDS) -> Run:
 
 
 def build(sample: Sample, fixed: bool, gpu: Gpu, target: Path) -> Path:
-    compiler, virtual = find_compiler().path, sample.arch.replace("sm", "compute")
+    compiler, virtual = nvcc.find_compiler().path, sample.arch.replace("sm", "compute")
     real = sample.arch if sample.arch.endswith("a") else f"sm_{gpu.number}"
     flags = [f"-gencode=arch={virtual},code={code}" for code in (virtual, real)] + ["-DFIXED"] * fixed
     result = run([compiler, "-lineinfo", *flags, f"-L{compiler.parents[1] / 'lib'}", sample.path, "-o", target], 120)
     if result.status != 0:
         raise RacetraceError(f"nvcc could not build {sample.path.name}:\n{result.errors}")
+    nvcc.build(sample.path, sample.arch, Build(defines=("FIXED",) * fixed), ptx_only=False)  # For the cpu backend.
     return target
 
 
@@ -114,7 +116,7 @@ def main(names: list[str]) -> int:
     sanitizer = shutil.which("compute-sanitizer") or next(find_files("bin/compute-sanitizer"), None)
     samples = [load_sample(name) for name in names or sorted(path.stem for path in FOLDER.glob("*.cu"))]
     cases = [(sample, fixed) for sample in samples if gpu.runs(sample.arch) for fixed in (True, False)]
-    print(f"sm_{gpu.number}. Slowdowns are of the whole process, start-up included; cpu's has its build.")
+    print(f"sm_{gpu.number}. Slowdowns are of the whole process, start-up included.")
     row, done = "{:30} {:>8}  {:15} {:15} {:15} {}".format, 0
     print(row("sample", "native", *_BACKENDS, "compute-sanitizer"))
     with tempfile.TemporaryDirectory(prefix="racetrace-") as folder, ThreadPoolExecutor(os.cpu_count()) as pool:

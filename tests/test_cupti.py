@@ -53,7 +53,7 @@ def test_a_sample_gets_the_verdict_that_it_gets_on_the_cpu(shop, gpu, capfd, sam
     ("name", "verdict", "output"),
     [
         pytest.param("indices", "error data-race scatter", 63, marks=pytest.mark.slow),
-        ("pool", "error data-race chase", 70),
+        pytest.param("pool", "error data-race chase", 70, marks=pytest.mark.slow),
         ("graph", "error data-race scatter", 9),
         ("cubin", "error data-race scatter", 63),
     ],

@@ -10,6 +10,7 @@ from elftools.elf.elffile import ELFFile
 from fake_gpu import sample_cases
 from fake_gpu.nvbit import Nvbit
 from harness import PROGRAMS
+from racetrace_analyzer.reports.text import summary
 from racetrace_collector.nvbit import session
 from racetrace_collector.nvbit.build import build_tool
 from racetrace_collector.nvbit.decoder import Decoder
@@ -55,7 +56,7 @@ def test_a_sample_gets_its_verdict_or_names_the_engine_that_was_not_decoded(
 
 
 def _cases():
-    quick = {"sm_80": {"flag", "handover"}, "sm_90a": {"bulk"}}
+    quick = {"sm_80": {"handover"}, "sm_90a": {"bulk"}}
     for arch in ("sm_80", "sm_90a", "sm_100a"):
         for name in _RACES.keys() - ({"bulk", "cluster"} if arch == "sm_80" else set()):
             yield pytest.param(name, arch, marks=() if name in quick.get(arch, ()) else pytest.mark.slow)
@@ -92,6 +93,7 @@ def test_without_line_information_a_race_within_a_warp_is_uncertain(shop, gpu, m
     fixed, racy = (kernel(shop, "lanes", variant).report for variant in ("fixed", "racy"))
     assert (fixed.findings, fixed.exit_code, racy.exit_code) == ((), 0, 0)
     assert [(f.severity, f.message.split()[0]) for f in racy.findings] == [("pedantic", "uncertain")]
+    assert summary(racy, pedantic=False)[-1].plain.startswith("racetrace: 1 uncertain race (")
     assert "-lineinfo" in racy.unchecked[-1]
     (certain,) = kernel(shop, "warps", "racy").report.listed(pedantic=False)
     assert sorted(side.source.split()[1] for side in certain.sites) == ["LDS", "STS"]

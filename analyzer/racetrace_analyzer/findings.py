@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 Dim3 = tuple[int, int, int]
+UNCERTAIN = "uncertain "
 SKIPPED = "other steps"
 """The action of a Step that stands for those left out of a long account."""
 SEARCH_FAILED = "The search failed"
@@ -176,6 +177,11 @@ class Finding:
     """Why no fix is offered."""
     seed: int = 0
     """The schedule that shows it."""
+
+    @property
+    def uncertain(self) -> bool:
+        """Whether something that the collector could not see may order it."""
+        return self.message.startswith(UNCERTAIN)
 
 
 @dataclass(frozen=True)

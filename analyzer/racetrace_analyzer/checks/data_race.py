@@ -10,7 +10,7 @@ from racetrace_analyzer.checks.engine_words import explain_engines
 from racetrace_analyzer.checks.grading import Grade, grade, may_be_rounding
 from racetrace_analyzer.conflicts.candidates import Example
 from racetrace_analyzer.conflicts.search import Nature, Race
-from racetrace_analyzer.findings import Finding, Kind, Severity
+from racetrace_analyzer.findings import UNCERTAIN, Finding, Kind, Severity
 from racetrace_analyzer.places import nearest_buffer
 from racetrace_trace.vocabulary import Op, Scope
 
@@ -98,7 +98,7 @@ def _finding(catalog: Catalog, group: list[_Graded]) -> Finding:
     relation, reason, barrier = explain_engines(worst.grade, first, second) or _relation(example, first, second)
     why, advice = _EXPLANATIONS.get(worst.grade, (reason, "{barrier}"))
     shape = "write-write" if first.writes and second.writes else "read-write"
-    shape = "uncertain " * (worst.grade == Grade.UNCERTAIN) + shape
+    shape = UNCERTAIN * (worst.grade == Grade.UNCERTAIN) + shape
     memory = f"{space.name.lower()} memory"
     return Finding(
         id=catalog.finding_id(Kind.DATA_RACE, space.name, events),

@@ -154,6 +154,8 @@ def summary(report: Report, pedantic: bool, switch: str = "--pedantic") -> list[
     if report.listed(pedantic=False):
         totals = (plural(report.total(s), s) for s in (Severity.ERROR, Severity.WARNING) if report.total(s))
         verdict = (" and ".join(totals), "bold red" if report.exit_code == 1 else "bold yellow")
+    elif report.complete and (unsure := sum(finding.uncertain for finding in report.findings)):
+        verdict = (plural(unsure, "uncertain race"), "bold yellow")
     elif report.complete:
         verdict = ("nothing new" if any(set_aside.values()) else "clean", "bold green")
     else:
