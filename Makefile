@@ -53,7 +53,8 @@ docs: setup
 	$(BIN)/python -m racetrace_collector.supported > docs/supported.md
 
 bench: setup
-	$(BIN)/python benchmarks/throughput.py
+	$(BIN)/pip install --quiet --disable-pip-version-check --no-deps -c constraints.txt nvidia-cutlass
+	$(BIN)/python benchmarks/bench.py
 	$(BIN)/python benchmarks/first_screen.py
 
 # Needs a GPU, and NVBIT_HOME for the nvbit backend.

@@ -29,7 +29,7 @@ def compare(shop, seed, unit_rows=UNIT_ROWS):
         expected, with_acquires = reference.races(db), reference.races(db, reads_acquire=True)
         finder = search.Search(Catalog(db))
         found, uncured, capped = Counter(), set(), set()
-        for race in (race for unit in plan(db, unit_rows).units for race in finder.races(unit)):
+        for race in (race for unit in plan(db, unit_rows, finder.races).units for race in finder.races(unit)):
             sites = race.examples[0].first.site, race.examples[0].second.site
             found[sites] += race.pairs
             if not race.exact:
@@ -78,7 +78,7 @@ def compare_engines(shop, seed):
     assert not trace.gaps
     with trace.connect() as db:
         finder = search.Search(Catalog(db))
-        examples = [race.examples[0] for unit in plan(db, UNIT_ROWS).units for race in finder.races(unit)]
+        examples = [race.examples[0] for unit in plan(db, UNIT_ROWS, finder.races).units for race in finder.races(unit)]
         races = {(example.first.site, example.second.site) for example in examples}
         assert races == reference_engines.races(db), seed
         findings = list(check_execution(finder, (PhaseCheck, LifetimeCheck)))

@@ -35,6 +35,20 @@ def test_a_race_in_every_turn_is_counted_in_all_of_them(shop):
     assert finding.count == 200 * 100 * 64
 
 
+HANDOVER = """setp.eq.u32 %p1, %t, 0; @%p1 mbarrier.init.shared.b64 [s+512], 32; bar.sync 0;
+and.b32 %r1, %t, 31; mad.lo.u32 %r1, %r1, 4, %s; setp.lt.u32 %p2, %t, 32; setp.eq.u32 %p3, %b, {odd_block};
+@%p2 st.shared.u32 [%r1], %t; // [write]
+@%p2 mbarrier.arrive.shared.b64 _, [s+512]; @%p2 exit; @%p3 bra read;
+wait: mbarrier.try_wait.parity.shared.b64 %p4, [s+512], 0; @!%p4 bra wait;
+read: ld.shared.u32 %r2, [%r1]; // [read]
+mad.lo.u32 %r3, %b, 64, %t; mad.wide.u32 %d1, %r3, 4, %g; st.global.u32 [%d1], %r2;"""
+
+
+@pytest.mark.parametrize("odd_block, verdicts", [(7, ["error data-race read write"]), (-1, [])])
+def test_a_block_with_the_same_accesses_but_no_wait_is_not_taken_for_its_twins(shop, odd_block, verdicts):
+    assert shop.ptx(HANDOVER.format(odd_block=odd_block), grid=12, target="sm_90").verdicts() == verdicts
+
+
 def test_a_small_memory_budget_gives_the_same_findings(shop):
     run = shop.ptx(TURNS.format(odd_turn="%r4"), grid=200)
     small = replace(run.trace, memory=1 << 20)

@@ -32,7 +32,7 @@ def analyze(
         progress("analyzing", 0, 1)
         catalog = Catalog(db)
         search, faults = Search(catalog), load_faults(catalog)
-        work = plan(db, unit_rows or rows_within(trace.memory))
+        work = plan(db, unit_rows or rows_within(trace.memory), search.races)
         jobs: list[Job] = [*work.units, *timed_launches(catalog)]
         if scheduler:
             from racetrace_analyzer.cluster import run_on_cluster

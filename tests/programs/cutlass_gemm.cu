@@ -31,7 +31,10 @@ using Element = TYPE::DataType;
 using Element = TYPE;
 #endif
 using Sum = std::conditional_t<std::is_integral_v<Element>, int, float>;
-constexpr int M = 256, N = 256, K = 512, BITS = cutlass::sizeof_bits<Element>::value;
+#ifndef SIDE
+#define SIDE 256
+#endif
+constexpr int M = SIDE, N = SIDE, K = 512, BITS = cutlass::sizeof_bits<Element>::value;
 
 int value(unsigned i) { return int(i * 2654435761u >> 13) % 7 - 3; }
 int scale(int side, int row, int k) {

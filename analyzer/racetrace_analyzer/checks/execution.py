@@ -31,10 +31,16 @@ def timed_launches(catalog: Catalog) -> list[int]:
     return [launch for (launch,) in run(catalog.db, "checks/timed_launches").fetchall()]
 
 
-def check_execution(search: Search, launch: int, kinds: Sequence[type[Listener]]) -> Iterator[Finding]:
+def check_execution(search: Search, launch: int, kinds: Sequence[type[Listener]]) -> list[Finding]:
+    """Clusters that did exactly what a clean one did are clean too."""
+    found = list(_check(search, launch, kinds, samples=True))
+    return found and list(_check(search, launch, kinds, samples=False))
+
+
+def _check(search: Search, launch: int, kinds: Sequence[type[Listener]], samples: bool) -> Iterator[Finding]:
     catalog, db = search.catalog, search.db
     parameters = {"first_launch": launch, "last_launch": launch, "execution": True, "engines": True, "shuffles": False}
-    run(db, "checks/whole_launch", **parameters)
+    run(db, "checks/whole_launch", **parameters, samples=samples)
     run(db, "ordering/signals" if search.signals else "ordering/no_signals", **parameters)
     events = table(db, "ordering/events", **parameters)
     threads = Threads(catalog.launches, {}, {}, spare_agents(events, catalog.sites))

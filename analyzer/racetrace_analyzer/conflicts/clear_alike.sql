@@ -1,4 +1,4 @@
--- A domain is clean if the sample of its signature had no candidate.
+-- A domain is clean if the sample of its signature was.
 CREATE OR REPLACE TEMP TABLE domains AS
-SELECT * REPLACE (suspect AND (signature IS NULL OR signature IN (FROM contested_signatures)) AS suspect) FROM alike;
+SELECT * REPLACE (suspect AND NOT coalesce(signature IN (FROM cleared), false) AS suspect) FROM alike;
 DROP TABLE alike

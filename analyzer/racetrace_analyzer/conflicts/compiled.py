@@ -41,6 +41,7 @@ for _name, _function in {**vars(precedence), **vars(source)}.items():
 register_jitable(source.grown)
 
 # numba notices changes to one file only, so the folder is named after the others that the code depends on.
-_CACHE = cache_folder(f"numba/{digest_files([*_HERE.glob('*.py'), _HERE.parent / 'ordering/clocks.py'])}")
+_SOURCES = ("columns.py", "compiled.py", "precedence.py", "sweep.py", "../ordering/clocks.py")
+_CACHE = cache_folder(f"numba/{digest_files(_HERE / name for name in _SOURCES)}")
 numba.config.CACHE_DIR = str(_CACHE)
 sweep = _compiled(source.sweep)

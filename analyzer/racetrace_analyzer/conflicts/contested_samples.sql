@@ -1,1 +1,1 @@
-INSERT INTO contested_signatures SELECT signature FROM domains SEMI JOIN candidates USING (launch, owner, part)
+DELETE FROM cleared WHERE signature IN (SELECT signature FROM domains SEMI JOIN candidates USING (space, launch, owner, part))

@@ -2,3 +2,4 @@
 CREATE OR REPLACE TEMP MACRO has_engines(launch) AS false;
 CREATE OR REPLACE TEMP MACRO cluster_of(launch, block) AS block;
 CREATE OR REPLACE TEMP MACRO rank_of(launch, block) AS 0;
+CREATE OR REPLACE TEMP TABLE twins (launch INTEGER, cluster INTEGER, signature HUGEINT);

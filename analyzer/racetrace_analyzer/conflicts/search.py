@@ -49,6 +49,8 @@ class Search:
         self.catalog, self.db = catalog, catalog.db
         run(self.db, "conflicts/engine_launches" if catalog.has_engines else "conflicts/plain_launches")
         run(self.db, "conflicts/prepare")
+        if catalog.has_engines:
+            run(self.db, "conflicts/twins")
         sites = catalog.sites.values()
         accesses = [site for site in sites if site.bytes]
         self.signals = any(site.scope for site in accesses)

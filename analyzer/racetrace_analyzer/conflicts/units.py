@@ -1,6 +1,6 @@
 """Cuts a trace into units that can be searched independently, each with a bounded number of rows."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import asdict, dataclass, replace
 from itertools import groupby, pairwise
 from typing import NamedTuple
@@ -59,9 +59,17 @@ def rows_within(memory: int) -> int:
     return min(UNIT_ROWS, max(_FEWEST_ROWS, memory // _ROW_BYTES))
 
 
-def plan(db: Database, limit: int) -> Plan:
+def plan(db: Database, limit: int, races: Callable[[Unit], Iterable[object]]) -> Plan:
+    """`races` searches one unit.
+
+    Most blocks and loop turns use shared memory in the same way, so one domain of each kind is tried first. Without
+    engines a kind is only its accesses, so the sample must pass the filters. With them it includes their order too.
+    """
     run(db, "conflicts/domains")
-    _clear_alike(db, limit)
+    _clear_alike(db, limit, lambda unit: filter_rows(db, unit), engines=False)
+    if db.sql("FROM twins LIMIT 1").fetchall():
+        run(db, "conflicts/twin_domains")
+        _clear_alike(db, limit, lambda unit: any(races(unit)), engines=True)
     return Plan(_units(db, limit), db.sql("SELECT coalesce(sum(lanes), 0) FROM domains").fetchall()[0][0])
 
 
@@ -74,15 +82,14 @@ def filter_rows(db: Database, unit: Unit) -> bool:
     return run(db, "conflicts/candidates", **parameters).fetchall() != [(0,)]
 
 
-def _clear_alike(db: Database, limit: int) -> None:
-    """Most blocks and loop turns use shared memory in the same way, so the filters are tried on one of each kind."""
-    ((rows, domains, kinds),) = db.sql(
-        "SELECT sum(rows), count(*), count(DISTINCT signature) FROM domains WHERE suspect AND signature IS NOT NULL"
-    ).fetchall()
-    if (rows or 0) > limit // 64 and domains >= 4 * kinds:
-        run(db, "conflicts/samples")
+def _clear_alike(db: Database, limit: int, contested: Callable[[Unit], bool], engines: bool) -> None:
+    ((rows, domains, kinds),) = run(db, "conflicts/kinds", engines=engines).fetchall()
+    if domains >= 2 * kinds and rows > (0 if engines else limit // 64):
+        db.execute("ALTER TABLE domains RENAME TO alike")
+        run(db, "conflicts/samples", engines=engines)
+        db.execute("CREATE OR REPLACE TEMP TABLE cleared AS SELECT signature FROM domains")
         for unit in _units(db, limit):
-            if filter_rows(db, unit):
+            if contested(unit):
                 run(db, "conflicts/contested_samples")
         run(db, "conflicts/clear_alike")
 
