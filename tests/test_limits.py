@@ -2,7 +2,7 @@
 
 import pytest
 
-from harness import ptx_kernel
+from harness import ptx_kernel, racetrace
 from racetrace_analyzer.analysis import analyze
 from racetrace_collector.options import SingleLaunch
 from racetrace_collector.ptx.limits import MAX_INLINE_DEPTH, MAX_MODULE_BYTES
@@ -79,3 +79,8 @@ def test_line_ends_encodings_and_comments_change_no_finding(shop, name, text, fo
 
     (clean,) = findings("utf-8", "\n", "")
     assert [findings(*form) for form in forms] == [[clean]] * len(forms)
+
+
+def test_a_comment_that_the_locale_cannot_show_is_escaped(shop):
+    result = racetrace("analyze", shop.ptx("st.u32 [0], 1; // café").trace.folder, PYTHONIOENCODING="ascii")
+    assert (result.returncode, result.stderr, "// caf\\xe9" in result.stdout) == (1, "", True)

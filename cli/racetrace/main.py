@@ -1,6 +1,7 @@
 """The `racetrace` command. Each command imports what it needs when it runs, which keeps --help quick."""
 
 import gc
+import io
 import os
 import signal
 import sys
@@ -76,6 +77,8 @@ def main() -> None:
     os.putenv("OPENBLAS_NUM_THREADS", "1")
     signal.signal(signal.SIGTERM, _terminate)
     watch_for_interrupts()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A source line may hold what the locale cannot show.
     gc.set_threshold(100_000)  # Imports and clocks make many objects and few cycles.
     try:
         _run()
