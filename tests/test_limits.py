@@ -10,6 +10,7 @@ from racetrace_collector.ptx.parser import parse_module
 from racetrace_trace.errors import RacetraceError
 
 LONG = 200_000
+NESTED_LOOPS = "".join([*(f"L{n}: membar.gl;" for n in range(510)), *(f"@%p1 bra L{n};" for n in range(510)[::-1])])
 
 
 @pytest.mark.parametrize(
@@ -22,6 +23,7 @@ LONG = 200_000
         (".global .b8 a" + "[2]" * LONG + ";", "", "more dimensions than the limit of 100"),
         (".global .b64 a[1 << 20][1 << 20];", "", "above the limit of 64 GiB"),
         (".global .b8 a[2][1 << 34] = {{1}, {1}};", "", "reach past the limit of 4,194,304"),
+        ("", NESTED_LOOPS, "loops nest deeper than the limit of 500"),
         ("", ".local .b8 a[1 << 30];", "above the limit of 512 KiB"),
         ("", ".shared .b8 a[1 << 35]; st.shared.u8 [a], 1;", "shared memory are above the limit"),
         ('.file 1 "' + '\\" ' * LONG, "", "expected a quoted string"),

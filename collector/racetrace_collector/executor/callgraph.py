@@ -57,7 +57,7 @@ class CallGraph:
 
     def _visit(self, routine: Routine) -> list[Routine]:
         body = routine.function.body.instructions
-        self.flows[routine] = build_flow(body, body[-1].line if body else routine.function.line)
+        self.flows[routine] = build_flow(body, body[-1].line if body else routine.function.line, routine.module.name)
         called = (target for instruction in self.instructions(routine) for target in self.targets(routine, instruction))
         self.callees[routine] = list(dict.fromkeys(called))
         return self.callees[routine]

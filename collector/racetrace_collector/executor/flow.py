@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import TypeVar
 
-from racetrace_collector.ptx.syntax import Instruction, Label, leaves
+from racetrace_collector.ptx.limits import MAX_LOOP_DEPTH
+from racetrace_collector.ptx.syntax import Instruction, Label, TooLargeError, leaves
 
 _Node = TypeVar("_Node", bound=Hashable)
 _ENDS_BLOCK = ("bra", "brx", "ret", "exit", "trap")
@@ -33,7 +34,7 @@ def branch_labels(instruction: Instruction) -> list[Label]:
     return named if instruction.name == "bra" else []
 
 
-def build_flow(body: tuple[Instruction, ...], last_line: int) -> Flow:
+def build_flow(body: tuple[Instruction, ...], last_line: int, module: str) -> Flow:
     body = (*body, Instruction("ret", (), (), None, last_line, body[-1].location if body else None))
     starts = {0, len(body)}
     for index, instruction in enumerate(body):
@@ -50,13 +51,16 @@ def build_flow(body: tuple[Instruction, ...], last_line: int) -> Flow:
         block.successors.sort(key=lambda successor: -successor.start)
 
     flow = Flow([], [])
-    pending = components(blocks[0], lambda block: block.successors)
+    pending = [(members, 1) for members in components(blocks[0], lambda block: block.successors)]
     while pending:
-        header, *rest = members = pending.pop()
+        members, depth = pending.pop()
+        header, *rest = members
         if rest or header in header.successors:
             flow.loops.append(frozenset(members))
         if rest:
-            pending += components(header, _edges_within(frozenset(rest)))[:-1]
+            if depth > MAX_LOOP_DEPTH:
+                raise TooLargeError(module, f"loops nest deeper than the limit of {MAX_LOOP_DEPTH}")
+            pending += [(inner, depth + 1) for inner in components(header, _edges_within(frozenset(rest)))[:-1]]
         flow.blocks.append(header)
     return flow
 
