@@ -192,7 +192,7 @@ def test_ptx_is_mended_in_ptx(shop, distance, between, miss, inserted):
             f"@%p0 {STORE}\ncp.async.bulk.commit_group;\n@%p1 cp.async.bulk.wait_group 0;\nbar.sync 0;\n"
             "@%p1 st.shared.u32 [tile], 1;",
             "wait-by-wrong-thread",
-            "cp.async.bulk.wait_group 0;",
+            "cp.async.bulk.wait_group.read 0;",
         ),
         (
             f"@%p0 {STORE}\ncp.async.bulk.commit_group;\ncp.async.bulk.wait_group.read 0;\n@%p0 st.global.u32 [%g], 1;",

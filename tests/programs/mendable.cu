@@ -70,6 +70,7 @@ __global__ void tiles_without_barriers(int* g, int n) {
 __global__ void guarded_on_both_sides(int* g, int n) {
   __shared__ int s[T];
   int t = threadIdx.x;
+  if (blockIdx.x >= n) return;
   if (t < 100) {
     s[t] = g[t];
   }
@@ -102,6 +103,23 @@ __global__ void uneven_turns_by_macro(int* g, int n) {
   EACH(i, T + 64) {
     s[i] = g[i] + 1;
     g[2 * T + i] = s[i ^ 32] + 1;
+  }
+}
+
+__device__ void trade(int* s, int* g, int add) {
+  s[threadIdx.x] = g[threadIdx.x] + add;
+  g[2 * T + threadIdx.x] = s[threadIdx.x ^ 64] * add;
+}
+
+// fix: none
+__global__ void two_calls_of_one_function(int* g, int n) {
+  __shared__ int s[T];
+  if (threadIdx.x < 64) {
+    trade(s, g, n);
+    __threadfence_block();
+  } else {
+    __nanosleep(n);
+    trade(s, g + 1, 2);
   }
 }
 
@@ -200,7 +218,8 @@ int main() {
   int* g;
   cudaMalloc(&g, 8 * T * sizeof(int));
   for (auto kernel : {halving_tree, interleaved_tree, tree_in_a_function, tiles_without_barriers, guarded_on_both_sides,
-                      some_threads_return, uneven_turns, uneven_turns_by_macro, one_statement, vote_for_a_barrier,
+                      some_threads_return, uneven_turns, uneven_turns_by_macro, one_statement,
+                      two_calls_of_one_function, vote_for_a_barrier,
                       syncwarp_between_warps, lock_in_a_block, wait_prior_short, never_committed, each_waits_for_its_own}) {
     int start[8 * T] = {};
     for (int i = 0; i < 2 * T; ++i) start[i] = i * i + 1;

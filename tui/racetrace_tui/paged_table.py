@@ -73,7 +73,8 @@ class PagedTable(DataTable[Text]):
         self._busy = False
 
     def _add(self, rows: Rows) -> None:
-        self.add_rows([map(_cell, row) for row in rows])
+        for cells in ([_cell(value) for value in row] for row in rows):
+            self.add_row(*cells, height=1 + max(cell.plain.count("\n") for cell in cells))
         if len(rows) < PAGE_ROWS:
             self._fetch = None
         self.post_message(self.Grew())

@@ -8,6 +8,8 @@ from racetrace_analyzer.explanations.moments import ACCESS, BLOCK_BARRIERS, GROU
 from racetrace_analyzer.explanations.scene import Location, Scene
 from racetrace_trace.vocabulary import Covers, Scope, SyncKind
 
+_MAX_FLAGS = 16
+
 
 @dataclass(frozen=True)
 class Flag:
@@ -82,9 +84,6 @@ def _flags(scene: Scene, sender: Event, receiver: Event, times: range) -> Iterat
             yield Flag(write, read, _widest(scene, releases), _widest(scene, acquires))
 
 
-_MAX_FLAGS = 16
-
-
 def _from_first_barrier(moments: list[Moment]) -> list[Moment]:
     return moments[next((i for i, moment in enumerate(moments) if moment.kind in BLOCK_BARRIERS), len(moments)) :]
 
@@ -101,12 +100,16 @@ def _widest(scene: Scene, moments: list[Moment]) -> Moment | None:
 class Flight:
     """The first side is an operation that its thread must wait for, with a commit and a wait_group."""
 
-    issuer: list[Moment]
-    """What that thread did after issuing it."""
     commits: list[Moment]
     waits: list[Moment]
     handovers: list[Moment]
     """The issuer's arrivals that the second side waited for. If it is the same thread, the second access itself."""
+    end: int
+
+    @property
+    def in_time(self) -> list[Moment]:
+        """The waits that the second side comes after."""
+        return [wait for wait in self.waits if wait.seq < (self.handovers[-1].seq if self.handovers else self.end)]
 
     def newer_groups(self, moment: Moment) -> int:
         """The largest count with which a wait at this moment covers the operation; -1 if it is not committed."""
@@ -127,8 +130,8 @@ def flight_of(scene: Scene) -> Flight | None:
         handovers = []
     links = scene.links(issuer, scene.history(second, first.seq, second.seq))
     return Flight(
-        issuer,
         [moment for moment in grouped if moment.kind == SyncKind.GROUP_COMMIT],
         [moment for moment in grouped if moment.kind == SyncKind.GROUP_WAIT],
         handovers or [arrival for arrival, _ in links],
+        second.seq,
     )

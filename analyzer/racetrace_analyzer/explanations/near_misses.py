@@ -33,9 +33,8 @@ def _waits(scene: Scene) -> Iterator[NearMiss]:
     if not (flight := flight_of(scene)):
         return
     site, second = scene.sites[scene.first.site], scene.second
-    operation, deadline = mnemonic(site.opcode), flight.handovers[-1].seq if flight.handovers else second.seq
+    operation, in_time = mnemonic(site.opcode), flight.in_time
     epoch = issue.epoch if (issue := scene.moment_of(scene.first)) else 0
-    in_time = [wait for wait in flight.waits if wait.seq < deadline]
     covering = [wait for wait in flight.waits if flight.covers(wait)]
     theirs = [
         moment

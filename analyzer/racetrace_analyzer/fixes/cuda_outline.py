@@ -82,17 +82,27 @@ def _members(node: Node) -> Iterator[Node]:
             yield child
 
 
+def _forget_jumps(body: Body, harmless: set[Statement]) -> bool:
+    """Returns whether any jump is left."""
+    for statement in body.statements:
+        inner = [_forget_jumps(each, harmless) for each in statement.bodies]
+        statement.jumps &= any(inner) if inner else statement not in harmless
+    return any(statement.jumps for statement in body.statements)
+
+
 class _Function:
     def __init__(self, node: Node, names: dict[str, int]) -> None:
         self._flows: list[tuple[int, set[int], _Control]] = []
         self._bodies: list[tuple[Body, _Control]] = []
         self._exits: list[tuple[set[int], _Control]] = []
         """A condition, and those of a jump that makes it depend on them too."""
+        self._returns: list[tuple[Statement, _Control]] = []
         self._left_early: set[int] = set()
         block = node.child_by_field_name("body")
         assert block
         scope = ChainMap({}, names)
-        if "__global__" not in _text(node)[: block.start_byte - node.start_byte]:
+        is_kernel = "__global__" in _text(node)[: block.start_byte - node.start_byte]
+        if not is_kernel:
             for parameter in _walk(node.child_by_field_name("declarator") or block):
                 if parameter.type.endswith("parameter_declaration"):
                     scope[_name_in(parameter.child_by_field_name("declarator"))] = _VARYING
@@ -101,6 +111,8 @@ class _Function:
         varying = self._varying()
         for body, control in self._bodies:
             body.uniform = not any(condition & varying for condition in control)
+        if is_kernel:  # A block that returns as a whole has no use for a barrier, and is not harmed by one.
+            _forget_jumps(self.body, {s for s, control in self._returns if not any(c & varying for c in control)})
 
     def _varying(self) -> set[int]:
         varying, size = {_VARYING}, -1
@@ -167,6 +179,8 @@ class _Function:
             self._exits += [(condition, reasons) for condition in (loops if escapes else loops[-1:])]
             if escapes:
                 self._left_early.update(*reasons)
+            if node.type == "return_statement":
+                self._returns.append((statement, control))
 
     def _effects(self, node: Node, names: _Names, control: _Control) -> None:
         for inner in _walk(node):

@@ -3,6 +3,8 @@
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import product
 
 import pyarrow as pa
 
@@ -18,8 +20,8 @@ from racetrace_trace.vocabulary import MAX_CLUSTER, SyncKind
 
 _Time = tuple[int, int, int]
 """The old seq up to which an event is held back, its place among the events held until then, and its own old seq."""
-_NEW = -2
-"""The phase of an inserted barrier, until the rounds are numbered again."""
+_LATE = 1 << 40
+"""Block-wide rounds are numbered from here, clear of the rounds that only some warps took part in."""
 
 
 class Unreached(Exception):
@@ -38,7 +40,7 @@ class Insertion:
         """Whether a pass lies between these two events, in one order or the other."""
         counts = {
             strand.passed[index]
-            for strand in self._strands()
+            for strand in self._strands
             for event in (first, second)
             if strand.warp == (event.launch, event.block, event.warp) and strand.mask >> event.lane & 1
             for index in strand.passed
@@ -48,9 +50,8 @@ class Insertion:
 
     def apply(self) -> Recording:
         recording, sites = self.recording, []
-        frame = Frame(
-            self.point.file, self.point.statement.last if self.point.after else self.point.statement.first, ""
-        )
+        anchor = self.point.statement
+        frame = Frame(self.point.file, anchor.last if self.point.after else anchor.first, "")
         for part in self.instruction.parts:
             sites.append(max(recording.sites) + 1)
             facts = {name: getattr(part, name) for name in ("opcode", "op", "semantics", "scope", "engine", "proxy")}
@@ -70,26 +71,28 @@ class Insertion:
             Team.CLUSTER: (launch, self.recording.launches[launch].cluster_of(block)),
         }.get(self.instruction.team, warp)
 
+    @cached_property
     def _strands(self) -> list[Strand]:
         if self.instruction.team == Team.THREAD:
             return self.passage.seen()
         for strands in self.passage.complete():
-            totals = {(self._team(strand.warp), strand.total) for strand in strands}
+            totals = {(self._team(strand.warp), (strand.total, strand.calls)) for strand in strands}
             if len(totals) == len(dict(totals)):
                 return strands
         raise Unreached
 
     def _new(self, sites: list[int], part: int, warp: WarpKey, mask: int, order: int) -> Moment:
         """Until the events are numbered again, a new one has a negative seq of its own."""
-        kind, number = self.instruction.parts[part].kind, self.instruction.parts[part].number
-        return Moment(-1 - order, *warp, 0, sites[part], mask, kind, mask * (kind == SyncKind.WARP_SYNC), _NEW, number)
+        new = self.instruction.parts[part]
+        target = mask if new.kind == SyncKind.WARP_SYNC else new.target
+        return Moment(-1 - order, *warp, 0, sites[part], mask, new.kind, target, number=new.number)
 
     def _slipped_in(self, sites: list[int]) -> list[tuple[_Time, Moment]]:
         """An instruction that makes nobody wait goes right after its thread's last event before it."""
         moments = self.recording.moments
         timed: list[tuple[_Time, Moment]] = [((moment.seq, 0, 0), moment) for moment in moments]
         places: dict[tuple[int, int, WarpKey], int] = defaultdict(int)
-        for strand in (strand for strand in self._strands() if strand.passed):
+        for strand in (strand for strand in self._strands if strand.passed):
             latest = {count: moments[index].seq for index, count in strand.passed.items()}
             seq = moments[next(iter(strand.passed))].seq - 1
             for count in range(strand.total):
@@ -103,28 +106,25 @@ class Insertion:
     def _held_back(self, sites: list[int]) -> list[tuple[_Time, Moment]]:
         recording, passed = self.recording, dict[int, int]()
         teams: dict[Hashable, dict[WarpKey, int]] = defaultdict(dict)
-        for strand in self._strands():
+        for strand in self._strands:
             teams[self._team(strand.warp)][strand.warp] = strand.total
             if any(passed.setdefault(index, count) != count for index, count in strand.passed.items()):
                 raise Unreached  # Lanes that act together would be on different sides of the barrier.
         times: dict[int, _Time] = {}
         added: list[tuple[_Time, Moment]] = []
         for totals in teams.values():
-            rounds: dict[int, list[int]] = defaultdict(list)
+            rounds: dict[int, dict[int, int]] = defaultdict(dict)
             for index in (index for warp in totals for index in recording.warps[warp]):
-                rounds[passed[index]].append(index)
-            total, now = (
-                max(totals.values()),
-                min(recording.moments[i].seq for r in rounds.values() for i in r) - 1 if rounds else 0,
-            )
-            for count in range(total + 1) if rounds else ():
-                seqs = {index: recording.moments[index].seq for index in rounds[count]}
-                times |= {index: (max(seq, now), 2 * count * (seq <= now), seq) for index, seq in seqs.items()}
-                now = max(now, *seqs.values(), now)
-                for part in range(len(sites) * (count < total)):
-                    for warp in totals:
-                        moment = self._new(sites, part, warp, recording.lanes(warp), len(added))
-                        added.append(((now, 2 * count + 1, len(added)), moment))
+                rounds[passed[index]][index] = recording.moments[index].seq
+            if not rounds:
+                continue
+            total, now = max(totals.values()), min(min(seqs.values()) for seqs in rounds.values()) - 1
+            for count in range(total + 1):
+                times |= {i: (max(seq, now), 2 * count * (seq <= now), seq) for i, seq in rounds[count].items()}
+                now = max([now, *rounds[count].values()])
+                for part, warp in product(range(len(sites)), totals if count < total else ()):
+                    moment = self._new(sites, part, warp, recording.lanes(warp), len(added))
+                    added.append(((now, 2 * count + 1, len(added)), moment))
         self._check_waits(passed, times)
         return [(times[index], moment) for index, moment in enumerate(recording.moments)] + added
 
@@ -151,12 +151,8 @@ class Insertion:
         polled = {at for moment in strong if sites[moment.site].polls for _, at in self.stage.locations(moment)}
         for index, moment in enumerate(moments):
             if moment.kind in BLOCK_BARRIERS:
-                if (
-                    self.instruction.team == Team.BLOCK
-                    and moment.target == 0
-                    and moment.number
-                    and moment.kind != SyncKind.BLOCK_SYNC
-                ):
+                partial = moment.number and moment.kind != SyncKind.BLOCK_SYNC
+                if partial and moment.target == 0 and self.instruction.team == Team.BLOCK:
                     raise Unreached  # The new barrier would mix with the program's own use of barrier 0.
                 yield index, (moment.launch, moment.block, moment.target), moment.kind == SyncKind.BARRIER_ARRIVE
             elif moment.kind in MBARRIERS or moment.kind in CLUSTER_BARRIERS:
@@ -177,7 +173,7 @@ def _renumbered(recording: Recording, moments: list[Moment]) -> Recording:
     result = []
     for moment in moments:
         block, seq = (moment.launch, moment.block), seqs.setdefault(moment.seq, len(seqs))
-        moment = moment._replace(seq=seq, epoch=epochs[block], phase=0 if moment.phase == _NEW else moment.phase)
+        moment = moment._replace(seq=seq, epoch=epochs[block])
         if moment.kind == SyncKind.BLOCK_SYNC:
             moment = moment._replace(phase=_LATE + epochs[block])
             arrived[block] += moment.mask.bit_count()
@@ -195,7 +191,3 @@ def _renumbered(recording: Recording, moments: list[Moment]) -> Recording:
     late = pa.array(range(len(seqs), len(seqs) + faults.num_rows), pa.int64())
     tables = {**recording.tables, "faults": faults.set_column(0, faults.schema.field("seq"), late)}
     return replace(recording, moments=result, tables=tables)
-
-
-_LATE = 1 << 40
-"""Block-wide rounds are numbered from here, clear of the rounds that only some warps took part in."""

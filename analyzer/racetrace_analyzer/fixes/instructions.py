@@ -28,6 +28,7 @@ class Part:
     engine: Engine = Engine.THREAD
     proxy: Proxy = Proxy.GENERIC
     number: int = 0
+    target: int = 0
 
 
 @dataclass(frozen=True)
@@ -82,13 +83,15 @@ def fence(scope: Scope) -> Instruction:
     return Instruction(_texts(f"{opcode};", call), (part,))
 
 
-def group_wait(engine: Engine, spared: int) -> Instruction:
+def group_wait(engine: Engine, writes: bool, spared: int) -> Instruction:
     """A wait that leaves `spared` groups in flight. With -1 it commits first, and leaves none."""
     if engine in _TENSOR_WAITS:
         kinds = (SyncKind.GROUP_COMMIT, SyncKind.GROUP_WAIT)
         opcode = _TENSOR_WAITS[engine]
         return Instruction(_texts(f"{opcode};"), tuple(Part(opcode, kind, engine=engine) for kind in kinds), Team.WARP)
     commit, wait, team = _GROUPS[engine]
+    source_only = engine == Engine.BULK_GROUP and not writes
+    wait += ".read" * source_only
     parts = (Part(commit, SyncKind.GROUP_COMMIT, engine=engine),) * (spared < 0)
-    parts += (Part(wait, SyncKind.GROUP_WAIT, engine=engine, number=max(spared, 0)),)
+    parts += (Part(wait, SyncKind.GROUP_WAIT, engine=engine, number=max(spared, 0), target=int(source_only)),)
     return Instruction(_texts(f"{commit}; " * (spared < 0) + f"{wait} {max(spared, 0)};"), parts, team)

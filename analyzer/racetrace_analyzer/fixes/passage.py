@@ -27,6 +27,8 @@ class Strand:
     passed: dict[int, int]
     """For each of its events, by index, how often it had passed the place before."""
     total: int
+    calls: tuple[tuple[Frame, ...], ...] = ()
+    """The callers at each pass. Threads that come to a barrier by different calls do not meet at it."""
 
 
 class _Spot(NamedTuple):
@@ -116,7 +118,9 @@ class Passage:
             else:
                 ended = everyone and self._sites[self._moments[index].site].stack[-1].line >= self._body.closes
                 passed[index] = count = 1 if ended else count
-        return Strand(warp, mask, passed, 1 if everyone else len(visits))
+        if everyone:
+            return Strand(warp, mask, passed, 1)
+        return Strand(warp, mask, passed, len(visits), tuple(visit.callers for visit in visits))
 
     def _follows(self, index: int) -> bool:
         return self._spots[self._moments[index].site].path[0] >= self._point.index
@@ -133,6 +137,7 @@ class Passage:
             if not visits or self._starts_again(visits[-1], moment, spot, left):
                 visits.append(_Visit(spot.callers))
             visit, left = visits[-1], False
+            visit.callers = visit.callers or spot.callers  # An inserted instruction has none.
             visit.events.append(index)
             visit.statements.add(spot.path[0])
             visit.kinds.add((site.stack, site.op, moment.kind, moment.space))
@@ -145,10 +150,7 @@ class Passage:
         site, previous = self._sites[moment.site], self._moments[visit.events[-1]]
         if (self._body.once and self._in_kernel) or moment.seq == previous.seq:
             return False
-        if (
-            spot.callers != visit.callers
-            and not {site.id, self._moments[visit.events[0]].site} & self._recording.inserted
-        ):
+        if spot.callers != visit.callers and spot.callers and visit.callers:
             return True
         before, statement = self._spots[previous.site].path, spot.statement
         same_instruction = (site.id, moment.kind) in visit.instructions

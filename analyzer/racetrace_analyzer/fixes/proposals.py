@@ -1,8 +1,9 @@
 """The changes that might mend a finding, the likeliest first."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import islice, product
 
 from racetrace_analyzer.catalog import Site
@@ -15,7 +16,7 @@ from racetrace_analyzer.fixes import instructions
 from racetrace_analyzer.fixes.instructions import Instruction
 from racetrace_analyzer.fixes.recording import Recording
 from racetrace_analyzer.fixes.sources import Point, Sources
-from racetrace_trace.vocabulary import WARP_SIZE, Proxy, Scope, SyncKind
+from racetrace_trace.vocabulary import WARP_SIZE, Scope, SyncKind
 
 _WIDER = (
     (r"\b(__threadfence|atomic[A-Z]\w+?)_block\b", r"\1"),
@@ -41,7 +42,8 @@ class Rewrite:
     text: str
     like: Site
     scope: Scope | None = None
-    spared: int | None = None
+    counts: tuple[int, int] | None = None
+    """A wait's count, before and after."""
 
     def apply(self, recording: Recording) -> Recording:
         here = [
@@ -51,14 +53,13 @@ class Rewrite:
         ]
         for site in here if self.scope else ():
             recording = recording.with_site(site.id, site.id, scope=self.scope)
-        if self.spared is None:
+        if not self.counts:
             return recording
-        ids, spared = {site.id for site in here}, self.spared
-        waits = [
-            m._replace(number=spared) if m.site in ids and m.kind == SyncKind.GROUP_WAIT else m
-            for m in recording.moments
+        (old, new), waits = self.counts, {(site.id, SyncKind.GROUP_WAIT) for site in here}
+        moments = [
+            m._replace(number=new) if (m.site, m.kind) in waits and m.number == old else m for m in recording.moments
         ]
-        return replace(recording, moments=waits)
+        return replace(recording, moments=moments)
 
 
 Proposal = tuple[Insert | Rewrite, ...]
@@ -67,8 +68,10 @@ Proposal = tuple[Insert | Rewrite, ...]
 def proposals(scene: Scene, sources: Sources, finding: Finding) -> Iterator[Proposal]:
     if finding.kind == Kind.DATA_RACE:
         yield from _waits(scene, sources)
-        yield from _proxy_fences(scene, sources)
         yield from _scopes_and_fences(scene, sources)
+        if link := missing_proxy_fence(scene):  # The accesses are ordered, so another barrier would add nothing.
+            yield from _proxy_fences(scene, sources, link)
+            return
     yield from _barriers(scene, sources, finding)
 
 
@@ -90,7 +93,7 @@ def _nearest(sources: Sources, site: Site, after: bool, instruction: Instruction
         if (around := sources.around(frame)) and around[0][0] in functions
         for body, _ in around
     ]
-    return sorted(found, key=lambda insert: -near.index(insert.point.body) if insert.point.body in near else 1)[:2]
+    return sorted(found, key=lambda insert: -near.index(insert.point.body) if insert.point.body in near else 1)[:1]
 
 
 def _barriers(scene: Scene, sources: Sources, finding: Finding) -> Iterator[Proposal]:
@@ -111,43 +114,35 @@ def _barriers(scene: Scene, sources: Sources, finding: Finding) -> Iterator[Prop
         for site, beside, after in ((one, other, True), (other, one, True), (other, one, False), (one, other, False)):
             for insert in _inserts(sources, site, after, instruction, beside):
                 places.setdefault((insert.point.body, insert.point.index), insert)
-        yield from ((insert,) for insert in places.values())
+        yield from _each_alone(places.values())
+
+
+def _each_alone(changes: Iterable[Insert | Rewrite]) -> Iterator[Proposal]:
+    return ((change,) for change in changes)
 
 
 def _waits(scene: Scene, sources: Sources) -> Iterator[Proposal]:
+    """A lower count, or else a new wait as late as can be and sparing as many groups as can be."""
     if not (flight := flight_of(scene)):
         return
-    issue = scene.sites[scene.first.site]
-    deadline = flight.handovers[-1].seq if flight.handovers else scene.second.seq
-    in_time = [wait for wait in flight.waits if wait.seq < deadline]
-    if any(flight.covers(wait) and not (wait.target and issue.writes) for wait in in_time):
+    issue, other = scene.sites[scene.first.site], scene.sites[scene.second.site]
+    if any(flight.covers(wait) and not (wait.target and issue.writes) for wait in flight.in_time):
         return
-    for wait in in_time[-1:]:
-        if (spared := flight.newer_groups(wait)) >= 0 and not wait.target:
-            pattern = ((_COUNT.format(wait.number), rf"\g<1>{spared}"),)
-            yield from ((replace(change, spared=spared),) for change in _rewrites(scene, sources, wait, pattern))
+    for wait in flight.in_time[-1:]:
+        if (spared := flight.newer_groups(wait)) >= 0 and not (wait.target and issue.writes):
+            changes = _rewrites(scene, sources, wait, ((_COUNT.format(wait.number), rf"\g<1>{spared}"),))
+            yield from _each_alone(replace(change, counts=(wait.number, spared)) for change in changes)
+    wait_sparing = partial(instructions.group_wait, issue.engine, issue.writes)
     for handover in dict.fromkeys(flight.handovers[-1:] + flight.handovers[:1]):
         for spared in dict.fromkeys((flight.newer_groups(handover), min(0, flight.newer_groups(handover)), -1)):
-            instruction = instructions.group_wait(issue.engine, spared)
-            yield from (
-                (insert,) for insert in _nearest(sources, scene.sites[handover.site], False, instruction, issue)[:1]
-            )
-    yield from (
-        (i,)
-        for i in _inserts(
-            sources, issue, True, instructions.group_wait(issue.engine, -1), scene.sites[scene.second.site]
-        )[:1]
-    )
+            yield from _each_alone(_nearest(sources, scene.sites[handover.site], False, wait_sparing(spared), issue))
+    yield from _each_alone(_inserts(sources, issue, True, wait_sparing(-1), other)[:1])
 
 
-def _proxy_fences(scene: Scene, sources: Sources) -> Iterator[Proposal]:
+def _proxy_fences(scene: Scene, sources: Sources, link: Moment) -> Iterator[Proposal]:
     one, other = scene.sites[scene.first.site], scene.sites[scene.second.site]
-    if one.proxy == Proxy.GENERIC and other.proxy == Proxy.ASYNC:
-        if link := missing_proxy_fence(scene):
-            yield from (
-                (i,) for i in _nearest(sources, scene.sites[link.site], False, instructions.PROXY_FENCE, one)[:1]
-            )
-        yield from ((i,) for i in _nearest(sources, other, False, instructions.PROXY_FENCE, one)[: 1 if link else 0])
+    for site in (scene.sites[link.site], other):
+        yield from _each_alone(_nearest(sources, site, False, instructions.PROXY_FENCE, one))
 
 
 def _scopes_and_fences(scene: Scene, sources: Sources) -> Iterator[Proposal]:
@@ -156,8 +151,8 @@ def _scopes_and_fences(scene: Scene, sources: Sources) -> Iterator[Proposal]:
 
     def fenced(beside: Moment, after: bool, access: Site) -> list[Insert | Rewrite]:
         instruction = instructions.fence(scene.scope)
-        near = _nearest(sources, scene.sites[beside.site], after, instruction, access)[:1]
-        return [*near, *_nearest(sources, access, not after, instruction, access)[:1]]
+        near = _nearest(sources, scene.sites[beside.site], after, instruction, access)
+        return [*near, *_nearest(sources, access, not after, instruction, access)]
 
     needs = [widened(moment) for moment in narrow_atomics(scene)]
     if not needs and (flag := flag_between(scene)):
@@ -183,7 +178,6 @@ def _rewrites(
             code, slashes, comment = line.partition("//")
             results = [re.subn(pattern, replacement, code) for pattern, replacement in patterns]
             if sum(count for _, count in results) == 1:
-                yield Rewrite(
-                    frame.file, frame.line, next(text for text, count in results if count) + slashes + comment, site
-                )
+                text = next(text for text, count in results if count) + slashes + comment
+                yield Rewrite(frame.file, frame.line, text, site)
                 return

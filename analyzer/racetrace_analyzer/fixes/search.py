@@ -15,6 +15,7 @@ from racetrace_analyzer.fixes.recording import WHOLE_ROWS, Recording, Selection,
 from racetrace_analyzer.fixes.sources import Sources
 from racetrace_analyzer.reports.text import home_file, line_name
 
+_TRITON_ALIAS = re.compile(r"^\s*(?:import triton\.|from triton import )language as (\w+)", re.MULTILINE)
 _MAX_ROUNDS = 3
 """A fix may take this many proposals, one on top of the other."""
 _TRIALS_FOR_FINDING, _TRIALS_FOR_REPORT = 10, 80
@@ -54,7 +55,8 @@ class FixSearch:
         if not (changes := self._search(_Attempt((), recording, before[finding.id]), set(before), _MAX_ROUNDS)):
             if self._trials_left <= self._floor:
                 raise NoFix("None of the barriers, fences and waits that were tried removes it on this trace.")
-            reach = " A barrier between the two sides would not be reached by all its threads." * self._unreached
+            reach = " A barrier between the two sides would not be reached by all its threads."
+            reach *= self._unreached and finding.kind == Kind.DATA_RACE
             raise NoFix(f"No barrier, fence or wait was found that removes it on this trace.{reach}")
         removed = before.keys() - self._results[tuple(map(self._edit, changes))].keys()
         changes = tuple(change for _, change in sorted(enumerate(changes), key=self._source_order))
@@ -72,11 +74,8 @@ class FixSearch:
             for fix, removed in self._offered.items()
             if finding.id in removed and places in (None, [(edit.file, edit.line) for edit in fix.edits])
         ]
-        return (
-            replace(finding, fix=max(fitting, key=lambda fix: len(self._offered[fix])), no_fix=None)
-            if fitting
-            else finding
-        )
+        best = max(fitting, key=lambda fix: len(self._offered[fix]), default=None)
+        return replace(finding, fix=best, no_fix=None) if best else finding
 
     def _source_order(self, numbered: tuple[int, Insert | Rewrite]) -> tuple[int, int, int]:
         """Of two insertions beside one statement, the later was put farther from it."""
@@ -160,9 +159,7 @@ class FixSearch:
         model = next((line for line in own if not line.lstrip().startswith("#")), own[0])
         text = change.instruction.texts[point.language]
         if point.language == Language.TRITON:
-            alias = re.search(
-                r"^\s*(?:import triton\.|from triton import )language as (\w+)", "\n".join(lines), re.MULTILINE
-            )
+            alias = _TRITON_ALIAS.search("\n".join(lines))
             text = text.replace("tl.", f"{alias[1] if alias else 'triton.language'}.")
         line = point.statement.last + 1 if point.after else point.statement.first
         return Edit(Change.INSERT, point.file, line, model[: len(model) - len(model.lstrip())] + text)
@@ -170,7 +167,7 @@ class FixSearch:
     def _phrase(self, change: Insert | Rewrite, home: str) -> str:
         edit = self._edit(change)
         if isinstance(change, Rewrite):
-            what = "widen the scope" if change.scope else f"lower the count to {change.spared}"
+            what = f"lower the count to {change.counts[1]}" if change.counts else "widen the scope"
             return f"{what} at {line_name(edit.file, edit.line, home)}"
         place = line_name(edit.file, edit.line - change.point.after, home)
         name = re.sub(r'^asm volatile\("(.*)" :::.*', r"\1", edit.text.strip()).rstrip(";").replace(";", " and")

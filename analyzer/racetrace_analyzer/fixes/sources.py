@@ -12,7 +12,6 @@ from racetrace_analyzer.fixes.cuda_outline import CudaFile
 from racetrace_analyzer.fixes.outline import Body, Language, Statement
 
 _PTX_FLOW = re.compile(r"\b(bra|brx|ret|exit|trap|call)\b|\w:(?!:)")
-_PYTHON_JUMPS = (ast.Return, ast.Break, ast.Continue)
 
 
 @dataclass(frozen=True)
@@ -114,7 +113,7 @@ def _python_body(nodes: list[ast.stmt], opens: int, once: bool) -> Body:
     statements = []
     for node in nodes:
         statement = Statement(node.lineno, node.end_lineno or node.lineno, loops=isinstance(node, ast.For | ast.While))
-        statement.jumps = any(isinstance(inner, _PYTHON_JUMPS) for inner in ast.walk(node))
+        statement.jumps = any(isinstance(inner, ast.Return) for inner in ast.walk(node))
         statement.guarded = True  # Any load or store may have a mask.
         if isinstance(node, ast.For | ast.While | ast.If):
             parts = [part for part in (node.body, node.orelse) if part]

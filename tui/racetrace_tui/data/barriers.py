@@ -75,7 +75,7 @@ def _family(kind: int) -> int:
     return next((index for index, family in enumerate(_FAMILIES) if kind in family), -1)
 
 
-def phases(barrier: Barrier, skip: int, count: int, stage: Stage) -> list[tuple[str, int, str, str, str]]:
+def phases(barrier: Barrier, skip: int, count: int, stage: Stage) -> list[tuple[str, int, list[str], str, list[str]]]:
     """For each phase: the sides that are in it, its number, its arrivals, its bytes and its waiters."""
     db, scene = stage.catalog.db, stage.scene(list(barrier.events))
     where = {"launch": barrier.events[0].launch, "blocks": list(barrier.blocks), "target": barrier.target}
@@ -101,8 +101,7 @@ def phases(barrier: Barrier, skip: int, count: int, stage: Stage) -> list[tuple[
             before, others = teams[phase, waits].get(line, (0, []))
             teams[phase, waits][line] = (before + threads, others + warps)
 
-    def team(phase: int, waits: bool) -> str:
-        members = teams[phase, waits].items()
-        return "; ".join(f"{n} at {line} (warp {ranges(warps)})" for line, (n, warps) in members) or "none"
+    def team(phase: int, waits: bool) -> list[str]:
+        return [f"{n} at {line} (warp {ranges(warps)})" for line, (n, warps) in teams[phase, waits].items()] or ["none"]
 
     return [(sides[p], p, team(p, False), str(transferred[p] or ""), team(p, True)) for p in sides]

@@ -204,7 +204,15 @@ class _Threads:
                 site, lane = self._scene.sites[event.site], self._lanes[event.block, event.warp, event.lane]
                 who = f"thread {event.thread} of block {event.block}"
                 self.timeline.columns.append(
-                    Column(event.seq, {}, who, site.opcode, site.file, site.line, sides={lane: index})
+                    Column(
+                        event.seq,
+                        {},
+                        who,
+                        f"stop in {mnemonic(site.opcode)}",
+                        site.file,
+                        site.line,
+                        sides={lane: index},
+                    )
                 )
         self.timeline.columns.sort(key=lambda column: column.seq)
 
@@ -235,7 +243,8 @@ class _Threads:
             timeline.spans.setdefault((lane, index), "┈")
         for index in range(start, end):
             timeline.spans[lane, index] = timeline.spans.get((lane, index), "═").replace("┈", "═")
-        timeline.spans[lane, end] = "■"
+        if end < len(seqs):
+            timeline.spans[lane, end] = "■"
 
     def _completions(self, issue: Moment) -> Iterator[Moment]:
         """The waits that cover an operation, in the order of this run."""

@@ -16,6 +16,10 @@ from racetrace_tui.panes.pane import Pane
 from racetrace_tui.words import badge, one_line
 
 
+def _lines(texts: list[str]) -> Text:
+    return Text("\n").join(map(one_line, texts))
+
+
 class BarrierPane(Pane):
     TITLE = "Barrier"
     BINDINGS: ClassVar[list[BindingType]] = [
@@ -53,7 +57,16 @@ class BarrierPane(Pane):
 
         async def page(skip: int) -> Rows:
             rows = await self.workspace.views.call(partial(phases, barrier, skip, PAGE_ROWS))
-            return [(Text().join(badge(ord(side) - ord("A")) for side in sides), *rest) for sides, *rest in rows]
+            return [
+                (
+                    Text().join(badge(ord(side) - ord("A")) for side in sides),
+                    phase,
+                    _lines(arrivals),
+                    size,
+                    _lines(waiters),
+                )
+                for sides, phase, arrivals, size, waiters in rows
+            ]
 
         where = (
             f" in block {barrier.events[-1].block} ({self._index + 1} of {len(self._barriers)}); numbers are threads"

@@ -8,6 +8,7 @@ from textual import events
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.containers import VerticalScroll
+from textual.content import Content
 from textual.message import Message
 from textual.widget import Widget
 from textual.widgets import Static
@@ -154,8 +155,8 @@ class TimelinePane(Pane):
         )
         counter = Text(f"step {lanes.cursor + 1}/{len(lanes.timeline.columns)} ", "dim")
         badges = (Text.assemble(badge(side), " ") for side in column.sides.values())
-        where = f" at {place(column.file, column.line)}" * bool(column.line)
-        step.update(Text.assemble(counter, *badges, one_line(action, "bold"), one_line(where)))
+        step.border_title = Content(one_line(place(column.file, column.line)).plain * bool(column.line))
+        step.update(Text.assemble(counter, *badges, one_line(action, "bold")))
         text = self.workspace.sources.get(column.file)
         code.show(
             column.file, text or "", column.line if text else 0, Text().join(map(badge, column.sides.values()))[:1]
