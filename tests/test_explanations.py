@@ -120,6 +120,7 @@ def test_fixes_for_many_shapes_of_code_hold_when_they_are_built(shop):
     }
 
 
+@pytest.mark.slow
 def test_a_triton_kernel_gets_its_own_barrier_and_no_other_kernel_gets_its_fix(shop):
     for name in ("triton_cases.py", "arrays.py"):
         shutil.copy(PROGRAMS / "python" / name, shop.folder)

@@ -4,6 +4,7 @@ without colour. RACETRACE_UPDATE_SNAPSHOTS=1 writes the snapshots anew."""
 import asyncio
 import contextvars
 import os
+import re
 import sys
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
@@ -71,7 +72,8 @@ def opened(trace, report=None, size=(80, 24)):
 
 
 def snapshot(name, screen):
-    path = SNAPSHOTS / f"{name}.txt"
+    """Scroll bars are left out: where a thumb is drawn depends on when the layout was made."""
+    path, screen = SNAPSHOTS / f"{name}.txt", re.sub(" *[▁-▏]$", "", screen, flags=re.MULTILINE)
     if os.environ.get("RACETRACE_UPDATE_SNAPSHOTS"):
         path.write_text(screen)
     assert screen == path.read_text()
