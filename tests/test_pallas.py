@@ -25,7 +25,7 @@ def test_every_tcgen05_case_gets_its_verdict(tmp_path, capfd):
 def test_every_bug_of_every_kernel_is_found(shop):
     run = run_script(shop, PYTHON_PROGRAMS / "pallas_cases.py", python=jax_python())
     races = ["alias fetch", "blocks", "drain refill", "first", "publish take", "second", "steps"]
-    others = ["error deadlock starved", "error invalid-access overrun"]
+    others = ["error deadlock starved", "error deadlock uneven", "error invalid-access overrun"]
     assert run.verdicts() == [*(f"error data-race {marks}" for marks in races), *others]
     advice = {finding.kernel: finding.help for finding in run.report.findings}
     assert "wait_smem_to_gmem" in advice["uncommitted"] and "barrier_wait" in advice["two_races"]

@@ -152,13 +152,21 @@ class Recording:
 
     def wait(self, actor: Actor, frames: Frames, barrier: Barrier) -> None:
         """A thread's nth wait is for the nth phase. The analyzer says whether a barrier can run ahead of it."""
-        phase = self._waits[actor.warps[0], barrier]
+        phases = {warp: self._waits[warp, barrier] for warp in actor.warps}
+        phase = max(phases.values())
 
         def passes() -> bool:
             return self._arrivals[actor.block, barrier] >= (phase + 1) * barrier.arrivals
 
         def record() -> None:
-            self.add(actor, "barrier_wait", frames, value=phase % 2, barrier=barrier)
+            if phase == min(phases.values()):
+                self.add(actor, "barrier_wait", frames, value=phase % 2, barrier=barrier)
+                return
+            # Each warp keeps its own count, and only some of them have waited on their own.
+            self.meet(actor, frames)
+            for warp, own in phases.items():
+                self.add(warp, "barrier_wait", frames, value=own % 2, barrier=barrier)
+            self.meet(actor, frames)
 
         self._blocked[actor] = passes, record
         self._check_progress()

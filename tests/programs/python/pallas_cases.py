@@ -115,5 +115,15 @@ def scheduled(x, out):
         out[step.index[0]] = x[step.index[0]]
 
 
+@case(X, plgpu.Barrier())
+def uneven(x, out, ready):
+    plgpu.barrier_arrive(ready)
+    plgpu.warp_map(lambda warp: pl.when(warp >= 1 - FIXED)(lambda: plgpu.barrier_wait(ready)))
+    if FIXED:
+        plgpu.barrier_arrive(ready)
+    plgpu.barrier_wait(ready)  # [uneven]
+    out[...] = x[...]
+
+
 assert jax.devices()[0].core_count == 108
 print("OK")
