@@ -52,7 +52,7 @@ def test_machine_code_alone_is_refused(shop):
     assert "machine code with no PTX" in shop.run(PROGRAMS / "driver.cu", "module", flags=["-lcuda"]).report.gaps[0]
 
 
-@pytest.mark.parametrize("case", ["fork_first", "fork_later", "threads", "host_function", "heap"])
+@pytest.mark.parametrize("case", ["fork_first", "fork_later", "threads", "host_function", "heap", "heap_limit"])
 def test_correct_use_of_processes_and_threads_is_clean(shop, case):
     report = shop.run(PROCESSES, case).report
     assert (report.gaps, report.findings) == ((), ())

@@ -83,6 +83,13 @@ int main(int argc, char** argv) {
   copy.dstMemoryType = CU_MEMORYTYPE_HOST, copy.dstHost = rows, copy.dstPitch = 12, copy.WidthInBytes = 8, copy.Height = 2;
   WORKS(cuMemcpy2D(&copy));
   EXPECT(rows[1][1] == 1000 + 101 + 9 + 101 + 3 * 18 && rows[1][2] == 0);
+  CUdeviceptr from[] = {data, data + 4}, to[] = {data + 204, data + 200};
+  size_t sizes[] = {4, 4}, first = 0;
+  CUmemcpyAttributes order{CU_MEMCPY_SRC_ACCESS_ORDER_STREAM};
+  WORKS(cuStreamWriteValue64(stream, data, 5ull << 32 | 6, 0));
+  WORKS(cuMemcpyBatchAsync(to, from, sizes, 2, &order, &first, 1, stream));
+  WORKS(cuMemcpyDtoH(rows, data + 200, 8));
+  EXPECT(rows[0][0] == 5 && rows[0][1] == 6);
   if (argc > 2) WORKS(cuLaunchKernel(racy, 1, 1, 1, 63, 1, 1, 0, stream, arguments, nullptr));
   WORKS(cuCtxSynchronize());
   WORKS(cuModuleUnload(module));

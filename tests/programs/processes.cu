@@ -18,6 +18,10 @@ __global__ void leak(bool twice) {
   free(own);
   if (twice) free(own);  // [twice]
 }
+__global__ void take(int* got) {
+  volatile char* own = (char*)malloc(9 << 20);
+  if ((*got = own != nullptr)) *own = 1;
+}
 static int shared_page[1024] __attribute__((aligned(4096)));
 
 void work(bool racy = false) {
@@ -66,6 +70,13 @@ int main(int argc, char** argv) {
     EXPECT(inside == cudaErrorNotPermitted);
   }
   CASE("exit") count<<<1, 64>>>(shared_page, true), _exit(0);
+  CASE("heap_limit") {
+    take<<<1, 1>>>(shared_page);
+    SUCCEEDS(cudaDeviceSetLimit(cudaLimitMallocHeapSize, 32 << 20));
+    take<<<1, 1>>>(shared_page + 1);
+    SUCCEEDS(cudaDeviceSynchronize());
+    EXPECT(!shared_page[0] && shared_page[1]);
+  }
   CASE("heap") return leak<<<1, 2>>>(argc > 2), 0;
   CASE("crash") *(volatile int*)nullptr = 0;
   CASE("hang") {

@@ -24,6 +24,7 @@ HOST_VISIBLE_START = 0x2000_0000_0000
 HOST_VISIBLE_BYTES = 1 << 40
 """Managed and pinned memory is one sparse file, which the traced process maps at the addresses that kernels see."""
 MAX_ALLOCATION = 1 << 37
+DEFAULT_HEAP_BYTES = 8 << 20
 _DEVICE_START = 0x3000_0000_0000
 _GAP = 1 << 20
 
@@ -62,6 +63,8 @@ class Memory:
     def __init__(self, core: Core, writer: TraceWriter) -> None:
         self._core, self._writer = core, writer
         self._ids = count()
+        self.heap_room = DEFAULT_HEAP_BYTES
+        """What kernels may still take with malloc."""
         self._live: list[Allocation] = []
         self._next = {start: start + _GAP for start in (HOST_VISIBLE_START, _DEVICE_START, abi.Layout.CONSTANT_WINDOW)}
         self.host_file = os.memfd_create("racetrace")

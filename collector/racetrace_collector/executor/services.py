@@ -116,7 +116,9 @@ def _assert(thread: Thread, output: Output) -> str:
 def _malloc(thread: Thread, output: Output) -> None:
     thread.answer(0, 8)
     with suppress(MemoryError):
-        thread.answer(thread.memory.allocate(thread.argument(0), MemoryKind.HEAP).address, 8)
+        if (size := thread.argument(0)) <= thread.memory.heap_room:
+            thread.answer(thread.memory.allocate(size, MemoryKind.HEAP).address, 8)
+            thread.memory.heap_room -= size
 
 
 def _free(thread: Thread, output: Output) -> None:
@@ -125,6 +127,7 @@ def _free(thread: Thread, output: Output) -> None:
         if allocation is None or allocation.address != address or allocation.kind != MemoryKind.HEAP:
             raise BadFreeError(thread.index % WARP_SIZE, address)
         thread.memory.free(allocation)
+        thread.memory.heap_room += len(allocation.data)
 
 
 BUILT_INS: dict[str, Callable[[Thread, Output], str | None]] = {

@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 
 DEFAULT_ARCHITECTURE = Architecture(80)
 PRIMARY_CONTEXT = 0x10
+HEAP_LIMIT = 2
+"""cudaLimitMallocHeapSize."""
 _PER_THREAD_HANDLE = 2
 _WAITS = (CallKind.SYNC_STREAM, CallKind.SYNC_EVENT, CallKind.SYNC_DEVICE)
 HOST_THREADS = "how host threads order each other: what one has waited for counts for all"
@@ -84,6 +86,7 @@ class Process:
     shared_limits: dict[DeviceName, int] = field(default_factory=dict)
     """The dynamic shared memory that a function has opted in to."""
     limits: dict[int, int] = field(default_factory=dict)
+    heap_used: int = 0
     pools: dict[int, dict[int, int]] = field(default_factory=dict)
     """Each memory pool's attributes."""
     legacy: Stream = field(default_factory=lambda: Stream(LEGACY_STREAM, blocking=True))

@@ -138,7 +138,7 @@ class Set(Work):
     synchronous: bool = False
 
     def __post_init__(self) -> None:
-        require(self.element in (1, 2, 4) and self.target.address % self.element == 0)
+        require(self.element in (1, 2, 4, 8) and self.target.address % self.element == 0)
 
     def run(self, call: Call, stream: Stream) -> None:
         (address, pitch, step), size, kind = self.target, self.width * self.element, f"<u{self.element}"
@@ -223,6 +223,31 @@ def copy(call: Call, target: int, source: int, size: int, kind: Int, stream: int
 def copy_by_name(call: Call, target: int, source: int, size: int, stream: int) -> None:
     kinds = {"HtoD": _HOST_TO_DEVICE, "DtoH": _DEVICE_TO_HOST, "DtoD": _DEVICE_TO_DEVICE}
     copy(call, target, source, size, kinds.get(call.name.removeprefix("cuMemcpy")[:4], _DEFAULT), stream)
+
+
+@api("cudaMemcpyBatchAsync", "cuMemcpyBatchAsync", "cuMemcpyBatchAsync_v2")
+def copy_batch(
+    call: Call,
+    targets: int,
+    sources: int,
+    sizes: int,
+    count: int,
+    hints: int,
+    starts: int,
+    _: int,
+    eighth: int,
+    ninth: int,
+) -> None:
+    """Before CUDA 13, an output for the index of a failed copy came before the stream."""
+    stream = eighth if call.version >= 13 or call.name.endswith("_v2") else ninth
+    for target, source, size in zip(*(call.words(at, count) for at in (targets, sources, sizes)), strict=True):
+        copy(call, target, source, size, _DEFAULT, stream)
+
+
+@api(*(f"cuStreamWriteValue{bits}{form}" for bits in (32, 64) for form in ("", "_v2")))
+def write_value(call: Call, stream: int, target: int, value: int) -> None:
+    size = 4 if "32" in call.name else 8
+    call.submit(call.stream(stream), Set(Corner(target, 0), value, size, 1))
 
 
 @api("cudaMemcpyPeer", "cudaMemcpyPeerAsync")

@@ -1,5 +1,6 @@
 """The one device, its properties and limits, and error reporting."""
 
+from racetrace_collector.executor.memory import DEFAULT_HEAP_BYTES
 from racetrace_collector.runtime.calls.allocation import release
 from racetrace_collector.runtime.errors import Code, require
 from racetrace_collector.runtime.properties import TOTAL_MEMORY, attribute, device_name, pack_properties
@@ -10,7 +11,7 @@ from racetrace_trace.vocabulary import CallKind
 _DRIVER_VERSION = 13000
 _RUNTIME_VERSIONS = {12: 12090, 13: 13000}
 _LIMITS = 7
-_DEFAULT_LIMITS = {0: 1024, 1: 1 << 20, 2: 8 << 20}
+_DEFAULT_LIMITS = {0: 1024, 1: 1 << 20, HEAP_LIMIT: DEFAULT_HEAP_BYTES}
 """Stack, printf buffer and heap."""
 
 
@@ -19,7 +20,14 @@ def device_count(call: Call, out: int) -> None:
     call.put(out, "i", 1)
 
 
-@api("cudaGetDevice", "cudaChooseDevice", "cudaGetDeviceFlags", "cudaDeviceGetCacheConfig", needs_device=False)
+@api(
+    "cudaGetDevice",
+    "cudaChooseDevice",
+    "cudaGetDeviceFlags",
+    "cudaDeviceGetCacheConfig",
+    "cudaDeviceGetSharedMemConfig",
+    needs_device=False,
+)
 def get_zero(call: Call, out: int) -> None:
     call.put(out, "i", 0)
 
@@ -125,6 +133,7 @@ def reset(call: Call) -> None:
         binary.unload()
     for table in (process.streams, process.events, process.shared_limits, process.limits, process.executables):
         table.clear()
+    process.heap_used = 0
     process.fault, process.fault_seen, call.thread.last_error = None, False, Code.Success
 
 

@@ -8,14 +8,14 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from racetrace_collector.executor.device import DEFAULT_SHARED_BYTES, Kernel
-from racetrace_collector.executor.memory import MemoryKind
+from racetrace_collector.executor.memory import DEFAULT_HEAP_BYTES, MemoryKind
 from racetrace_collector.executor.specials import MULTIPROCESSORS, Shape
 from racetrace_collector.runtime.calls.registration import find_kernel
 from racetrace_collector.runtime.calls.streams import mark_event
 from racetrace_collector.runtime.errors import Code, look_up, require
 from racetrace_collector.runtime.graph import NodeType, Work
 from racetrace_collector.runtime.registry import Dim3, Unsigned, api
-from racetrace_collector.runtime.state import Call, Event, Stream
+from racetrace_collector.runtime.state import HEAP_LIMIT, Call, Event, Stream
 from racetrace_trace.vocabulary import CallKind, FaultKind
 
 _ATTRIBUTE_BYTES = 72
@@ -110,6 +110,8 @@ class Launch(Work):
             workspace = call.device.memory.allocate(_WORKSPACE_BYTES, MemoryKind.DEVICE, "grid barrier")
             shape = replace(shape, workspace=workspace.address)
         call.flush_output()
+        memory, heap = call.device.memory, process.limits.get(HEAP_LIMIT, DEFAULT_HEAP_BYTES)
+        memory.heap_room = heap - process.heap_used
         loan = process.tensors.lend(call.device.memory, call.channel, self.kernel.program.parameters, self.parameters)
         with _mirrored(call):
             outcome = call.device.launch(
@@ -120,7 +122,7 @@ class Launch(Work):
                 lambda number: call.record(CallKind.LAUNCH, stream, self.configuration.programmatic, launch=number),
             )
         loan.end(outcome.launch)
-        process.output = outcome.output
+        process.output, process.heap_used = outcome.output, heap - memory.heap_room
         codes = [_FAULT_CODES[fault] for fault in outcome.faults if fault in _FAULT_CODES]
         process.fault = codes[0] if codes else None if outcome.finished else Code.LaunchFailure
 
