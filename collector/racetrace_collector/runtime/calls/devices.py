@@ -5,7 +5,7 @@ from racetrace_collector.runtime.calls.allocation import release
 from racetrace_collector.runtime.errors import Code, require
 from racetrace_collector.runtime.properties import TOTAL_MEMORY, attribute, device_name, pack_properties
 from racetrace_collector.runtime.registry import Int, api
-from racetrace_collector.runtime.state import Call
+from racetrace_collector.runtime.state import HEAP_LIMIT, Call
 from racetrace_trace.vocabulary import CallKind
 
 _DRIVER_VERSION = 13000
