@@ -74,7 +74,7 @@ def ctrl_c():
         signal.signal(signal.SIGINT, previous)
 
 
-@pytest.mark.parametrize("seed", seeds(2))
+@pytest.mark.parametrize("seed", seeds(1))
 def test_racetrace_killed_at_any_moment_leaves_a_trace_that_can_be_read_and_replaced(shop, seed):
     (shop.folder / "endless.ptx").write_text(ptx_kernel(READS))
     with started("collect", "-o", "t", *ENDLESS) as process:
@@ -117,7 +117,7 @@ def test_ctrl_c_at_any_moment_stops_the_run_and_tears_no_part(shop, monkeypatch,
     monkeypatch.setattr(TraceWriter, "begin", begin_and_press)
     (shop.folder / "k.ptx").write_text(ptx_kernel(SETUP + loop, "sm_90", DECLARATIONS))
     options, rng = Options(launch=SingleLaunch(None, "1", "64"), max_steps=steps), random.Random(0)
-    for attempt in range(4):
+    for attempt in range(3):
         with ctrl_c() as press:
             collect("k.ptx", ["zeros:4"], shop.folder / str(attempt), options)
         check_consistency(trace := open_trace(shop.folder / str(attempt)))

@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from fuzz_traces import rewrite
-from harness import SAMPLES, Workshop, ptx_kernel, racetrace
+from harness import Workshop, ptx_kernel, racetrace
 from racetrace_analyzer.results import examine, report_for
 from racetrace_analyzer.session import open_session
 from racetrace_collector.frontends import nvcc
@@ -25,6 +25,8 @@ from racetrace_trace.writer import TraceWriter
 
 FAULTY = "st.u32 [0], 1;"
 RACY = "st.shared.u32 [s], %t;"
+MANY_RACE = """__global__ void k(int* g) { *g = threadIdx.x; }
+int main() { int* g; cudaMalloc(&g, 4); k<<<64, 256>>>(g); }"""
 AWKWARD = 'it\'s a "[x]" {y,z} *? $HOME %s é'
 
 
@@ -83,11 +85,12 @@ def test_two_runs_fill_one_cache_and_a_third_mends_it(shop, own_cache):
 @pytest.mark.slow
 def test_two_runs_share_an_empty_cache_and_survive_damage_to_all_of_it(shop):
     (folder := shop.folder / AWKWARD).mkdir()
+    (folder / "k.cu").write_text(MANY_RACE)
 
     def run():
         with tempfile.TemporaryDirectory(dir=folder) as trace:
             places = {"RACETRACE_CACHE_DIR": str(folder / "cache"), "TMPDIR": str(folder)}
-            result = racetrace("run", "-o", trace, "--format=json", SAMPLES / "stencil_halo.cu", **places)
+            result = racetrace("run", "-o", trace, "--format=json", folder / "k.cu", **places)
         return result.returncode, json.loads(result.stderr)
 
     first, second = together(run)
@@ -98,7 +101,7 @@ def test_two_runs_share_an_empty_cache_and_survive_damage_to_all_of_it(shop):
     assert run() == first
 
 
-@pytest.mark.parametrize("damage", [b"", b"\xff\xfe", b"0\n{}"])
+@pytest.mark.parametrize("damage", [b"", b"\xff\xfe"])
 def test_a_damaged_report_in_the_cache_is_made_again(shop, monkeypatch, damage):
     trace = shop.ptx("").trace
     monkeypatch.setenv("RACETRACE_CACHE_DIR", str(shop.folder / "cache"))

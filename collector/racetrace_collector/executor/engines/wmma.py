@@ -40,7 +40,7 @@ def transfer(asm: Assembler, instruction: Instruction) -> Step:
     row, column = np.divmod(np.arange(rows * columns), columns)
 
     def run(request: Request) -> None:
-        place, pitch = request.place(address), request.value(stride)
+        place, pitch = request.place(address), request.value(stride) % (1 << 32)
         starts = place.address + size * (row * pitch + column if by_rows else column * pitch + row)
         request.access(0, request.sync(SyncKind.ISSUE, request.mask), request.mask, place, Region.of(starts, size))
         indices = np.add.outer(starts - place.origin, np.arange(size)).ravel()
