@@ -76,18 +76,19 @@ def check_sample(shop, name):
     return sample, findings
 
 
-@pytest.mark.parametrize("name", SAMPLE_FIXES)
+def slow_except(names, *quick):
+    return [pytest.param(name, marks=() if name in quick else pytest.mark.slow) for name in names]
+
+
+@pytest.mark.parametrize(
+    "name", slow_except(SAMPLE_FIXES, "last_block_sum", "named_barriers", "wgmma_gemm", "warp_reduce")
+)
 def test_each_sample_gets_its_near_miss_and_fix(shop, name):
     check_sample(shop, name)
 
 
 @pytest.mark.parametrize(
-    "name",
-    [
-        pytest.param(name, marks=() if name == "rotary_embedding" else pytest.mark.slow)
-        for name, expected in SAMPLE_FIXES.items()
-        if expected[0][1]
-    ],
+    "name", slow_except([n for n, fixes in SAMPLE_FIXES.items() if fixes[0][1]], "rotary_embedding")
 )
 def test_applying_each_fix_to_its_sample_removes_that_finding(shop, name):
     sample, findings = check_sample(shop, name)

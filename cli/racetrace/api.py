@@ -153,7 +153,7 @@ def connect(trace: PathLike) -> Iterator[duckdb.DuckDBPyConnection]:
     """A DuckDB connection with the views of `racetrace sql`, for a `with` statement."""
     opened = open_trace(Path(trace))
     with opened.connect() as db:
-        add_findings(db, load_policy(Path.cwd()).apply(report_for(opened)))
+        add_findings(db, report_for(opened))
         yield db
 
 
