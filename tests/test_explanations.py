@@ -143,6 +143,15 @@ def test_a_pallas_wait_gets_a_lower_count(shop):
     assert shop.run(script, arch="sm_90a", python=jax_python()).report.exit_code == 0
 
 
+@pytest.mark.slow
+def test_cuda_in_a_python_string_is_mended_there(shop):
+    sample, script = SAMPLES / "python/nvrtc_reverse.py", Path("mended.py")
+    findings = explained(shop.run(sample))
+    assert [finding.fix.message for finding in findings] == ["Insert __syncthreads() after line 13."]
+    script.write_text(mended(sample.read_text(), findings))
+    assert shop.run(script).report.exit_code == 0
+
+
 def test_the_account_is_the_same_in_text_json_and_sarif(shop):
     run = shop.run(SAMPLES / "rotary_embedding.cu")
     report = explain(run.trace, run.report)

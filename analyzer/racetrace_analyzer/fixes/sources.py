@@ -37,15 +37,25 @@ class Sources:
     def __init__(self, catalog: Catalog) -> None:
         self._catalog = catalog
         self._cuda: dict[str, CudaFile] = {}
+        self._strings: dict[str, set[int]] = {}
         self._functions: dict[tuple[str, int], Body | None] = {}
 
     def lines(self, file: str) -> list[str]:
         return self._catalog.source(file)
 
-    def language(self, file: str) -> Language:
-        if file.endswith(".py"):
-            return Language.TRITON
-        return Language.PTX if any(line.startswith(".version") for line in self.lines(file)[:64]) else Language.CUDA
+    def language(self, frame: Frame) -> Language:
+        lines = self.lines(frame.file)
+        if frame.file.endswith(".py"):
+            return Language.CUDA if frame.line in self._quoted(frame.file) else Language.TRITON
+        return Language.PTX if any(line.startswith(".version") for line in lines[:64]) else Language.CUDA
+
+    def _quoted(self, file: str) -> set[int]:
+        """The lines of a Python file that lie wholly inside a string that holds a kernel, as for NVRTC."""
+        if file not in self._strings:
+            nodes = ast.walk(ast.parse("\n".join(self.lines(file))))
+            kernels = [n for n in nodes if isinstance(n, ast.Constant) and "__global__" in str(n.value)]
+            self._strings[file] = {line for n in kernels for line in range(n.lineno + 1, n.end_lineno or 0)}
+        return self._strings[file]
 
     def function(self, frame: Frame) -> Body | None:
         key = (frame.file, frame.line)
@@ -65,12 +75,15 @@ class Sources:
         for frame in reversed(site.stack):
             for body, index in self.around(frame):
                 if body.has_room(index + after):
-                    yield Point(frame.file, self.language(frame.file), body, index, after)
+                    yield Point(frame.file, self.language(frame), body, index, after)
 
     def _function(self, file: str, line: int) -> Body | None:
-        lines, language = self.lines(file), self.language(file)
+        lines, language = self.lines(file), self.language(Frame(file, line, ""))
         if language == Language.CUDA:
-            return (self._cuda.get(file) or self._cuda.setdefault(file, CudaFile(lines))).function_at(line)
+            if file not in self._cuda:
+                kept = self._strings.get(file)
+                self._cuda[file] = CudaFile([text * (not kept or n in kept) for n, text in enumerate(lines, 1)])
+            return self._cuda[file].function_at(line)
         known = (body for (other, _), body in self._functions.items() if other == file and body)
         if body := next((body for body in known if body.index_of(line) is not None), None):
             return body
