@@ -26,6 +26,8 @@ from racetrace_trace.writer import TraceWriter
 CUT_SHORT = ("the trace was cut short: the collector did not finish",)
 READS = "again: ld.shared.u32 %r1, [s]; bar.sync 0; bra again;"
 ENDLESS = ["--grid=1", "--block=64", f"--max-steps={10**12}", "endless.ptx", "zeros:4"]
+# Most of its time passes in the core, so that a signal tends to be waiting when the core calls Python.
+CALLS_BACK = f"again: add.u32 %r1, %r1, 1; and.b32 %r2, %r1, 8191; setp.eq.u32 %p2, %r2, %t; @%p2 {ARRIVE} bra again;"
 FAULTY = "st.u32 [0], 1;"
 PATIENCE = 120
 
@@ -106,17 +108,15 @@ def test_a_child_killed_during_a_call_is_not_clean_even_if_its_parent_succeeds(s
     assert report.gaps == ("a traced process was lost in the middle of a CUDA call",)
 
 
-@pytest.mark.parametrize(
-    "loop, steps", [(f"again: @%p0 {ARRIVE} bar.sync 0; bra again;", 1 << 20), (READS, 1 << 28)], ids=["engine", "core"]
-)
-def test_ctrl_c_at_any_moment_stops_the_run_and_tears_no_part(shop, monkeypatch, loop, steps):
+@pytest.mark.parametrize("loop", [CALLS_BACK, READS], ids=["engine", "core"])
+def test_ctrl_c_at_any_moment_stops_the_run_and_tears_no_part(shop, monkeypatch, loop):
     def begin_and_press(writer, begin=TraceWriter.begin):
         begin(writer)
         press(rng.uniform(0.005, 0.08))
 
     monkeypatch.setattr(TraceWriter, "begin", begin_and_press)
     (shop.folder / "k.ptx").write_text(ptx_kernel(SETUP + loop, "sm_90", DECLARATIONS))
-    options, rng = Options(launch=SingleLaunch(None, "1", "64"), max_steps=steps), random.Random(0)
+    options, rng = Options(launch=SingleLaunch(None, "1", "64"), max_steps=1 << 28), random.Random(0)
     for attempt in range(3):
         with ctrl_c() as press:
             collect("k.ptx", ["zeros:4"], shop.folder / str(attempt), options)
@@ -124,6 +124,19 @@ def test_ctrl_c_at_any_moment_stops_the_run_and_tears_no_part(shop, monkeypatch,
         with trace.connect() as db:
             repeats = db.sql("SELECT count(*) - count(DISTINCT seq) FROM stored.syncs").fetchall()
         assert (trace.gaps, repeats) == (CUT_SHORT, [(0,)])
+
+
+def test_ctrl_c_waits_for_the_part_that_is_being_made(shop, monkeypatch):
+    def press_midway(*arguments, sift=recorder.sift):
+        monkeypatch.setattr(recorder, "sift", sift)
+        signal.raise_signal(signal.SIGINT)
+        return sift(*arguments)
+
+    monkeypatch.setattr(recorder, "sift", press_midway)
+    with ctrl_c():
+        shop.ptx(READS, max_steps=1 << 22)
+    report = report_for(open_trace(shop.folder / "1.trace"))
+    assert (report.gaps, report.accesses > 0) == (CUT_SHORT, True)
 
 
 @pytest.mark.parametrize("stage", ["analyzing", "checking fixes"])
