@@ -1,5 +1,6 @@
 """CUDA C++ that a Python program compiles: PyTorch extensions, and NVRTC through cuda-python."""
 
+import shutil
 import subprocess
 
 import pytest
@@ -12,6 +13,22 @@ pytestmark = pytest.mark.slow
 def test_rotary_extension(shop, capfd):
     check_sample(shop, capfd, "rotary_extension", fixed=False, marked=PYTHON_SAMPLES / "rotary_extension.cu")
     check_sample(shop, capfd, "rotary_extension", fixed=True)
+
+
+def test_extension_that_setuptools_builds(shop, capfd):
+    shutil.copy(PYTHON_SAMPLES / "rotary_extension.cu", shop.folder)
+    (shop.folder / "setup.py").write_text(
+        "from setuptools import setup\nfrom torch.utils.cpp_extension import BuildExtension, CUDAExtension\n"
+        "setup(ext_modules=[CUDAExtension('rotary', ['rotary_extension.cu'])], cmdclass={'build_ext': BuildExtension})"
+    )
+    (shop.folder / "use.py").write_text(
+        "import glob, torch\ntokens, angles = torch.ones(1, 2, 18).cuda(), torch.zeros(9).cuda()\n"
+        "torch.ops.load_library(*glob.glob('rotary*.so'))\n"
+        "assert torch.ops.rotary.rotate(tokens, angles, False).sum() == 36"
+    )
+    assert shop.collect("setup.py", "build_ext", "--inplace").manifest.exit_status == 0, capfd.readouterr()
+    run = run_script(shop, "use.py", marked="rotary_extension.cu")
+    assert (run.verdicts(), run.report.gaps) == (["error data-race rotate stage"], ())
 
 
 def test_inline_extension_is_reported_at_its_lines_in_the_python_file(shop, capfd):

@@ -4,6 +4,7 @@ Every tensor is really on the CPU, and PyTorch's own code is told so. To all oth
 unless it was made on the CPU, moved there, or computed from such tensors alone.
 """
 
+import ctypes
 import gc
 import os
 import re
@@ -12,6 +13,7 @@ import threading
 import warnings
 import weakref
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import cache, partial, wraps
 from importlib.machinery import ExtensionFileLoader
 from typing import Any
@@ -209,30 +211,29 @@ def _redirect_autocast() -> None:
     torch.autocast.__init__ = on_cpu
 
 
-def declare_all() -> None:
-    """For code that takes pointers in C++, where no mode sees it."""
-    for candidate in gc.get_objects():
-        if issubclass(type(candidate), torch.Tensor) and _storage(candidate) is not None:
-            storages.declare(candidate)
+def _loaded(path: str) -> None:
+    """An extension that racetrace built takes pointers in C++, unseen. It announces only tensors made after it."""
+    with suppress(OSError, AttributeError):
+        _ = ctypes.CDLL(path, os.RTLD_NOLOAD | os.RTLD_LAZY).racetraceExtension
+        link.flush_at_exit()
+        for candidate in gc.get_objects():
+            if issubclass(type(candidate), torch.Tensor) and _storage(candidate) is not None:
+                storages.declare(candidate)
 
 
-def _refuse_gpu_extensions() -> None:
-    """An extension that was built for a GPU beforehand is linked to PyTorch's CUDA libraries."""
+def _watching_extensions(load: Callable[..., Any]) -> Callable[..., Any]:
+    @wraps(load)
+    def run(loader: Any, path: Any) -> Any:
+        try:
+            module = load(loader, path)
+        except (ImportError, OSError) as error:
+            if re.search(r"lib(c10|torch)_cuda", f"{error} {error.__cause__}"):
+                link.call("racetraceGap", f"the program loads a prebuilt CUDA extension. {link.USE_HARDWARE}")
+            raise
+        _loaded(os.path.realpath(getattr(path, "origin", path)))  # The import system gives a spec.
+        return module
 
-    def explained(load: Callable[..., Any]) -> Callable[..., Any]:
-        @wraps(load)
-        def run(*arguments: Any, **keywords: Any) -> Any:
-            try:
-                return load(*arguments, **keywords)
-            except (ImportError, OSError) as error:
-                if re.search(r"lib(c10|torch)_cuda", f"{error} {error.__cause__}"):
-                    link.call("racetraceGap", f"the program loads a prebuilt CUDA extension. {link.USE_HARDWARE}")
-                raise
-
-        return run
-
-    for owner, name in ((ExtensionFileLoader, "create_module"), (type(torch.ops), "load_library")):
-        setattr(owner, name, explained(getattr(owner, name)))
+    return run
 
 
 def install() -> None:
@@ -245,7 +246,8 @@ def install() -> None:
     torch.Generator = _Generator
     torch.serialization.register_package(0, lambda _: None, lambda data, to: data.clone() if _is_cuda(to) else None)
     _redirect_autocast()
-    _refuse_gpu_extensions()
+    for owner, name in ((ExtensionFileLoader, "create_module"), (type(torch.ops), "load_library")):
+        setattr(owner, name, _watching_extensions(getattr(owner, name)))
     torch.autograd._engine_run_backward = _under_mode(torch.autograd._engine_run_backward)
     threading.Thread._bootstrap_inner = _under_mode(threading.Thread._bootstrap_inner)  # type: ignore[attr-defined]
     _Mode().__enter__()

@@ -12,6 +12,7 @@ extern "C" {
 int racetraceTensor(const void* key, const void* address, size_t size, size_t holds_pointers, const char* name);
 int racetraceForgetTensor(const void* key);
 int racetraceCurrentStream(cudaStream_t* stream);
+__attribute__((weak, visibility("default"))) int racetraceExtension = 1;  // How the hooks know such a library.
 }
 
 #define C10_CUDA_CHECK(call)                                                              \

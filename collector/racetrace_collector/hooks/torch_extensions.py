@@ -14,7 +14,7 @@ from typing import Any
 import torch
 from torch.utils import cpp_extension
 
-from . import link, torch_device
+from . import link
 from .embedded_source import located, toolchain, write_if_changed
 from .versions import TORCH
 
@@ -76,7 +76,7 @@ def _adapted(write: Callable[..., None]) -> Callable[..., None]:
     def run(*arguments: Any, **keywords: Any) -> None:
         given = inspect.signature(write).bind(*arguments, **keywords).arguments
         if given.get("with_cuda"):
-            first = ["-isystem", shlex.quote(str(_headers()))]
+            first = [shlex.quote(f"-I{_headers()}")]
             target = f"-gencode=arch=compute_{_architecture()},code=compute_{_architecture()}"
             given["cflags"] = [*first, *(given["cflags"] or ())]
             given["cuda_cflags"] = [*first, *_without_architectures(given["cuda_cflags"] or []), target, "-lineinfo"]
@@ -85,6 +85,17 @@ def _adapted(write: Callable[..., None]) -> Callable[..., None]:
                 kept = [flag for flag in given["ldflags"] if flag.removeprefix("-l") not in _GPU_LIBRARIES]
                 given["ldflags"] = [*kept, *map(shlex.quote, _toolchain()["libraries"])]
         write(**given)
+
+    return run
+
+
+def _for_setuptools(describe: Callable[..., Any]) -> Callable[..., Any]:
+    @wraps(describe)
+    def run(*arguments: Any, **keywords: Any) -> Any:
+        extension = describe(*arguments, **keywords)
+        extension.libraries = [name for name in extension.libraries if name not in _GPU_LIBRARIES]
+        extension.extra_link_args = [*extension.extra_link_args, *_toolchain()["libraries"]]
+        return extension
 
     return run
 
@@ -123,7 +134,6 @@ def install() -> None:
     if reason := TORCH.refusal(torch.__version__, cpp_extension, _HOOKS):
         cpp_extension.load = cpp_extension.load_inline = lambda *_, **__: link.refuse(reason)
         return
-    load = _explained(cpp_extension._import_module_from_library)
 
     def build_folder(name: str, verbose: bool) -> str:
         """Apart from the user's own builds, since these work only under racetrace."""
@@ -131,15 +141,12 @@ def install() -> None:
         (folder := Path(_toolchain()["cache"], flavour, name)).mkdir(parents=True, exist_ok=True)
         return str(folder)
 
-    def load_with_tensors(*arguments: Any, **keywords: Any) -> Any:
-        link.flush_at_exit()
-        torch_device.declare_all()
-        return load(*arguments, **keywords)
-
     cpp_extension._join_cuda_home = lambda *names: str(Path(_cuda_home(), *names))
     cpp_extension._get_cuda_arch_flags = lambda flags=None: []
     cpp_extension._get_build_directory = build_folder
     cpp_extension._write_ninja_file = _adapted(cpp_extension._write_ninja_file)
     cpp_extension._run_ninja_build = _explained(cpp_extension._run_ninja_build)
-    cpp_extension._import_module_from_library = load_with_tensors
+    cpp_extension._import_module_from_library = _explained(cpp_extension._import_module_from_library)
     cpp_extension.load_inline = _with_python_lines(cpp_extension.load_inline)
+    cpp_extension.CUDAExtension = _for_setuptools(cpp_extension.CUDAExtension)
+    cpp_extension._check_cuda_version = lambda *_: None
