@@ -3,6 +3,7 @@
 from collections.abc import Awaitable, Callable, Sequence
 
 import duckdb
+from rich.cells import cell_len
 from rich.text import Text
 from textual.message import Message
 from textual.widgets import DataTable
@@ -74,6 +75,9 @@ class PagedTable(DataTable[Text]):
 
     def _add(self, rows: Rows) -> None:
         for cells in ([_cell(value) for value in row] for row in rows):
+            # DataTable measures only when it is idle, and keeps a frame that was drawn before that with cut cells.
+            for column, cell in zip(self.ordered_columns, cells, strict=True):
+                column.content_width = max(column.content_width, *map(cell_len, cell.plain.split("\n")))
             self.add_row(*cells, height=1 + max(cell.plain.count("\n") for cell in cells))
         if len(rows) < PAGE_ROWS:
             self._fetch = None
