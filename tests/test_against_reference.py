@@ -11,7 +11,7 @@ from harness import ptx_kernel
 from racetrace_analyzer.catalog import Catalog
 from racetrace_analyzer.checks.barrier_phase import PhaseCheck
 from racetrace_analyzer.checks.block_lifetime import LifetimeCheck
-from racetrace_analyzer.checks.execution import check_execution
+from racetrace_analyzer.checks.execution import check_execution, timed_launches
 from racetrace_analyzer.conflicts import candidates, search
 from racetrace_analyzer.conflicts.units import UNIT_ROWS, plan
 from racetrace_analyzer.ordering.rules import Assume
@@ -81,7 +81,8 @@ def compare_engines(shop, seed):
         examples = [race.examples[0] for unit in plan(db, UNIT_ROWS, finder.races).units for race in finder.races(unit)]
         races = {(example.first.site, example.second.site) for example in examples}
         assert races == reference_engines.races(db), seed
-        findings = list(check_execution(finder, (PhaseCheck, LifetimeCheck)))
+        launches, kinds = timed_launches(finder.catalog), (PhaseCheck, LifetimeCheck)
+        findings = [finding for launch in launches for finding in check_execution(finder, launch, kinds)]
         barriers = {f.place.address % (1 << 24) for f in findings if f.kind == "barrier-phase"}
         sites = {f.sites[0].site for f in findings if f.kind == "invalid-access"}
         assert (barriers, sites) == reference_engines.misordered(db), seed

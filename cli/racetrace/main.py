@@ -1,5 +1,6 @@
 """The `racetrace` command. Each command imports what it needs when it runs, which keeps --help quick."""
 
+import atexit
 import gc
 import io
 import os
@@ -80,6 +81,7 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A source line may hold what the locale cannot show.
     gc.set_threshold(100_000)  # Imports and clocks make many objects and few cycles.
+    atexit.register(gc.freeze)  # Or the interpreter would search all of them for cycles on its way out.
     try:
         _run()
     except KeyboardInterrupt:

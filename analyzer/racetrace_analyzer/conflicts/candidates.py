@@ -26,6 +26,7 @@ from racetrace_trace.vocabulary import ALL_LANES, RANK_SHIFT, Engine, Semantics,
 INTERPRETED_LANES = 1 << 13
 """Up to here, running the sweep as Python is quicker than loading its machine code."""
 SPAN_LANES = 1 << 22
+_REGION_SHARE = 3
 
 
 @dataclass(frozen=True)
@@ -149,7 +150,27 @@ class Candidates:
         function = sweep
         if self._lanes > INTERPRETED_LANES:
             from racetrace_analyzer.conflicts.compiled import sweep as function
+        if (grain := self._grain(sites)) > 1:
+            # With a byte for each grain it finds the same races in far fewer cells. Only counts need the full size.
+            small_rows, small_sites = rows.copy(), sites.copy()
+            small_rows[:, c.BASE] //= grain
+            small_sites[:, c.BYTES] //= grain
+            spans = self._spans // np.array([1, 1, grain, grain])
+            results = function(small_rows, spans, self._offsets // grain, small_sites, order, self._polled)
+            if not results[:, c.KEY].any():
+                return results
         return function(rows, self._spans, self._offsets, sites, order, self._polled)
+
+    def _grain(self, sites: Table) -> int:
+        """A size that divides every address and length, if most of the work is in regions."""
+        rows = self._rows
+        if (
+            len(self._polled)
+            or self._lanes < _REGION_SHARE * np.bitwise_count(rows[rows[:, c.RUNS] == 0, c.MASK]).sum()
+        ):
+            return 1
+        sizes = (rows[:, c.BASE], self._offsets, sites[rows[:, c.SITE], c.BYTES], self._spans[:, 2:])
+        return int(np.gcd.reduce([np.gcd.reduce(values, axis=None) for values in sizes]))
 
     def example(self, fields: list[int]) -> Example:
         return Example(self._event(*fields[:2]), self._event(*fields[2:4]), fields[4])

@@ -4,6 +4,6 @@ CREATE OR REPLACE TEMP TABLE domains AS
 SELECT space, launch, domain_owner(launch, space, block) AS owner, domain_part(launch, space, epoch, allocation) AS part,
        count(*) AS rows, sum(lane_count(mask))::BIGINT AS lanes,
        may_race(bit_or(traits), in_one_block(launch, space)) AS suspect,
-       CASE WHEN in_one_block(launch, space) THEN sum(hash(hash(hash(site::BIGINT * 32 + warp, mask), base), pattern)) END AS signature
+       CASE WHEN in_one_block(launch, space) THEN sum(hash(site, warp, mask, base, pattern)) END AS signature
 FROM stored.accesses JOIN site_facts USING (site)
 GROUP BY space, launch, owner, part
