@@ -90,7 +90,8 @@ def scale(scratch: Path) -> None:
 
 
 if __name__ == "__main__":
-    sections = {section.__name__: section for section in (peers, speed, large, scale)}
+    # A child's peak memory is at least this process's, which Oclgrind's inputs raise, so they come last.
+    sections = {section.__name__: section for section in (speed, large, scale, peers)}
     with tempfile.TemporaryDirectory(prefix="racetrace-bench-") as folder:
         for chosen in sys.argv[1:] or sections:
             sections[chosen](Path(folder))
