@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from harness import Workshop
 # Tests share one cache, so that the core and each program are built once, and leave the user's own alone.
 os.environ["RACETRACE_CACHE_DIR"] = str(Path(__file__).parents[1] / ".test_cache")
 os.environ["TRITON_CACHE_DIR"] = os.environ["RACETRACE_CACHE_DIR"] + "/triton"
+gc.set_threshold(100_000)  # As the command does: clocks make many objects and few cycles.
 
 
 @pytest.fixture

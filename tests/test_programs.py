@@ -29,7 +29,7 @@ def test_cub_and_thrust_give_right_numbers_and_no_finding(shop, capfd):
     assert report.exit_code == 0
 
 
-@pytest.mark.parametrize("seed", [0, 1, 2])
+@pytest.mark.parametrize("seed", [0, 1, pytest.param(2, marks=pytest.mark.slow)])
 @pytest.mark.parametrize(
     "name, arch",
     [
