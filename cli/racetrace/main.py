@@ -87,7 +87,7 @@ def main() -> None:
     except KeyboardInterrupt:
         sys.exit(128 + signal.SIGINT)
     except (RacetraceError, OSError) as error:
-        from racetrace_analyzer.reports.text import printable
+        from racetrace_analyzer.reports.words import printable
 
         print(f"racetrace: error: {printable(_words(error))}", file=sys.stderr)
         sys.exit(_BAD_INPUT)

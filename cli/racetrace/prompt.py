@@ -9,7 +9,7 @@ from itertools import islice
 from racetrace.rows import RowFormat, print_rows
 from racetrace_analyzer.history import earlier_queries, remember_query
 from racetrace_analyzer.recipes import recipes
-from racetrace_analyzer.reports.text import printable
+from racetrace_analyzer.reports.words import printable
 from racetrace_analyzer.session import Session, tokens
 from racetrace_trace.errors import QueryError
 

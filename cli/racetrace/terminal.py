@@ -62,7 +62,7 @@ class _Display:
         if self._bar is None and (total == 1 or time.monotonic() - self._since > _PATIENCE_SECONDS):
             self._bar = _start_bar()
         if self._bar:
-            from racetrace_analyzer.reports.text import printable
+            from racetrace_analyzer.reports.words import printable
 
             self._bar.update(
                 self._bar.task_ids[0],

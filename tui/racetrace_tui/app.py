@@ -10,7 +10,8 @@ from textual.binding import Binding, BindingType
 from textual.widgets import Footer, Input, Static, TabbedContent, TabPane, Tabs
 
 from racetrace_analyzer.findings import Finding
-from racetrace_analyzer.reports.text import printable, summary
+from racetrace_analyzer.reports.text import summary
+from racetrace_analyzer.reports.words import printable
 from racetrace_trace.errors import RacetraceError
 from racetrace_tui.dialogs import Filters, Help, Question
 from racetrace_tui.editor import editor_command

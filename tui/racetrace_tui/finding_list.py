@@ -8,7 +8,8 @@ from textual.content import Content
 from textual.widgets import OptionList
 
 from racetrace_analyzer.findings import Finding
-from racetrace_analyzer.reports.text import SEVERITY_STYLES, heading, printable
+from racetrace_analyzer.reports.text import SEVERITY_STYLES, heading
+from racetrace_analyzer.reports.words import printable
 from racetrace_tui.words import one_line
 
 FACETS = ("kind", "severity", "kernel", "space")

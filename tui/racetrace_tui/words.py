@@ -6,7 +6,7 @@ from string import ascii_uppercase
 
 from rich.text import Text
 
-from racetrace_analyzer.reports.text import printable
+from racetrace_analyzer.reports.words import printable, run_name, runs_of
 
 SIDE_STYLES = ("bold reverse yellow", "bold reverse cyan")
 
@@ -31,10 +31,4 @@ def place(file: str, line: int) -> str:
 
 def ranges(numbers: Iterable[int]) -> str:
     """0, 1, 2 and 5 give 0-2,5."""
-    runs: list[list[int]] = []
-    for number in sorted(set(numbers)):
-        if runs and runs[-1][1] == number - 1:
-            runs[-1][1] = number
-        else:
-            runs.append([number, number])
-    return ",".join(str(first) if first == last else f"{first}-{last}" for first, last in runs)
+    return ",".join(map(run_name, runs_of(numbers)))

@@ -3,10 +3,10 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from itertools import groupby
 
 from racetrace_analyzer.catalog import Catalog, Event
 from racetrace_analyzer.findings import Finding, Kind, Place, Severity
+from racetrace_analyzer.reports.words import run_name, runs_of
 from racetrace_trace.vocabulary import WARP_SIZE, FaultKind, Misuse, Space, first_lane, lanes_of
 
 _MAX_RUNS = 6
@@ -86,9 +86,8 @@ def one_for_each_line(
 ) -> Iterator[Finding]:
     groups: dict[object, list[Fault]] = defaultdict(list)
     for fault in faults:
-        groups[catalog.launches[fault.event.launch].family, fault.kind, catalog.sites[fault.event.site].place].append(
-            fault
-        )
+        family, place = catalog.launches[fault.event.launch].family, catalog.sites[fault.event.site].place
+        groups[family, fault.kind, place].append(fault)
     for group in groups.values():
         threads = sum(fault.threads for fault in group)
         yield make_finding(catalog, kind, group[0].kind.name, [group[0].event], threads, describe(group[0]))
@@ -96,9 +95,9 @@ def one_for_each_line(
 
 def name_threads(warps: Iterable[tuple[int, int]]) -> str:
     """From warps and their masks, words such as `threads 0-31, 64 and 66`."""
-    threads = sorted({warp * WARP_SIZE + lane for warp, mask in warps for lane in lanes_of(mask)})
-    runs = [[thread for _, thread in run] for _, run in groupby(enumerate(threads), key=lambda pair: pair[1] - pair[0])]
-    names = [f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs[:_MAX_RUNS]]
+    threads = {warp * WARP_SIZE + lane for warp, mask in warps for lane in lanes_of(mask)}
+    runs = runs_of(threads)
+    names = list(map(run_name, runs[:_MAX_RUNS]))
     if rest := sum(map(len, runs[_MAX_RUNS:])):
         names.append(f"{rest} more")
     return f"thread{'s' * (len(threads) > 1)} {' and '.join(filter(None, (', '.join(names[:-1]), names[-1])))}"

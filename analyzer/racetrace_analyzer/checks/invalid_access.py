@@ -7,6 +7,7 @@ from racetrace_analyzer.catalog import Catalog
 from racetrace_analyzer.checks.faults import Account, Fault, one_for_each_line
 from racetrace_analyzer.findings import Finding, Kind
 from racetrace_analyzer.places import nearest_buffer
+from racetrace_analyzer.reports.words import capital
 from racetrace_trace.vocabulary import FaultKind, Space
 
 _ACCESSES = (FaultKind.OUT_OF_BOUNDS, FaultKind.MISALIGNED, FaultKind.READ_ONLY)
@@ -64,7 +65,7 @@ def describe_access(catalog: Catalog, fault: Fault) -> Account:
             "Write to a copy.",
         )
     elif buffer and (buffer.freed or 0 <= address - buffer.address <= buffer.bytes - max(site.bytes, 1)):
-        words = (f"{access} in freed memory", f"{_capital(buffer.name)} had been freed.", "Free it after its last use.")
+        words = (f"{access} in freed memory", f"{capital(buffer.name)} had been freed.", "Free it after its last use.")
     elif buffer:
         why = f"It is at byte {buffer.place(address).offset} of {buffer.name}, which has {buffer.bytes} bytes."
         dynamic = ", and the size of dynamic shared memory in the launch" if fault.space == Space.SHARED else ""
@@ -77,7 +78,3 @@ def describe_access(catalog: Catalog, fault: Fault) -> Account:
         why = f"The address {address:#x} is outside the {fault.expected} bytes of {fault.space.name.lower()} memory."
         words = (f"out-of-bounds {access}", why, "Check the index against the size.")
     return Account(*words, fault.space, place)
-
-
-def _capital(text: str) -> str:
-    return text[0].upper() + text[1:]

@@ -5,6 +5,7 @@ from pathlib import PurePath
 
 from racetrace_analyzer.findings import Frame
 from racetrace_analyzer.ordering.streams import HostCall
+from racetrace_analyzer.reports.words import capital
 from racetrace_analyzer.streams.search import StreamSearch
 from racetrace_trace.vocabulary import LEGACY_STREAM, CallKind
 
@@ -51,18 +52,18 @@ class HostWords:
         order, one, other = self._search.order, self.name(first), self.name(second)
         if order.precedes(first, order.moments[second.call].waited):
             return (
-                f"{_capital(other)} is a programmatic dependent launch, so it may start while {one} is still running, "
+                f"{_opening(other)} is a programmatic dependent launch, so it may start while {one} is still running, "
                 "and no griddepcontrol.wait precedes this access.",
                 "Call cudaGridDependencySynchronize() before the access.",
             )
         if first.graph is not None and first.graph == second.graph:
             return (
-                f"{_capital(one)} is node {first.node} of a graph and {other} is node {second.node}, "
+                f"{_opening(one)} is node {first.node} of a graph and {other} is node {second.node}, "
                 "and no path of dependencies joins them.",
                 "Add a dependency between the nodes. In a capture, that is an event which one stream records and the "
                 "other waits for.",
             )
-        where = f"{_capital(one)} is in {self.stream(first)}, and {other} is in {self.stream(second)}. "
+        where = f"{_opening(one)} is in {self.stream(first)}, and {other} is in {self.stream(second)}. "
         why, advice = self._near_miss(self._outermost(first), self._outermost(second))
         return where + why, advice
 
@@ -123,5 +124,6 @@ def _default_streams(*calls: HostCall) -> str:
     return " A per-thread default stream does not wait for other streams." * any(call.per_thread for call in calls)
 
 
-def _capital(text: str) -> str:
-    return "T" + text[1:] if text.startswith("the ") else text
+def _opening(text: str) -> str:
+    """A function's name keeps its case at the start of a sentence."""
+    return capital(text) if text.startswith("the ") else text

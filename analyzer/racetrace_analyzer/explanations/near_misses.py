@@ -6,7 +6,7 @@ from racetrace_analyzer.explanations.handoffs import flag_between, flight_of
 from racetrace_analyzer.explanations.moments import ACCESS, GROUPED, Moment, mnemonic
 from racetrace_analyzer.explanations.scene import Scene
 from racetrace_analyzer.findings import Miss, NearMiss
-from racetrace_analyzer.reports.text import line_name, plural
+from racetrace_analyzer.reports.words import capital, line_name, plural
 from racetrace_trace.vocabulary import Engine, Proxy, Scope, SyncKind
 
 _SCOPES = {Scope.CTA: "its own block", Scope.CLUSTER: "its own cluster"}
@@ -26,7 +26,7 @@ def _name(scene: Scene, moment: Moment) -> str:
 
 def _miss(scene: Scene, kind: Miss, moment: Moment, rest: str) -> NearMiss:
     step = scene.step(moment)
-    return NearMiss(kind, f"T{_name(scene, moment)[1:]} {rest}", step.file, step.line)
+    return NearMiss(kind, capital(f"{_name(scene, moment)} {rest}"), step.file, step.line)
 
 
 def _waits(scene: Scene) -> Iterator[NearMiss]:

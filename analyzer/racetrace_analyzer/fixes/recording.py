@@ -14,7 +14,7 @@ from racetrace_analyzer.analysis import analyze
 from racetrace_analyzer.catalog import Catalog, Event, Launch, Site
 from racetrace_analyzer.explanations.moments import ACCESS, Moment
 from racetrace_analyzer.findings import Finding
-from racetrace_analyzer.reports.text import plural
+from racetrace_analyzer.reports.words import plural
 from racetrace_trace.reader import open_trace
 from racetrace_trace.schema import TABLES
 from racetrace_trace.vocabulary import WARP_SIZE

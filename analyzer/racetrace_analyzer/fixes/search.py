@@ -13,7 +13,8 @@ from racetrace_analyzer.fixes.passage import Passage
 from racetrace_analyzer.fixes.proposals import Insert, Proposal, Rewrite, proposals
 from racetrace_analyzer.fixes.recording import WHOLE_ROWS, Recording, Selection, select
 from racetrace_analyzer.fixes.sources import Sources
-from racetrace_analyzer.reports.text import home_file, line_name
+from racetrace_analyzer.reports.notes import home_file
+from racetrace_analyzer.reports.words import line_name
 
 _TRITON_ALIAS = re.compile(r"^\s*(?:import triton\.|from triton import )language as (\w+)", re.MULTILINE)
 _MAX_ROUNDS = 3

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from racetrace_analyzer.findings import FailOn, Report, Severity, Suppressed
-from racetrace_analyzer.policy.baseline import load_baseline
-from racetrace_analyzer.policy.files import TomlFile, one_of, read_text
+from racetrace_analyzer.policy.files import read_text
 from racetrace_analyzer.policy.suppressions import SuppressionFile, load_suppressions
+from racetrace_analyzer.policy.toml_file import TomlFile, one_of
 
 SETTINGS_FILE = "pyproject.toml"
 SUPPRESSION_FILE = "racetrace-suppressions.toml"
@@ -66,8 +66,14 @@ def load_policy(
         load_suppressions(suppressions) if suppressions else SuppressionFile(home / SUPPRESSION_FILE),
         FailOn(fail_on or settings.get("fail-on", FailOn.WARNING)),
         settings.get("pedantic", False) if pedantic is None else pedantic,
-        load_baseline(baseline) if baseline else {},
+        _baseline(baseline) if baseline else {},
     )
+
+
+def _baseline(path: Path) -> dict[str, Severity]:
+    from racetrace_analyzer.policy.baseline import load_baseline
+
+    return load_baseline(path)
 
 
 def _up_to_project_root(folder: Path) -> Iterator[Path]:

@@ -7,8 +7,9 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from racetrace_analyzer.findings import Finding, Kind
-from racetrace_analyzer.policy.files import TomlFile, one_of, read_text
-from racetrace_analyzer.reports.text import printable
+from racetrace_analyzer.policy.files import read_text
+from racetrace_analyzer.policy.toml_file import TomlFile, one_of
+from racetrace_analyzer.reports.words import printable
 from racetrace_trace.cache import write_atomically
 from racetrace_trace.errors import RacetraceError
 

@@ -2,13 +2,13 @@
 
 import json
 import os
-from importlib.metadata import version
 from itertools import groupby
 from pathlib import Path
 from urllib.parse import quote
 
 from racetrace_analyzer.findings import Change, Edit, Finding, Fix, Kind, Report, Severity
-from racetrace_analyzer.reports.text import describe_side, notes, printable
+from racetrace_analyzer.reports.notes import describe_side, notes
+from racetrace_analyzer.reports.words import printable
 
 FINGERPRINT = "racetraceId/v1"
 LEVELS = {Severity.ERROR: "error", Severity.WARNING: "warning", Severity.PEDANTIC: "note"}
@@ -28,6 +28,8 @@ _Object = dict[str, object]
 
 def render_sarif(report: Report, pedantic: bool) -> str:
     """Suppressed findings are left out, because not every service honours SARIF's own mark for them."""
+    from importlib.metadata import version
+
     root = next((folder for folder in (Path.cwd(), *Path.cwd().parents) if (folder / ".git").exists()), Path.cwd())
     state = {"baselineState": "new"} if report.baselined else {}
     results = [_result(finding, root) | state for finding in report.listed(pedantic)]

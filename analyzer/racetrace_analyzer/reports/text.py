@@ -1,106 +1,22 @@
 """The text report, which reads like a compiler's errors."""
 
-import os
-import re
 import textwrap
-from pathlib import PurePath
 
 from rich.text import Text
 
-from racetrace_analyzer.findings import SKIPPED, Change, Dim3, Finding, Kind, Report, Severity, Side, Step
+from racetrace_analyzer.findings import Change, Finding, Report, Severity, Side
+from racetrace_analyzer.reports.notes import describe_side, notes
+from racetrace_analyzer.reports.words import plural, printable, short_path
 
 SEVERITY_STYLES = {Severity.ERROR: "bold red", Severity.WARNING: "bold yellow", Severity.PEDANTIC: "bold blue"}
-_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _WIDTH = 100
 _MAX_SOURCE = 200
 _MAX_CALLERS = 4
 
 
-def printable(text: str) -> str:
-    """Text from a trace must not reach the terminal as a control sequence."""
-    return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
-
-
-def short_path(file: str) -> str:
-    path, here = PurePath(file), os.getcwd()  # noqa: PTH109
-    return printable(str(path.relative_to(here)) if path.is_relative_to(here) else file)
-
-
-def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 'es' if noun.endswith(('s', 'ch')) else 's'}"
-
-
-def home_file(finding: Finding) -> str:
-    """The kernel's own file, or the host's for a copy."""
-    side = finding.sites[0]
-    return side.stack[-1].file if side.stack and side.thread else side.file
-
-
-def line_name(file: str, line: int, home: str) -> str:
-    """A line of the file `home` needs no file name."""
-    return f"line {line}" if file == home else f"{PurePath(file).name}:{line}"
-
-
-def _index(index: Dim3) -> str:
-    return f"({','.join(map(str, index))})"
-
-
-def describe_side(side: Side) -> str:
-    if side.thread is None or side.block is None:
-        return printable(f"{side.op} by {side.opcode}")
-    action = "reached" if side.op == "control" else side.op
-    return f"{action} by thread {_index(side.thread)} of block {_index(side.block)}"
-
-
 def heading(finding: Finding) -> Text:
     label = (f"{finding.severity}[{finding.kind}]", SEVERITY_STYLES[finding.severity])
     return Text.assemble(label, (f": {printable(finding.message)}", "bold"))
-
-
-def notes(finding: Finding, seeded: bool = False) -> list[tuple[str, str]]:
-    shortened = finding.kernel.partition("<")[0] + "<...>" * ("<" in finding.kernel)
-    where = (
-        f"kernel {finding.kernel if len(finding.kernel) <= _WIDTH else shortened}" if finding.kernel else "host calls"
-    )
-    if finding.place:
-        where += f", byte {finding.place.offset} of {finding.place.name}"
-    count = plural(finding.count, "racing pair" if finding.kind == Kind.DATA_RACE else "thread")
-    found = [
-        ("in", f"{where}; {'' if finding.count_exact else 'at least '}{count}"),
-        ("why", finding.why),
-        *_story(finding),
-    ]
-    if fix := finding.fix:
-        found.append(("fix", f"{fix.message} Checked on the trace: that removes the finding from {fix.checked}."))
-    else:
-        found += [("help", finding.help), *([("no fix", finding.no_fix)] if finding.no_fix else [])]
-    if seeded or finding.seed:
-        found.append(("seed", f"shown by --seed {finding.seed}"))
-    return [(label, printable(text)) for label, text in [*found, ("id", finding.id)]]
-
-
-def _step(step: Step, home: str) -> str:
-    if step.action == SKIPPED:
-        return f"{step.times:,} {SKIPPED}"
-    details = [line_name(step.file, step.line, home)] * bool(step.line) + [f"{step.times:,} times"] * (step.times > 1)
-    return f"{step.action} ({', '.join(details)})" if details else step.action
-
-
-def _story(finding: Finding) -> list[tuple[str, str]]:
-    if not (explanation := finding.explanation):
-        return []
-    first, shared = finding.sites[0], explanation.last_shared
-    home, label = home_file(finding), "last sync" if len(finding.sites) == 1 else "last shared sync"
-    found = [
-        (label, _step(shared, home) if shared else f"none since the {'program' if first.call else 'kernel'} started")
-    ]
-    one_block = len({side.block for side in finding.sites}) == 1
-    for side, steps in zip(finding.sites, explanation.after, strict=True):
-        who = ""
-        if side.thread and side.block and not side.call:
-            who = f"thread {_index(side.thread)}{f' of block {_index(side.block)}' * (not one_block)}: "
-        found.append(("then", who + ", ".join(_step(step, home) for step in steps)))
-    return found + ([("near miss", explanation.near_miss.message)] if explanation.near_miss else [])
 
 
 def edit_lines(finding: Finding) -> list[Text]:

@@ -14,7 +14,7 @@ def command() -> None:
     """
     from racetrace.catalogue import QUICK, load_sample
     from racetrace_analyzer.explain import explain
-    from racetrace_analyzer.reports.text import short_path
+    from racetrace_analyzer.reports.words import short_path
     from racetrace_trace.reader import open_trace
 
     samples, failures = [load_sample(name) for name in QUICK], 0

@@ -28,7 +28,7 @@ def command(
 
     Exits with 1 if it finds a problem, and otherwise with 0.
     """
-    from racetrace_analyzer.reports.text import printable
+    from racetrace_analyzer.reports.words import printable
     from racetrace_collector.diagnosis import Health, attempt, check_hardware, check_machine, check_program
 
     options = Options(arch=arch, build=Build(*(tuple(words or ()) for words in (defines, includes, nvcc_flags))))

@@ -42,6 +42,4 @@ TYPES = {
         *(Type(f"{name}x2", 16, 2) for name in ("e4m3", "e5m2", "e2m3", "e3m2", "ue8m0")),
     )
 }
-PRED, B16, B32, B64, U32, S32, U64, F32, F64 = (
-    TYPES[name] for name in ("pred", "b16", "b32", "b64", "u32", "s32", "u64", "f32", "f64")
-)
+PRED, B32, B64, U32, S32, U64, F32 = (TYPES[name] for name in ("pred", "b32", "b64", "u32", "s32", "u64", "f32"))

@@ -14,7 +14,7 @@ from textual.widget import Widget
 from textual.widgets import Static
 
 from racetrace_analyzer.findings import Finding
-from racetrace_analyzer.reports.text import plural
+from racetrace_analyzer.reports.words import plural
 from racetrace_tui.data.memory import Cell, Region, cells, history, region_of
 from racetrace_tui.legend import Legend
 from racetrace_tui.paged_table import PAGE_ROWS, PagedTable, Rows

@@ -10,7 +10,7 @@ from textual.widgets import Static
 
 from racetrace_analyzer.explanations.scene import Stage
 from racetrace_analyzer.findings import Finding, Frame, Side
-from racetrace_analyzer.reports.text import describe_side
+from racetrace_analyzer.reports.notes import describe_side
 from racetrace_tui.code_view import CodeView
 from racetrace_tui.panes.pane import Pane
 from racetrace_tui.panes.why import notes_table

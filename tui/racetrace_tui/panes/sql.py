@@ -14,7 +14,7 @@ from textual.widgets import Static, TextArea, Tree
 from racetrace_analyzer.findings import Finding
 from racetrace_analyzer.history import earlier_queries, remember_query, save_query, saved_queries
 from racetrace_analyzer.recipes import recipes
-from racetrace_analyzer.reports.text import plural, printable
+from racetrace_analyzer.reports.words import plural, printable
 from racetrace_analyzer.session import Session
 from racetrace_trace.errors import QueryError, RacetraceError
 from racetrace_tui.dialogs import Question

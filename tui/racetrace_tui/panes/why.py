@@ -11,7 +11,8 @@ from textual.widget import Widget
 from textual.widgets import Static
 
 from racetrace_analyzer.findings import Finding
-from racetrace_analyzer.reports.text import describe_side, edit_lines, heading, notes
+from racetrace_analyzer.reports.notes import describe_side, notes
+from racetrace_analyzer.reports.text import edit_lines, heading
 from racetrace_tui.panes.pane import Pane
 from racetrace_tui.words import badge, one_line, place
 

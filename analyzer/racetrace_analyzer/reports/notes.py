@@ -1,0 +1,71 @@
+"""What is said about a finding, in the same words in the text report, SARIF and the terminal UI."""
+
+from racetrace_analyzer.findings import SKIPPED, Dim3, Finding, Kind, Side, Step
+from racetrace_analyzer.reports.words import line_name, plural, printable
+
+_MAX_KERNEL = 100
+
+
+def home_file(finding: Finding) -> str:
+    """The kernel's own file, or the host's for a copy."""
+    side = finding.sites[0]
+    return side.stack[-1].file if side.stack and side.thread else side.file
+
+
+def describe_side(side: Side) -> str:
+    if side.thread is None or side.block is None:
+        return printable(f"{side.op} by {side.opcode}")
+    action = "reached" if side.op == "control" else side.op
+    return f"{action} by thread {_index(side.thread)} of block {_index(side.block)}"
+
+
+def notes(finding: Finding, seeded: bool = False) -> list[tuple[str, str]]:
+    shortened = finding.kernel.partition("<")[0] + "<...>" * ("<" in finding.kernel)
+    where = (
+        f"kernel {finding.kernel if len(finding.kernel) <= _MAX_KERNEL else shortened}"
+        if finding.kernel
+        else "host calls"
+    )
+    if finding.place:
+        where += f", byte {finding.place.offset} of {finding.place.name}"
+    count = plural(finding.count, "racing pair" if finding.kind == Kind.DATA_RACE else "thread")
+    found = [
+        ("in", f"{where}; {'' if finding.count_exact else 'at least '}{count}"),
+        ("why", finding.why),
+        *_story(finding),
+    ]
+    if fix := finding.fix:
+        found.append(("fix", f"{fix.message} Checked on the trace: that removes the finding from {fix.checked}."))
+    else:
+        found += [("help", finding.help), *([("no fix", finding.no_fix)] if finding.no_fix else [])]
+    if seeded or finding.seed:
+        found.append(("seed", f"shown by --seed {finding.seed}"))
+    return [(label, printable(text)) for label, text in [*found, ("id", finding.id)]]
+
+
+def _index(index: Dim3) -> str:
+    return f"({','.join(map(str, index))})"
+
+
+def _step(step: Step, home: str) -> str:
+    if step.action == SKIPPED:
+        return f"{step.times:,} {SKIPPED}"
+    details = [line_name(step.file, step.line, home)] * bool(step.line) + [f"{step.times:,} times"] * (step.times > 1)
+    return f"{step.action} ({', '.join(details)})" if details else step.action
+
+
+def _story(finding: Finding) -> list[tuple[str, str]]:
+    if not (explanation := finding.explanation):
+        return []
+    first, shared = finding.sites[0], explanation.last_shared
+    home, label = home_file(finding), "last sync" if len(finding.sites) == 1 else "last shared sync"
+    found = [
+        (label, _step(shared, home) if shared else f"none since the {'program' if first.call else 'kernel'} started")
+    ]
+    one_block = len({side.block for side in finding.sites}) == 1
+    for side, steps in zip(finding.sites, explanation.after, strict=True):
+        who = ""
+        if side.thread and side.block and not side.call:
+            who = f"thread {_index(side.thread)}{f' of block {_index(side.block)}' * (not one_block)}: "
+        found.append(("then", who + ", ".join(_step(step, home) for step in steps)))
+    return found + ([("near miss", explanation.near_miss.message)] if explanation.near_miss else [])
