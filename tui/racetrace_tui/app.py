@@ -13,6 +13,7 @@ from racetrace_analyzer.findings import Finding
 from racetrace_analyzer.reports.text import summary
 from racetrace_analyzer.reports.words import printable
 from racetrace_trace.errors import RacetraceError
+from racetrace_tui.data.finding_query import query_for
 from racetrace_tui.dialogs import Filters, Help, Question
 from racetrace_tui.editor import editor_command
 from racetrace_tui.finding_list import FindingList, Narrowing
@@ -21,7 +22,7 @@ from racetrace_tui.panes.memory import MemoryPane
 from racetrace_tui.panes.pane import Pane
 from racetrace_tui.panes.run import RunPane
 from racetrace_tui.panes.source import SourcePane
-from racetrace_tui.panes.sql import SqlPane, query_for
+from racetrace_tui.panes.sql import SqlPane
 from racetrace_tui.panes.timeline import TimelinePane
 from racetrace_tui.panes.why import WhyPane
 from racetrace_tui.workspace import Workspace

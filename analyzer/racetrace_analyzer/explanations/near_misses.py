@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator
 
+from racetrace_analyzer.explanations.actions import mnemonic
 from racetrace_analyzer.explanations.handoffs import flag_between, flight_of
-from racetrace_analyzer.explanations.moments import ACCESS, GROUPED, Moment, mnemonic
+from racetrace_analyzer.explanations.moments import ACCESS, GROUPED, Moment
 from racetrace_analyzer.explanations.scene import Scene
 from racetrace_analyzer.findings import Miss, NearMiss
 from racetrace_analyzer.reports.words import capital, line_name, plural

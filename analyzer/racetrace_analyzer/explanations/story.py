@@ -4,8 +4,9 @@ from dataclasses import replace
 from itertools import groupby
 
 from racetrace_analyzer.catalog import Event
+from racetrace_analyzer.explanations.actions import mnemonic
 from racetrace_analyzer.explanations.handoffs import last_flag_before
-from racetrace_analyzer.explanations.moments import ACCESS, WAITS, Moment, mnemonic
+from racetrace_analyzer.explanations.moments import ACCESS, WAITS, Moment
 from racetrace_analyzer.explanations.near_misses import near_miss
 from racetrace_analyzer.explanations.scene import Scene
 from racetrace_analyzer.findings import SKIPPED, Explanation, Finding, Kind, Step

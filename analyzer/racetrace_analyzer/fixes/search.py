@@ -1,22 +1,19 @@
 """Tries proposals on the recorded events, and keeps the first that removes a finding and adds none."""
 
-import re
 from dataclasses import dataclass, replace
 
 from racetrace_analyzer.catalog import Event
 from racetrace_analyzer.explanations.moments import events_of
 from racetrace_analyzer.explanations.scene import Scene, Stage
-from racetrace_analyzer.findings import Change, Edit, Finding, Fix, Kind, Severity
+from racetrace_analyzer.findings import Edit, Finding, Fix, Kind, Severity
+from racetrace_analyzer.fixes.edits import edit_of, written_fix
 from racetrace_analyzer.fixes.insertion import Insertion, Unreached
-from racetrace_analyzer.fixes.outline import Language
 from racetrace_analyzer.fixes.passage import Passage
-from racetrace_analyzer.fixes.proposals import Insert, Proposal, Rewrite, proposals
+from racetrace_analyzer.fixes.proposals import Proposal, Rewrite, proposals
 from racetrace_analyzer.fixes.recording import WHOLE_ROWS, Recording, Selection, select
 from racetrace_analyzer.fixes.sources import Sources
 from racetrace_analyzer.reports.notes import home_file
-from racetrace_analyzer.reports.words import line_name
 
-_TRITON_ALIAS = re.compile(r"^\s*(?:import triton\.|from triton import )language as (\w+)", re.MULTILINE)
 _MAX_ROUNDS = 3
 """A fix may take this many proposals, one on top of the other."""
 _TRIALS_FOR_FINDING, _TRIALS_FOR_REPORT = 10, 80
@@ -59,11 +56,8 @@ class FixSearch:
             reach = " A barrier between the two sides would not be reached by all its threads."
             reach *= self._unreached and finding.kind == Kind.DATA_RACE
             raise NoFix(f"No barrier, fence or wait was found that removes it on this trace.{reach}")
-        removed = before.keys() - self._results[tuple(map(self._edit, changes))].keys()
-        changes = tuple(change for _, change in sorted(enumerate(changes), key=self._source_order))
-        phrases = [self._phrase(change, home_file(finding)) for change in changes]
-        message = ", and ".join(phrases)
-        fix = Fix(f"{message[0].upper()}{message[1:]}.", tuple(map(self._edit, changes)), selection.words)
+        removed = before.keys() - self._results[self._edits(changes)].keys()
+        fix = written_fix(self._sources, changes, home_file(finding), selection.words)
         self._offered[fix] = removed
         return fix
 
@@ -77,13 +71,6 @@ class FixSearch:
         ]
         best = max(fitting, key=lambda fix: len(self._offered[fix]), default=None)
         return replace(finding, fix=best, no_fix=None) if best else finding
-
-    def _source_order(self, numbered: tuple[int, Insert | Rewrite]) -> tuple[int, int, int]:
-        """Of two insertions beside one statement, the later was put farther from it."""
-        number, change = numbered
-        if isinstance(change, Rewrite):
-            return change.line, 2, 0
-        return self._edit(change).line, not change.point.after, number if change.point.after else -number
 
     def _check_kind(self, finding: Finding, events: list[Event]) -> None:
         if finding.severity == Severity.PEDANTIC:
@@ -121,7 +108,7 @@ class FixSearch:
         for proposal in proposals(scene, self._sources, start.left):
             if self._trials_left <= self._floor or len(partial) == _MAX_ROUNDS:
                 break
-            key = tuple(map(self._edit, start.changes + proposal))
+            key = self._edits(start.changes + proposal)
             if len(set(key)) < len(key) or not (recording := self._applied(start.recording, proposal, events)):
                 continue
             if key not in self._results:
@@ -152,24 +139,5 @@ class FixSearch:
                 return None
         return recording
 
-    def _edit(self, change: Insert | Rewrite) -> Edit:
-        if isinstance(change, Rewrite):
-            return Edit(Change.REPLACE, change.file, change.line, change.text)
-        point, lines = change.point, self._sources.lines(change.point.file)
-        own = lines[point.statement.first - 1 : point.statement.last]
-        model = next((line for line in own if not line.lstrip().startswith("#")), own[0])
-        text = change.instruction.texts[point.language]
-        if point.language == Language.TRITON:
-            alias = _TRITON_ALIAS.search("\n".join(lines))
-            text = text.replace("tl.", f"{alias[1] if alias else 'triton.language'}.")
-        line = point.statement.last + 1 if point.after else point.statement.first
-        return Edit(Change.INSERT, point.file, line, model[: len(model) - len(model.lstrip())] + text)
-
-    def _phrase(self, change: Insert | Rewrite, home: str) -> str:
-        edit = self._edit(change)
-        if isinstance(change, Rewrite):
-            what = f"lower the count to {change.counts[1]}" if change.counts else "widen the scope"
-            return f"{what} at {line_name(edit.file, edit.line, home)}"
-        place = line_name(edit.file, edit.line - change.point.after, home)
-        name = re.sub(r'^asm volatile\("(.*)" :::.*', r"\1", edit.text.strip()).rstrip(";").replace(";", " and")
-        return f"insert {name} {'after' if change.point.after else 'before'} {place}"
+    def _edits(self, changes: Proposal) -> tuple[Edit, ...]:
+        return tuple(edit_of(self._sources, change) for change in changes)

@@ -4,6 +4,7 @@ import re
 from bisect import bisect_right
 from dataclasses import dataclass, field, replace
 
+from racetrace_collector.ptx.constants import constant, count, integer
 from racetrace_collector.ptx.declarations import SPACES, parse_attributes, parse_variables
 from racetrace_collector.ptx.inlining import Directive, Position, resolve_locations
 from racetrace_collector.ptx.limits import MAX_NESTING
@@ -108,14 +109,14 @@ class BodyParser:
         position, function, caller = self._position(), None, None
         if tokens.accept(","):
             tokens.expect("function_name")
-            function = tokens.take() + (f"+{tokens.count()}" if tokens.accept("+") else "")
+            function = tokens.take() + (f"+{count(tokens)}" if tokens.accept("+") else "")
             tokens.expect(",")
             tokens.expect("inlined_at")
             caller = self._position()
         self._directives.append(Directive(position, function, caller, len(self._statements)))
 
     def _position(self) -> Position:
-        position = (self._tokens.count(), self._tokens.count(), self._tokens.count())
+        position = (count(self._tokens), count(self._tokens), count(self._tokens))
         if max(position) >> 31:
             raise self._tokens.error("a number in .loc is too large", self._tokens.previous_line)
         return position
@@ -127,7 +128,7 @@ class BodyParser:
         while True:
             name = tokens.name()
             if tokens.accept("<"):
-                self._scope.families[name] = (attributes.type, tokens.count())
+                self._scope.families[name] = (attributes.type, count(tokens))
                 tokens.expect(">")
             elif attributes.vector > 1:
                 parts = (Register(f"{name}.{i}", attributes.type) for i in range(attributes.vector))
@@ -191,13 +192,13 @@ class BodyParser:
                 Address(base.base, base.offset, (*extra,)) if isinstance(base, Offset) else Address(base, 0, (*extra,))
             )
         elif tokens.accept("!"):
-            return Negated(Symbol(tokens.take())) if is_name(tokens.next) else Immediate(int(not tokens.integer()))
+            return Negated(Symbol(tokens.take())) if is_name(tokens.next) else Immediate(int(not integer(tokens)))
         elif is_name(tokens.next) and tokens.next != "WARP_SZ":
             operand = Symbol(tokens.take())
             if tokens.next in ("+", "-"):
-                return Offset(operand, tokens.integer())
+                return Offset(operand, integer(tokens))
         else:
-            return tokens.constant()
+            return constant(tokens)
         return Vector((operand, Symbol(tokens.name()))) if tokens.accept("|") else operand
 
     def _resolve(self, operand: Operand, scope: _Scope, line: int) -> Operand:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from racetrace_collector.ptx.constants import constant, count, integer
 from racetrace_collector.ptx.limits import MAX_NESTING, MAX_PADDED_ELEMENTS, MAX_VARIABLE_BYTES
 from racetrace_collector.ptx.syntax import Immediate, Initializer, Variable
 from racetrace_collector.ptx.tokens import Tokens, is_name
@@ -27,7 +28,7 @@ def parse_attributes(tokens: Tokens) -> Attributes:
     while tokens.next.startswith("."):
         word = tokens.take()[1:]
         if word == "align":
-            value = tokens.count()
+            value = count(tokens)
             if value.bit_count() != 1 or value > 1 << 23:
                 raise tokens.error(f"alignment {value} is not a power of two up to 2^23")
             # After .ptr, it describes what the parameter points at.
@@ -62,7 +63,7 @@ def parse_variables(tokens: Tokens, extern: bool = False) -> Iterator[Variable]:
 def parse_variable(tokens: Tokens, space: str, attributes: Attributes, extern: bool = False) -> Variable:
     line, name, shape = tokens.line, tokens.name(), []
     while tokens.accept("["):
-        shape.append(0 if tokens.next == "]" else tokens.integer())
+        shape.append(0 if tokens.next == "]" else integer(tokens))
         tokens.expect("]")
         if len(shape) > MAX_NESTING:
             raise tokens.error(f"`{name}` has more dimensions than the limit of {MAX_NESTING}", line)
@@ -100,13 +101,13 @@ def _initial_value(tokens: Tokens, shape: list[int], depth: int, values: list[Im
 def _element(tokens: Tokens) -> Immediate | Initializer:
     if is_name(tokens.next):
         return _address(tokens, None)
-    value = tokens.constant()
+    value = constant(tokens)
     if not tokens.accept("("):
         return value
     if not isinstance(value.value, int):
         raise tokens.error(f"expected a mask, found {value.value}")
     byte = max(0, value.value.bit_length() // 8 - 1)
-    masked = _address(tokens, byte) if is_name(tokens.next) else Immediate(tokens.integer() >> 8 * byte & 0xFF)
+    masked = _address(tokens, byte) if is_name(tokens.next) else Immediate(integer(tokens) >> 8 * byte & 0xFF)
     tokens.expect(")")
     return masked
 
@@ -116,4 +117,4 @@ def _address(tokens: Tokens, byte: int | None) -> Initializer:
     if name == "generic" and tokens.accept("("):
         name = tokens.name()
         tokens.expect(")")
-    return Initializer(name, tokens.integer() if tokens.next in ("+", "-") else 0, byte)
+    return Initializer(name, integer(tokens) if tokens.next in ("+", "-") else 0, byte)

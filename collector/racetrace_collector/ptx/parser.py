@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 from racetrace_collector.ptx.body import BodyParser
+from racetrace_collector.ptx.constants import constant, count
 from racetrace_collector.ptx.declarations import SPACES, parse_attributes, parse_variable, parse_variables
 from racetrace_collector.ptx.limits import MAX_MODULE_BYTES
 from racetrace_collector.ptx.syntax import Function, Module, Register, TooLargeError, Variable
@@ -38,7 +39,7 @@ def parse_module(name: str, text: str) -> Module:
     module, tokens = Module(name, text), Tokens(name, strip_comments(strip_inline_locations(text)))
     if not tokens.accept(".version"):
         raise tokens.unexpected("`.version`, which starts every PTX module")
-    tokens.constant()
+    constant(tokens)
     tokens.expect(".target")
     module.target = tokens.name()
     while tokens.accept(","):
@@ -61,13 +62,13 @@ def _statement(module: Module, tokens: Tokens) -> None:
         if function.parse_body or function.name not in module.functions:
             module.functions[function.name] = function
     elif tokens.accept(".address_size"):
-        if tokens.count() != 64:
+        if count(tokens) != 64:
             raise tokens.error("only 64-bit addresses are supported", tokens.previous_line)
     elif tokens.accept(".file"):
-        index = tokens.count()
+        index = count(tokens)
         module.files[index] = _unescape(tokens.string())
         while tokens.accept(","):
-            tokens.count()
+            count(tokens)
     elif tokens.accept(".section"):
         section, content = tokens.take(), tokens.skip_braces()
         if section == ".debug_str":
@@ -104,7 +105,7 @@ def _function(module: Module, tokens: Tokens) -> Function:
         if directive == "pragma":
             tokens.skip_past(";")
         while tokens.next[:1].isdigit():
-            values.append(tokens.count())
+            values.append(count(tokens))
             tokens.accept(",")
         function.directives[directive] = tuple(values)
     if not tokens.accept(";"):

@@ -1,13 +1,10 @@
-"""Splits PTX text into tokens, and reads the constant expressions that any statement may hold (ISA 4)."""
+"""Splits PTX text into tokens (ISA 4)."""
 
-import operator
 import re
 import string
-import struct
-from collections.abc import Callable
 
 from racetrace_collector.ptx.limits import MAX_NESTING
-from racetrace_collector.ptx.syntax import Immediate, PtxError
+from racetrace_collector.ptx.syntax import PtxError
 
 # An unclosed string matches too, or the search would start again at each of its quotes.
 _STRING = r'"(?:[^"\\\n]|\\.)*+"?'
@@ -22,18 +19,6 @@ _NAME_STARTS = frozenset(string.ascii_letters + "_$")
 _INLINE_ASM = re.compile(r"// begin inline asm\n.*?(?:// end inline asm|\Z)", re.DOTALL)
 _LOC = re.compile(r"^[ \t]*\.loc\b.*", re.MULTILINE)
 _BRACE = re.compile(rf"{_STRING}|[{{}}]")
-_BINARY: dict[str, tuple[int, Callable[[int, int], int]]] = {
-    "|": (1, operator.or_),
-    "^": (2, operator.xor),
-    "&": (3, operator.and_),
-    "<<": (4, lambda a, b: a << (b & 63)),
-    ">>": (4, lambda a, b: a >> (b & 63)),
-    "+": (5, operator.add),
-    "-": (5, operator.sub),
-    "*": (6, operator.mul),
-    "/": (6, lambda a, b: abs(a) // abs(b) * (1 if (a < 0) == (b < 0) else -1)),
-    "%": (6, operator.mod),
-}
 
 
 def strip_comments(text: str) -> str:
@@ -117,75 +102,3 @@ class Tokens:
         while self.next and self.next != token:
             self.take()
         self.expect(token)
-
-    def count(self) -> int:
-        """A literal that is not negative, and never the start of an expression."""
-        value = self._literal().value
-        if not isinstance(value, int):
-            raise self.error(f"expected an integer, found {value}")
-        return value
-
-    def integer(self) -> int:
-        value = self.constant().value
-        if not isinstance(value, int):
-            raise self.error(f"expected an integer, found {value}")
-        return value
-
-    def constant(self, binding: int = 0, depth: int = 0) -> Immediate:
-        left = self._unary(depth)
-        while self.next in _BINARY and _BINARY[self.next][0] > binding:
-            power, apply = _BINARY[self.take()]
-            right = self.constant(power, depth + 1)
-            if not isinstance(left.value, int) or not isinstance(right.value, int):
-                raise self.error("only integers can be combined in a constant expression")
-            try:
-                result = apply(left.value, right.value)
-            except ZeroDivisionError:
-                raise self.error("division by zero in a constant expression") from None
-            left = Immediate((result + (1 << 63)) % (1 << 64) - (1 << 63))
-        return left
-
-    def _unary(self, depth: int) -> Immediate:
-        if depth > MAX_NESTING:
-            raise self.error(f"an expression nests deeper than the limit of {MAX_NESTING}")
-        if self.accept("("):
-            inner = self.constant(0, depth + 1)
-            self.expect(")")
-            return inner
-        if self.next not in ("-", "+", "~", "!"):
-            return self._literal()
-        sign, inner = self.take(), self._unary(depth + 1)
-        if sign in "~!":
-            if not isinstance(inner.value, int):
-                raise self.error(f"`{sign}` needs an integer")
-            return Immediate(~inner.value if sign == "~" else int(not inner.value))
-        return inner if sign == "+" else Immediate(-inner.value)
-
-    def _literal(self) -> Immediate:
-        try:
-            literal = _number(self.next)
-        except (ValueError, struct.error):
-            raise self.unexpected("a number") from None
-        self.take()
-        return literal
-
-
-def _number(token: str) -> Immediate:
-    if token == "WARP_SZ":
-        return Immediate(32)
-    text = token.removesuffix("U").lower()
-    if not text[:1].isdigit() and text[:1] != ".":
-        raise ValueError(token)
-    if text.startswith("0f"):
-        return Immediate(struct.unpack(">f", bytes.fromhex(text[2:]))[0], int(text[2:], 16))
-    if text.startswith("0d"):
-        return Immediate(struct.unpack(">d", bytes.fromhex(text[2:]))[0])
-    if text.startswith(("0x", "0b")):
-        value = int(text, 0)
-    elif text.isdigit():
-        value = int(text, 8 if text[0] == "0" else 10)
-    else:
-        return Immediate(float(text))
-    if value >> 64:
-        raise ValueError(token)
-    return Immediate(value)

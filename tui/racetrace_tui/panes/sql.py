@@ -27,28 +27,6 @@ _Entry = tuple[bool, str]
 """Whether it is a whole query, and its text."""
 
 
-def query_for(finding: Finding) -> str:
-    """The events behind a finding. It is made of numbers and fixed words, never of text from the trace."""
-    launches = sorted({each.launch for each in finding.sites if each.launch is not None})
-    calls = [each.call.call for each in finding.sites if each.call]
-    seqs = ", ".join(f"{each.seq:d}" for each in finding.sites if each.seq is not None) or "NULL"
-    if finding.place and launches and finding.kind == "data-race" and finding.space in ("global", "shared"):
-        one = f", in_launch := {launches[0]:d}" if len(launches) == 1 else ""
-        blocks = f"\nWHERE block IN (SELECT block FROM accesses WHERE seq IN ({seqs}))" * (finding.space == "shared")
-        return (
-            "SELECT seq, block, thread, epoch, op, line\n"
-            f"FROM address_history({finding.place.address:d}{one}, in_space := '{finding.space}'){blocks} ORDER BY ALL"
-        )
-    if calls:
-        return f"FROM host_calls WHERE call BETWEEN {min(calls):d} AND {max(calls):d} ORDER BY call"
-    return (
-        "WITH events AS (FROM accesses UNION ALL BY NAME FROM syncs UNION ALL BY NAME FROM faults)\n"
-        "SELECT seq, block, warp, coalesce(op, kind) AS what, object, phase, line\n"
-        f"FROM events SEMI JOIN (FROM events WHERE seq IN ({seqs})) USING (launch, block, warp)\n"
-        f"WHERE seq <= greatest({seqs}) ORDER BY seq DESC"
-    )
-
-
 class SqlPane(Pane):
     TITLE = "SQL"
     ABOUT_FINDING = False

@@ -1,0 +1,223 @@
+"""The timeline of a finding within a launch: the lanes are threads, warps, engines and mbarriers."""
+
+from bisect import bisect_left
+from collections.abc import Hashable, Iterator
+
+from racetrace_analyzer.catalog import Event
+from racetrace_analyzer.explanations.actions import mnemonic
+from racetrace_analyzer.explanations.handoffs import flag_between
+from racetrace_analyzer.explanations.moments import ACCESS, BLOCK_BARRIERS, GROUPED, MBARRIERS, Moment
+from racetrace_analyzer.explanations.scene import Scene, Stage
+from racetrace_analyzer.explanations.story import is_notable, last_shared
+from racetrace_analyzer.findings import Finding, Kind
+from racetrace_trace.vocabulary import MAX_CLUSTER, Engine, SyncKind, lanes_of
+from racetrace_tui.data.timeline import MARGIN, MAX_COLUMNS, UNORDERED, Column, Timeline
+from racetrace_tui.words import letter, ranges
+
+_MAX_OTHER_WARPS, _MAX_MBARRIERS, _MAX_SIDES = 2, 4, 8
+_LEFT_OUT = "steps left out"
+_GLYPHS = {
+    SyncKind.BLOCK_SYNC: "┃",
+    SyncKind.BARRIER_SYNC: "┃",
+    SyncKind.WARP_SYNC: "│",
+    SyncKind.BARRIER_ARRIVE: "↑",
+    SyncKind.CLUSTER_ARRIVE: "↑",
+    SyncKind.MBARRIER_ARRIVE: "↑",
+    SyncKind.MBARRIER_EXPECT: "↑",
+    SyncKind.CLUSTER_WAIT: "↓",
+    SyncKind.MBARRIER_WAIT: "↓",
+    SyncKind.GROUP_WAIT: "↓",
+    SyncKind.GROUP_COMMIT: "c",
+    SyncKind.FENCE: "f",
+    SyncKind.PROXY_FENCE: "f",
+    SyncKind.SHUFFLE: "s",
+    SyncKind.COLLECTIVE: "s",
+    SyncKind.MBARRIER_INIT: "i",
+    SyncKind.MBARRIER_INVAL: "i",
+    SyncKind.EXIT: "x",
+}
+_ROUNDS = (*BLOCK_BARRIERS, SyncKind.WARP_SYNC)
+
+
+def thread_timeline(finding: Finding, events: list[Event], stage: Stage) -> Timeline:
+    return _Threads(stage.scene(events[:_MAX_SIDES]), finding).timeline
+
+
+class _Threads:
+    def __init__(self, scene: Scene, finding: Finding) -> None:
+        self._scene, self._finding = scene, finding
+        self.timeline = Timeline([], [], UNORDERED if finding.kind in (Kind.DATA_RACE, Kind.BARRIER_PHASE) else "")
+        self._lanes: dict[Hashable, int] = {}
+        self._blocks = len({event.block for event in scene.events}) > 1
+        threads = [(event.block, event.warp, event.lane) for event in scene.events]
+        for event, key in zip(scene.events, threads, strict=True):
+            letters = "".join(letter(index) for index, other in enumerate(threads) if other == key)
+            self._lane(key, f"{letters} {self._warp(event.block, event.warp)} t{event.thread}")
+        moments = self._window()
+        self._others = self._other_warps(moments)
+        self._add_columns([m for m in moments if self._thread_lanes(m) or m.kind == SyncKind.MBARRIER_PHASE])
+
+    def _lane(self, key: Hashable, label: str) -> int:
+        if key not in self._lanes:
+            self._lanes[key] = len(self.timeline.lanes)
+            self.timeline.lanes.append(label)
+        return self._lanes[key]
+
+    def _warp(self, block: int, warp: int) -> str:
+        return f"b{block} " * self._blocks + f"warp {warp}"
+
+    def _window(self) -> list[Moment]:
+        """From just before the last shared synchronisation to just after the last side."""
+        scene = self._scene
+        moments = [
+            m
+            for m in scene.moments
+            if is_notable(scene, m, self._finding.space)
+            or m.kind == SyncKind.MBARRIER_PHASE
+            or any(map(m.is_, scene.events))
+        ]
+        own = [moment.seq for moment in moments if any(map(moment.by, scene.events))]
+        seqs = [event.seq for event in scene.events]
+        first, last = min(seqs + [moment.seq for moment in last_shared(scene) or ()]), max(seqs)
+        low = min([first, *own[max(0, bisect_left(own, first) - MARGIN) :][:1]])
+        high = max([last, *own[: bisect_left(own, last + 1) + MARGIN][-1:]])
+        return [moment for moment in moments if low <= moment.seq <= high]
+
+    def _other_warps(self, moments: list[Moment]) -> dict[tuple[int, int], int]:
+        """Those that signal for a side, or arrive where one waits. Their lanes are those of the whole warp."""
+        scene = self._scene
+        awaited = {
+            scene.channel(m) for m in moments if m.kind == SyncKind.MBARRIER_WAIT and any(map(m.by, scene.events))
+        }
+        flag = flag_between(scene) if len(scene.events) > 1 else None
+        helpers = [flag.write, flag.read] if flag else []
+        helpers += [m for m in moments if m.kind == SyncKind.MBARRIER_ARRIVE and scene.channel(m) in awaited]
+        warps = dict.fromkeys((m.block, m.warp) for m in helpers if not any(map(m.by, scene.events)))
+        return {warp: self._lane(warp, f"  {self._warp(*warp)}") for warp in list(warps)[:_MAX_OTHER_WARPS]}
+
+    def _thread_lanes(self, moment: Moment) -> list[int]:
+        lanes = [self._lanes[e.block, e.warp, e.lane] for e in self._scene.events if moment.by(e)]
+        helper = self._others.get((moment.block, moment.warp))
+        synchronises = moment.kind != ACCESS or self._scene.sites[moment.site].scope
+        return lanes + [helper] if helper is not None and synchronises else lanes  # noqa: RUF005
+
+    def _add_columns(self, moments: list[Moment]) -> None:
+        scene, columns, previous = self._scene, self.timeline.columns, None
+        used = {m.target for m in moments if m.kind in MBARRIERS and m.kind != SyncKind.MBARRIER_PHASE}
+        own = {m.target for event in scene.events if (m := scene.moment_of(event))}
+        barriers = sorted(used, key=lambda target: (target not in own, target))[:_MAX_MBARRIERS]
+        phases: list[tuple[Moment, Column]] = []
+        issues: list[Moment] = []
+        for moment in moments:
+            column = self._column(moment)
+            if moment.kind == SyncKind.MBARRIER_PHASE:
+                if moment.target in barriers:
+                    phases.append((moment, column))
+                    columns.append(column)
+                previous = None
+                continue
+            if moment.kind == ACCESS and scene.sites[moment.site].engine.asynchronous:
+                issues.append(moment)
+            key = scene.channel(moment) if moment.kind in _ROUNDS else None
+            key = (key, moment.kind) if key else (column.action, column.line, tuple(column.glyphs), bool(column.sides))
+            if columns and (moment.seq == columns[-1].seq or (key == previous and not column.sides)):
+                self._merge(columns[-1], column, together=moment.seq == columns[-1].seq or moment.kind in _ROUNDS)
+            else:
+                columns.append(column)
+            previous = key
+        self._add_faults()
+        self._shorten()
+        for moment in issues:
+            self._add_flight(moment)
+        for moment, column in phases:
+            name = (
+                scene.stage.mbarrier_name(moment.launch, moment.target)
+                .replace("`", "")
+                .removeprefix("the mbarrier at ")
+            )
+            column.glyphs = {self._lane(("phase", moment.target), f"  {name}"): f"◆{moment.phase}"}
+
+    def _column(self, moment: Moment) -> Column:
+        scene, site, step = self._scene, self._scene.sites[moment.site], self._scene.step(moment)
+        glyph = "▶" if site.engine.asynchronous else "a" if site.updates else site.op[0]
+        glyph = glyph if moment.kind == ACCESS else _GLYPHS.get(SyncKind(moment.kind), "·")
+        sides = {self._lanes[e.block, e.warp, e.lane]: index for index, e in enumerate(scene.events) if moment.is_(e)}
+        threads = ranges(moment.warp * 32 + lane for lane in lanes_of(moment.mask))
+        who = f"thread{'s' * (moment.mask.bit_count() > 1)} {threads} of block {moment.block}"
+        glyphs = dict.fromkeys(self._thread_lanes(moment), glyph)
+        return Column(moment.seq, glyphs, who, step.action, step.file, step.line, sides=sides)
+
+    @staticmethod
+    def _merge(column: Column, other: Column, together: bool) -> None:
+        column.times += not together
+        if together and other.who != column.who:
+            column.who = "several warps"
+        column.glyphs |= other.glyphs
+        column.sides |= other.sides
+
+    def _add_faults(self) -> None:
+        """An access that faults, or a wait that never ends, has no event."""
+        for index, event in enumerate(self._scene.events):
+            if self.timeline.column_of(index) is None:
+                site, lane = self._scene.sites[event.site], self._lanes[event.block, event.warp, event.lane]
+                who = f"thread {event.thread} of block {event.block}"
+                self.timeline.columns.append(
+                    Column(
+                        event.seq,
+                        {},
+                        who,
+                        f"stop in {mnemonic(site.opcode)}",
+                        site.file,
+                        site.line,
+                        sides={lane: index},
+                    )
+                )
+        self.timeline.columns.sort(key=lambda column: column.seq)
+
+    def _shorten(self) -> None:
+        """Keeps the columns nearest to a side, and leaves one in place of each stretch that it drops."""
+        columns = self.timeline.columns
+        marks = [index for index, column in enumerate(columns) if column.sides]
+        reach, kept = MAX_COLUMNS // (2 * len(marks)), list[Column]()
+        for index, column in enumerate(columns):
+            if min(abs(index - mark) for mark in marks) <= reach:
+                kept.append(column)
+            elif not kept or kept[-1].action != _LEFT_OUT:
+                kept.append(Column(column.seq, dict.fromkeys(range(len(self._lanes)), "…"), "", _LEFT_OUT, "", 0))
+            else:
+                kept[-1].times += 1
+        columns[:] = kept
+
+    def _add_flight(self, issue: Moment) -> None:
+        scene, timeline, site = self._scene, self.timeline, self._scene.sites[issue.site]
+        lane = self._lane((issue.block, issue.warp, site.engine), f"  w{issue.warp} {mnemonic(site.opcode)}")
+        seqs = [column.seq for column in timeline.columns]
+        start, done = max(0, bisect_left(seqs, issue.seq + 1) - 1), next(self._completions(issue), None)
+        end = len(seqs) if done is None or done.seq > seqs[-1] else bisect_left(seqs, done.seq)
+        racing = issue.is_(scene.first) and self._finding.kind == Kind.DATA_RACE
+        for index in range(end + 1, (timeline.column_of(1) or 0) + 1 if racing else 0):
+            timeline.spans.setdefault((lane, index), "┈")
+        for index in range(start, end):
+            timeline.spans[lane, index] = timeline.spans.get((lane, index), "═").replace("┈", "═")
+        if end < len(seqs):
+            timeline.spans[lane, end] = "■"
+
+    def _completions(self, issue: Moment) -> Iterator[Moment]:
+        """The waits that cover an operation, in the order of this run."""
+        scene, engine = self._scene, self._scene.sites[issue.site].engine
+        issuer = Event(issue.site, issue.launch, issue.block, issue.warp, lanes_of(issue.mask)[0], issue.seq)
+        commits, signal = 0, None
+        for moment in scene.moments[bisect_left(scene.moments, (issue.seq,)) :]:
+            own = moment.by(issuer) and scene.sites[moment.site].engine
+            if engine in GROUPED and own == engine:
+                commits += moment.kind == SyncKind.GROUP_COMMIT
+                if moment.kind == SyncKind.GROUP_WAIT and moment.number < commits:
+                    yield moment
+            delivers = moment.kind == SyncKind.MBARRIER_COMPLETE and moment.operand // MAX_CLUSTER == issue.seq
+            reports = moment.kind == SyncKind.MBARRIER_ARRIVE and own == (
+                Engine.TENSOR_MMA if engine.pipelined else engine
+            )
+            if delivers or reports:
+                signal = signal or scene.channel(moment)
+            elif moment.kind == SyncKind.MBARRIER_WAIT and signal == scene.channel(moment):
+                yield moment
