@@ -49,6 +49,9 @@ def test_a_suppression_needs_all_its_conditions_and_unused_ones_are_reported(sho
         'kernel = "k"\nfile = "*.ptx"': (),
         f'file = "{shop.folder.name}/"': (),
         f'file = "{shop.folder.name[1:]}/0.ptx"': (error, warning),
+        f'file = "{shop.folder.name}/**/0.ptx"': (),
+        f'file = "{shop.folder.parent.name}/**/0.ptx"': (),
+        f'file = "{shop.folder.name}/**/.ptx"': (error, warning),
         'kernel = "k?"': (error, warning),
         f'id = "{error.id}"\nkind = "deadlock"': (error, warning),
     }.items():
@@ -117,7 +120,7 @@ def test_only_new_or_worse_findings_fail_against_a_baseline(shop, render):
 
     baseline.write_text(render(result, False))  # A report made against a baseline serves as the next one.
     assert applied(both, baseline=baseline).exit_code == 0
-    for text in ("", "[]", "null", '{"findings": [1]}', '{"runs": [{"results": [{}]}]}'):
+    for text in ("", "[]", "null", "9" * 5000, '{"findings": [1]}', '{"runs": [{"results": [{}]}]}'):
         baseline.write_text(text)
         with pytest.raises(RacetraceError, match="A baseline is a report"):
             applied(both, baseline=baseline)

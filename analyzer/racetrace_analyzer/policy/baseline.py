@@ -17,7 +17,7 @@ def load_baseline(path: Path) -> dict[str, Severity]:
         content = json.loads(read_text(path))
     except json.JSONDecodeError as error:
         raise RacetraceError(f"{path}:{error.lineno}: this is not JSON: {error.msg}. {_ADVICE}") from None
-    except RecursionError:
+    except (RecursionError, ValueError):
         content = None
     try:
         if "runs" in content:

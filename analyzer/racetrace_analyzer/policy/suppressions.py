@@ -90,9 +90,15 @@ def _is_kernel(pattern: str, kernel: str) -> bool:
 
 def _is_file(pattern: str, file: str) -> bool:
     """A relative pattern may start at any folder, so that it holds in every checkout. A folder covers its files."""
-    pattern = pattern.replace("\\", "/").removeprefix("./").removeprefix("**/").rstrip("/").replace("/**/", "/*")
+    pattern = pattern.replace("\\", "/").removeprefix("./").removeprefix("**/").rstrip("/")
     whole = pattern if pattern.startswith("/") else f"*/{pattern}"
-    return any(_like("/" + file.lstrip("/"), whole + rest) for rest in ("", "/*"))
+    return any(_like("/" + file.lstrip("/"), each + rest) for each in _spelled_out(whole) for rest in ("", "/*"))
+
+
+def _spelled_out(pattern: str) -> list[str]:
+    """/**/ stands for no folder or for several, and never for a part of a name."""
+    start, found, rest = pattern.partition("/**/")
+    return [start + folders + end for end in _spelled_out(rest) for folders in ("/", "/*/")] if found else [pattern]
 
 
 def _parse(path: Path, text: str) -> SuppressionFile:
