@@ -187,8 +187,9 @@ def test_the_account_is_the_same_in_text_json_and_sarif(shop):
         (32, "", None, "bar.sync 0;"),
     ],
 )
-def test_ptx_is_mended_in_ptx(shop, distance, between, miss, inserted):
+def test_ptx_is_mended_in_ptx_from_the_copy_in_the_trace(shop, distance, between, miss, inserted):
     run = shop.ptx(OWN_THEN_NEXT.format(distance=distance, between=between))
+    Path(run.report.findings[0].sites[0].file).unlink()
     (finding,) = explained(run)
     assert (finding.explanation.near_miss and finding.explanation.near_miss.kind) == miss
     assert [edit.text for edit in finding.fix.edits] == [inserted]
@@ -261,6 +262,20 @@ def test_findings_that_one_barrier_removes_share_that_fix(shop):
     assert first.fix.message == "Insert bar.sync 0 after line 10."
 
 
+def test_a_barrier_that_makes_a_warning_an_error_is_passed_over(shop):
+    """After line 10, the barrier would put the flag's read before its write."""
+    run = shop.ptx(
+        "setp.eq.u32 %p0, %t, 0; setp.eq.u32 %p1, %t, 32; @%p1 ld.relaxed.gpu.u32 %r1, [%g+8];\n"
+        "@%p1 st.shared.u32 [s], %t;\n"
+        "@%p0 st.global.u32 [%g], 1; @%p0 st.release.gpu.u32 [%g+8], 1;\n"
+        "@%p0 st.shared.u32 [s], %t;\n"
+        "@%p1 st.global.u32 [%g], 2;"
+    )
+    error, warning = explained(run)
+    assert (error.fix.message, warning.severity) == ("Insert bar.sync 0 before line 12.", "warning")
+    assert rerun_ptx(shop, run, [error]) == []
+
+
 def test_a_race_between_streams_is_told_in_host_calls(shop):
     (finding,) = explained(shop.run(SAMPLES / "double_buffer_streams.cu"))
     story = finding.explanation
@@ -286,9 +301,3 @@ def test_a_fix_is_not_offered_unchecked_when_the_trials_run_out(shop, monkeypatc
     monkeypatch.setattr(search, "_TRIALS_FOR_REPORT", 2)
     first, second = explained(shop.ptx(OWN_THEN_NEXT.format(distance=32, between="") + "\nst.shared.u32 [s+512], %t;"))
     assert (bool(first.fix), second.fix, "too many findings" in second.no_fix) == (True, None, True)
-
-
-def test_a_trace_is_explained_from_its_own_copy_of_the_source(shop):
-    run = shop.ptx(OWN_THEN_NEXT.format(distance=32, between=""))
-    Path(run.report.findings[0].sites[0].file).unlink()
-    assert explained(run)[0].fix.message == "Insert bar.sync 0 after line 10."

@@ -149,6 +149,7 @@ __global__ void syncwarp_between_warps(int* g, int n) {
 // fix: __threadfence_block __threadfence_block
 // miss: fences-missing
 __global__ void lock_in_a_block(int* g, int n) {
+  if (threadIdx.x % 16) return;
   while (atomicCAS(g + 4 * T, 0, 1)) {
   }
   g[0] += threadIdx.x;

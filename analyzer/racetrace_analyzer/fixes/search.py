@@ -50,7 +50,7 @@ class FixSearch:
         if finding.id not in before:
             raise NoFix(f"None could be checked, as the finding does not show in {selection.words} alone.")
         self._floor, self._unreached = max(0, self._trials_left - _TRIALS_FOR_FINDING), False
-        if not (changes := self._search(_Attempt((), recording, before[finding.id]), set(before), _MAX_ROUNDS)):
+        if not (changes := self._search(_Attempt((), recording, before[finding.id]), before, _MAX_ROUNDS)):
             if self._trials_left <= self._floor:
                 raise NoFix("None of the barriers, fences and waits that were tried removes it on this trace.")
             reach = " A barrier between the two sides would not be reached by all its threads."
@@ -99,7 +99,7 @@ class FixSearch:
         self._trials_left -= 1 + len(recording.moments) // (2 * WHOLE_ROWS)
         return recording.findings()
 
-    def _search(self, start: _Attempt, known: set[str], rounds: int) -> Proposal | None:
+    def _search(self, start: _Attempt, known: dict[str, Finding], rounds: int) -> Proposal | None:
         assert start.left
         events = events_of(self._catalog, start.left)
         blocks = {(event.launch, event.block) for event in events}
@@ -113,7 +113,7 @@ class FixSearch:
                 continue
             if key not in self._results:
                 self._results[key] = self._analyze(recording)
-            if self._results[key].keys() <= known:
+            if not any(_is_new(finding, known) for finding in self._results[key].values()):
                 if not (left := self._results[key].get(start.left.id)):
                     return start.changes + proposal
                 partial.append(_Attempt(start.changes + proposal, recording, left))
@@ -141,3 +141,8 @@ class FixSearch:
 
     def _edits(self, changes: Proposal) -> tuple[Edit, ...]:
         return tuple(edit_of(self._sources, change) for change in changes)
+
+
+def _is_new(finding: Finding, known: dict[str, Finding]) -> bool:
+    """A warning that has become an error is new too."""
+    return finding.id not in known or finding.severity.rank < known[finding.id].severity.rank
