@@ -31,35 +31,49 @@ class User:
     def __init__(self, runner, pilot):
         self._runner, self._pilot, self.app = runner, pilot, pilot.app
 
-    def _do(self, action, settle=True):
+    @property
+    def screen(self):
+        return "\n".join(strip.text.rstrip() for strip in self.app.screen._compositor.render_strips()) + "\n"
+
+    def _do(self, action):
+        """Returns the screen once all work in the background is done."""
+
         async def act():
             await action
+            for _ in range(2):  # A finished job may send a message that starts another.
+                await self._pilot.pause()
+                while any(not worker.is_finished for worker in self.app.workers):
+                    await asyncio.sleep(0.01)
             await self._pilot.pause()
-            while settle and any(not worker.is_finished for worker in self.app.workers):
-                await self._pilot.pause(0.01)
-            await self._pilot.pause()
-            return "\n".join(strip.text.rstrip() for strip in self.app.screen._compositor.render_strips()) + "\n"
+            return self.screen
 
         return self._runner.run(act(), context=self.context)
 
-    def press(self, *keys, settle=True):
-        """Returns the screen once all work in the background is done."""
-        self._do(self._pilot.press(*keys), settle)
-        return self._do(asyncio.sleep(0), settle)
+    def press(self, *keys):
+        return self._do(self._pilot.press(*keys))
 
     def click(self, text):
         row, line = next((row, line) for row, line in enumerate(self.press().split("\n")) if text in line)
-        self._do(self._pilot.click(offset=(line.index(text), row)))
-        return self.press()
+        return self._do(self._pilot.click(offset=(line.index(text), row)))
 
-    def ask(self, query, settle=True):
+    def ask(self, query):
         self.app.query_one("TextArea").text = query
-        return self.press("ctrl+r", settle=settle)
+        return self.press("ctrl+r")
+
+    def start_endless_query(self):
+        """The pilot would wait for the processor to fall idle."""
+
+        async def start():
+            self.app.query_one("TextArea").text = "SELECT sum(hash(range)) FROM range(1000000000000)"
+            self.app.simulate_key("ctrl+r")
+            while "Running…" not in self.screen:
+                await self._pilot.pause(0.05)
+
+        self._runner.run(asyncio.wait_for(start(), 60), context=self.context)
 
 
 @contextmanager
 def opened(trace, report=None, size=(80, 24)):
-
     app = RacetraceApp(Workspace(trace, report or report_for(trace), load_policy(Path())))
     session, context = app.run_test(size=size, notifications=True), contextvars.copy_context()
     with asyncio.Runner() as runner:
@@ -69,6 +83,11 @@ def opened(trace, report=None, size=(80, 24)):
             yield user
         finally:
             runner.run(session.__aexit__(None, None, None), context=context)
+
+
+def opened_unexplained(run):
+    """For the views that need no search for fixes."""
+    return opened(run.trace, run.report)
 
 
 def snapshot(name, screen):
@@ -110,7 +129,7 @@ def test_engines_have_lanes_and_stacks(shop):
 
 
 def test_a_barrier_finding_shows_its_phases(shop):
-    with opened(shop.collect(SAMPLES / "tcgen05_gemm.cu", arch="sm_100a")) as user:
+    with opened_unexplained(shop.run(SAMPLES / "tcgen05_gemm.cu", arch="sm_100a")) as user:
         snapshot("barrier", user.press("5"))
         assert "(2 of " in user.press("full_stop")
         assert "not about a kernel's accesses" in user.press("4")
@@ -134,11 +153,18 @@ def test_a_deadlock_shows_every_waiter(shop):
         assert "Line 10 waits where 32 of 64 threads have arrived" in user.press("5")
 
 
+def test_two_lines_of_a_fix_in_one_place_show_in_their_order(shop):
+    body = "setp.eq.u32 %p0, %t, 0; @%p0 cp.async.ca.shared.global [s], [%g], 4;\n"
+    run = shop.ptx(body + "ld.shared.u32 %r1, [s]; mad.wide.u32 %d2, %t, 4, %g; st.global.u32 [%d2+64], %r1;")
+    with opened(run.trace, size=(140, 24)) as user:
+        assert re.findall(r"^ +\+ ([\w.]+)", user.press(), re.MULTILINE) == ["cp.async.commit_group", "bar.sync"]
+
+
 def test_a_clean_trace_shows_what_was_checked_and_an_incomplete_one_says_why(shop):
-    with opened(shop.ptx("ld.shared.u32 %r1, [s]; bar.sync 0;").trace) as user:
+    with opened_unexplained(shop.ptx("ld.shared.u32 %r1, [s]; bar.sync 0;")) as user:
         snapshot("clean", user.press())
         assert "No finding" in user.press(*"12345", "x", "e", "s", "t", "n", "f", "p")
-    with opened(shop.ptx("novel.u32 %r1;").trace) as user:
+    with opened_unexplained(shop.ptx("novel.u32 %r1;")) as user:
         assert "incomplete: kernel k did not finish" in user.press()
 
 
@@ -161,11 +187,11 @@ def test_search_filters_and_suppression(shop):
 
 
 def test_queries_are_paged_cancellable_and_remembered(shop):
-    with opened(shop.ptx("").trace) as user:
+    with opened_unexplained(shop.ptx("")) as user:
         user.press("7")
         assert "200 rows so far" in user.ask("FROM range(1000000000000)")
         assert "400 rows so far" in user.press("escape", "ctrl+end")
-        assert "Running…" in user.ask("SELECT sum(hash(range)) FROM range(1000000000000)", settle=False)
+        user.start_endless_query()
         assert "Cancelled." in user.press("escape")
         assert "read-only" in user.ask("DROP VIEW sites")
         assert "1 row" in user.ask("SELECT kernel FROM launches")
@@ -174,7 +200,7 @@ def test_queries_are_paged_cancellable_and_remembered(shop):
         assert "call bigint" in user.click("host_calls")
         user.click("Views"), user.click("History"), user.click("DROP VIEW")
         assert user.app.query_one("TextArea").text == "DROP VIEW sites"
-        user.ask("SELECT sum(hash(range)) FROM range(1000000000000)", settle=False)  # Leaving must not wait for it.
+        user.start_endless_query()  # Leaving must not wait for it.
 
 
 def test_text_from_a_trace_stays_text_and_moved_sources_still_show(shop):
@@ -198,7 +224,7 @@ def test_the_editor_gets_the_line_and_no_shell(shop, monkeypatch):
     monkeypatch.setenv("VISUAL", f"{sys.executable} '{script}'")
     monkeypatch.setattr(RacetraceApp, "suspend", lambda _: nullcontext())
     run = shop.ptx(MIXED)
-    with opened(run.trace) as user:
+    with opened_unexplained(run) as user:
         user.press("down", "e")
         assert Path("seen").read_text() == f"+10|{run.report.findings[0].sites[0].file}"
         monkeypatch.setenv("VISUAL", "no-such-editor")

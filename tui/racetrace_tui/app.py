@@ -60,6 +60,7 @@ class RacetraceApp(App[None]):
 
     def __init__(self, workspace: Workspace) -> None:
         super().__init__()
+        self.animation_level = "none"  # Each frame costs a layout, also for the tabs' hidden underline.
         self._workspace, self._narrowing, self._pedantic = workspace, Narrowing(), workspace.policy.pedantic
         self._panes: list[Pane] = [pane(workspace) for pane in _PANES]
         self._summary, self._list = Static(id="summary"), FindingList()

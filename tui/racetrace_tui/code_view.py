@@ -42,7 +42,7 @@ class CodeView(ScrollView, can_focus=True):
         """A fix's lines are shown where they would go."""
         lines = text.split("\n")
         numbers = [str(number) for number in range(1, len(lines) + 1)]
-        for edit in sorted(edits, key=lambda edit: edit.line, reverse=True):
+        for edit in sorted(edits, key=lambda edit: edit.line)[::-1]:  # Edits at one line keep their order.
             at = edit.line - (edit.change == Change.INSERT)
             lines.insert(at, edit.text)
             numbers.insert(at, "+" if edit.change == Change.INSERT else "~")
