@@ -55,29 +55,30 @@ CASES = {
 }
 
 
-def run_case(shop, *arguments):
-    return shop.run(PROGRAMS / "streams.cu", *arguments, arch="sm_90")
+def run_cases(shop, variant, *names):
+    return shop.run(PROGRAMS / "streams.cu", variant, *names, arch="sm_90")
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_missing_edge_is_named_and_its_twin_is_clean(shop, name):
+def test_missing_edge_is_named(shop, name):
     verdict, words = CASES[name]
-    racy, fixed = run_case(shop, name), run_case(shop, name, "fixed")
+    racy = run_cases(shop, "racy", name)
     assert racy.verdicts(pedantic=True) == [verdict]
     assert words in racy.report.findings[0].why
+    assert any("host threads" in what for what in racy.report.unchecked) == (name == "threads")
+
+
+def test_the_twin_of_every_case_is_clean(shop):
+    fixed = run_cases(shop, "fixed", *CASES)
     assert (fixed.report.findings, fixed.report.gaps) == ((), ())
+    assert fixed.query("SELECT count(*) FROM launches WHERE kernel = 'nothing'") == [(len(CASES),)]
 
 
 def test_a_copy_is_a_side_with_its_host_line_and_no_thread(shop):
-    copy, kernel = run_case(shop, "copy").report.findings[0].sites
+    copy, kernel = run_cases(shop, "racy", "copy").report.findings[0].sites
     assert (copy.op, copy.opcode, copy.thread, copy.call.line) == ("write", "cudaMemcpyAsync", None, copy.line)
     assert (kernel.op, kernel.thread, kernel.call.file) == ("read", (0, 0, 0), str(PROGRAMS / "streams.cu"))
     assert "drain<<<" in (PROGRAMS / "streams.cu").read_text().split("\n")[kernel.call.line - 1]
-
-
-def test_several_host_threads_are_named_as_unchecked(shop):
-    assert any("host threads" in what for what in run_case(shop, "threads", "fixed").report.unchecked)
-    assert not any("host threads" in what for what in run_case(shop, "legacy", "fixed").report.unchecked)
 
 
 DEFAULTS = """

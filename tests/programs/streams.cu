@@ -1,4 +1,5 @@
-// One case for each way to order launches. The first argument names the case, and a second makes it correct.
+// One case for each way to order launches. The arguments are `racy` or `fixed`, and the cases to run in turn.
+#include <cstdlib>
 #include <cstring>
 #include <cuda/atomic>
 #include <thread>
@@ -57,10 +58,10 @@ void run(cudaGraph_t graph, cudaStream_t stream) {
   for (int turn = 0; turn < 2; ++turn) SUCCEEDS(cudaGraphLaunch(executable, stream));
 }
 
-#define CASE(name) if (!strcmp(argv[1], name))
+#define CASE(name) if (!strcmp(chosen, name))
 
-int main(int argc, char** argv) {
-  bool fixed = argc > 2;
+// Each case has buffers, streams and events of its own.
+void run_case(const char* chosen, bool fixed) {
   int *data, *out, *spare, *flag, *pinned;
   for (int** buffer : {&data, &out, &spare, &flag}) cudaMalloc(buffer, 2 * BYTES);
   cudaMallocHost(&pinned, BYTES);
@@ -128,7 +129,7 @@ int main(int argc, char** argv) {
     if (fixed) link(a, b);
     read(b);
   }
-  CASE("freed") { cudaMallocAsync(&data, BYTES, a); if (!fixed) cudaFreeAsync(data, a); write(a); return 0; }
+  CASE("freed") { cudaMallocAsync(&data, BYTES, a); if (!fixed) cudaFreeAsync(data, a); write(a); if (!fixed) exit(0); }
   CASE("captured") {
     cudaStreamBeginCapture(a, cudaStreamCaptureModeGlobal);
     link(a, b), write(a);
@@ -186,5 +187,10 @@ int main(int argc, char** argv) {
   }
   nothing<<<1, 1>>>();
   SUCCEEDS(cudaGetLastError());
+  SUCCEEDS(cudaDeviceSynchronize());
+}
+
+int main(int argc, char** argv) {
+  for (int i = 2; i < argc; ++i) run_case(argv[i], !strcmp(argv[1], "fixed"));
   return verdict();
 }
