@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from racetrace_analyzer.catalog import Catalog, Site
 from racetrace_analyzer.checks.dialects import in_own_terms
 from racetrace_analyzer.checks.engine_words import explain_engines
-from racetrace_analyzer.checks.grading import Grade, grade, may_be_rounding
+from racetrace_analyzer.checks.grading import Grade, grade, may_be_one_value
 from racetrace_analyzer.conflicts.candidates import Example
 from racetrace_analyzer.conflicts.search import Nature, Race
 from racetrace_analyzer.findings import UNCERTAIN, Finding, Kind, Severity
@@ -77,7 +77,7 @@ def _grade_group(catalog: Catalog, group: list[Race]) -> list[_Graded]:
     graded: list[_Graded] = []
     equal: dict[Nature, list[Grade]] = defaultdict(list)
     for race in group:
-        if not race.cure and (race.nature == Nature.EQUAL_STORES or may_be_rounding(catalog, race)):
+        if not race.cure and may_be_one_value(catalog, race):
             if len(known := equal[race.nature]) < _MAX_ORIGIN_CHECKS:
                 known.append(grade(catalog, race))
             graded.append(_Graded(race, known[-1]))

@@ -54,14 +54,11 @@ def grade(catalog: Catalog, race: Race) -> Grade:
         return Grade.UNCERTAIN
     first, second = (catalog.sites[event.site] for event in (race.examples[0].first, race.examples[0].second))
     grades = [_BY_NATURE[race.nature], _BY_CURE.get(race.cure, Grade.NARROW_SCOPE if race.cure else Grade.UNORDERED)]
-    if race.nature == Nature.EQUAL_STORES:
+    if may_be_one_value(catalog, race):
         if all(_equal_by_design(catalog, example) for example in set(race.examples)):
             return Grade.SAME_VALUE
         if first.engine.asynchronous or second.engine.asynchronous:
             grades[0] = Grade.UNORDERED  # When an engine writes is not known, so neither is what it overwrites.
-    elif may_be_rounding(catalog, race):
-        if all(_equal_by_design(catalog, example) for example in set(race.examples)):
-            return Grade.SAME_VALUE
     elif race.nature == Nature.NO_PROXY_FENCE:
         copied = first.engine == Engine.COPY and second.engine in (Engine.WGMMA, Engine.TENSOR_MMA)
         # cuda::memcpy_async becomes a bulk copy on its own, and its documented use has no fence before a refill.
@@ -74,7 +71,11 @@ def grade(catalog: Catalog, race: Race) -> Grade:
     return max(grades, key=lambda candidate: candidate.rank)
 
 
-def may_be_rounding(catalog: Catalog, race: Race) -> bool:
+def may_be_one_value(catalog: Catalog, race: Race) -> bool:
+    return race.nature == Nature.EQUAL_STORES or _may_be_rounding(catalog, race)
+
+
+def _may_be_rounding(catalog: Catalog, race: Race) -> bool:
     """Triton stores a reduction's result from every lane, and a fused product rounds differently in each."""
     first, second = (catalog.sites[event.site] for event in (race.examples[0].first, race.examples[0].second))
     one_store = first.instruction == second.instruction and bool(first.pooled)
