@@ -213,6 +213,8 @@ HOST_CALL = _struct(
 SITE = _struct(instruction=_I32, context=_I32)
 CONTEXT = _struct(parent=_I32, call=_I32, reported=_I32)
 """One call path. `call` is an instruction number, and `reported` the same path without its recursion."""
+EXPOSED = _struct(data=_I64, count=_I64, capacity=_I64)
+"""A row buffer. `capacity` is set for those that are kept as columns, which dispatch/columns.h describes."""
 
 ROWS = {
     Table.GLOBAL_ACCESSES: _row("accesses"),
@@ -239,6 +241,7 @@ _STRUCTS = {
     "HostCall": HOST_CALL,
     "Site": SITE,
     "Context": CONTEXT,
+    "Rows": EXPOSED,
     "AccessRow": ROWS[Table.GLOBAL_ACCESSES],
     "SyncRow": ROWS[Table.SYNCS],
     "UnusedRow": ROWS[Table.UNUSED_LOADS],
@@ -266,10 +269,13 @@ def header() -> str:
         members = ", ".join(f"{name} = {member.value}" for name, member in enum.__members__.items())
         lines.append(f"namespace {enum.__name__} {{ constexpr int64_t {members}; }}")
     for name, struct in _STRUCTS.items():
-        fields = []
-        for field, (kind, *_) in (struct.fields or {}).items():
+        fields, layout = [], struct.fields or {}
+        for field, (kind, *_) in layout.items():
             base = next((n for n, s in _STRUCTS.items() if s == kind.base), f"{kind.base.name}_t")
             fields.append(f"{base} {field}{''.join(f'[{n}]' for n in kind.shape)};")
         lines.append(f"struct {name} {{ {' '.join(fields)} }};")
         lines.append(f"static_assert(sizeof({name}) == {struct.itemsize});")
+        if name.endswith("Row"):
+            visits = "".join(f" visit({offset}, row.{field});" for field, (_, offset, *_) in layout.items())
+            lines.append(f"template <class F> inline void each_field(const {name}& row, F visit) {{{visits} }}")
     return "\n".join(lines) + "\n"

@@ -13,6 +13,8 @@ from racetrace_collector.executor import abi
 from racetrace_collector.native import build_library
 from racetrace_trace.interrupts import interrupts_held
 
+Columns = dict[str, NDArray[Any]]
+
 _POINTER, _INT = ctypes.c_void_p, ctypes.c_int64
 _HOST_HANDLER = ctypes.CFUNCTYPE(ctypes.c_int, _POINTER)
 _FUNCTIONS: dict[str, tuple[Any, ...]] = {
@@ -29,7 +31,7 @@ _FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "rt_fault": (None, _POINTER, *[_INT] * 6),
     "rt_cancel_cluster": (_INT, _POINTER),
     "rt_buffered_rows": (_INT, _POINTER),
-    "rt_rows": (_INT, _POINTER, _INT, _POINTER),
+    "rt_rows": (None, _POINTER, _INT, _POINTER),
     "rt_clear_rows": (None, _POINTER, _INT),
 }
 _FLAGS = ["-std=c++17", "-O3", "-march=native", "-fwrapv", "-fno-strict-aliasing", "-fvisibility=hidden"]
@@ -120,9 +122,17 @@ class Core:
 
     def rows(self, table: abi.Table) -> NDArray[Any]:
         """A view that is valid until the core runs again."""
-        data = _POINTER()
-        count = self._library.rt_rows(self._machine, table, ctypes.byref(data))
-        return view(data.value or 0, abi.ROWS[table], count)
+        data, count, _ = self._expose(table)
+        return view(data, abi.ROWS[table], count)
+
+    def columns(self, table: abi.Table) -> Columns:
+        """Views that stay valid, once the rows have been cleared, until they are cleared again."""
+        (data, count, capacity), fields = self._expose(table), abi.ROWS[table].fields or {}
+        return {name: view(data + offset * capacity, kind, count) for name, (kind, offset, *_) in fields.items()}
+
+    def _expose(self, table: abi.Table) -> list[int]:
+        self._library.rt_rows(self._machine, table, exposed := (_INT * len(abi.EXPOSED))())
+        return list(exposed)
 
     def clear_rows(self, patterns_too: bool) -> None:
         self._library.rt_clear_rows(self._machine, patterns_too)

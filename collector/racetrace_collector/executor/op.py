@@ -162,6 +162,20 @@ class Op:
             f"br i1 {code.value(f'icmp ne i32 %{loop}.rest, 0')}, label %{loop}, label %{loop}.out", f"{loop}.out:"
         )
 
+    def lanes_unrolled(self) -> Iterator[Lanes]:
+        """As `each_lane`, with straight code for a whole warp: a short body costs less than the loop around it."""
+        code, label = self.code, self.code.fresh()
+        code.add(
+            f"br i1 {code.value('icmp eq i32 %mask, -1')}, label %{label}.all, label %{label}.some", f"{label}.all:"
+        )
+        for number in range(WARP_SIZE):
+            self._lane = self.mask.like(number)
+            yield self._lane
+        code.add(f"br label %{label}", f"{label}.some:")
+        with self.each_lane() as lane:
+            yield lane
+        code.add(f"br label %{label}", f"{label}:")
+
     def lane_word(self) -> str:
         """A pointer to the word that the core passes for the current lane."""
         assert self._lane

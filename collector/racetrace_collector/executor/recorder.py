@@ -23,8 +23,6 @@ from racetrace_trace.writer import TraceWriter
 PART_ROWS = 1 << 19
 _PART_SECONDS = 2.0
 _REMEMBERED_OFFSETS = 1 << 16
-_CACHED_ROWS = 1 << 12
-"""Rows are turned into columns in pieces that fit the processor's cache."""
 _ROW_TABLES = {
     "accesses": (Table.GLOBAL_ACCESSES, Table.SHARED_ACCESSES, Table.TENSOR_ACCESSES),
     "constant_reads": (Table.CONSTANT_READS,),
@@ -88,7 +86,10 @@ class Recorder:
         self._sites = count
         instructions, patterns = self._core.rows(Table.SITES)["instruction"], self._pattern_table()
         tables = {
-            name: [_columns(name, sift(self._core.rows(buffer), self._sieves, instructions)) for buffer in buffers]
+            name: [
+                pa.table(sift(self._core.columns(buffer), self._sieves, instructions), schema=TABLES[name])
+                for buffer in buffers
+            ]
             for name, buffers in _ROW_TABLES.items()
         }
         # A few patterns are remembered, so that alike rows stay alike from part to part. A sieve may drop some.
@@ -163,12 +164,3 @@ class Recorder:
         if file not in self._files and text is not None:
             self._writer.add("sources", file=file, text=text)
         self._files.add(file)
-
-
-def _columns(name: str, rows: NDArray[np.void]) -> pa.Table:
-    schema = TABLES[name]
-    columns = {column: np.empty(len(rows), rows[column].dtype) for column in schema.names}
-    for start in range(0, len(rows), _CACHED_ROWS):
-        for column, values in columns.items():
-            values[start : start + _CACHED_ROWS] = rows[column][start : start + _CACHED_ROWS]
-    return pa.table(columns, schema=schema)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from racetrace_collector.executor.core import Columns
 from racetrace_collector.executor.effects import effect_of
 from racetrace_collector.executor.program import Program
 from racetrace_collector.executor.specials import Shape
@@ -30,9 +31,9 @@ class Sieve:
         strong = [first + pc for pc, effect in enumerate(effects) if releases and effect.scope]
         return Sieve(launch, blocks, shape, strong)
 
-    def keeps(self, rows: NDArray[np.void], instructions: NDArray[np.int32]) -> NDArray[np.bool_]:
+    def keeps(self, rows: Columns, instructions: NDArray[np.int32]) -> NDArray[np.bool_]:
         """`instructions` is indexed by site."""
-        kept, names = np.zeros(len(rows), np.bool_), rows.dtype.names or ()
+        kept = np.zeros(len(rows["block"]), np.bool_)
         if not self.blocks:
             return kept
         blocks, inverse = np.unique(rows["block"], return_inverse=True)
@@ -42,19 +43,20 @@ class Sieve:
             peers = x - x % size_x + dx + grid_x * (y - y % size_y + dy + grid_y * (z - z % size_z + dz))
             for chosen in self.blocks:
                 kept |= ((peers >= chosen.start) & (peers < chosen.stop))[inverse]
-        if "kind" in names:
+        if "kind" in rows:
             kept |= bool(self.signals) | np.isin(rows["kind"], (SyncKind.GRID_WAIT, SyncKind.GRID_TRIGGER))
-        elif "space" in names and self.signals:
+        elif "space" in rows and self.signals:
             kept |= (rows["space"] == Space.GLOBAL) & np.isin(instructions[rows["site"]], self.signals)
         return kept
 
 
-def sift(rows: NDArray[np.void], sieves: Sequence[Sieve], instructions: NDArray[np.int32]) -> NDArray[np.void]:
+def sift(rows: Columns, sieves: Sequence[Sieve], instructions: NDArray[np.int32]) -> Columns:
     """`rows` are in order of launch."""
     if not sieves:
         return rows
-    kept, launches = np.ones(len(rows), np.bool_), np.ascontiguousarray(rows["launch"])
+    launches = rows["launch"]
+    kept = np.ones(len(launches), np.bool_)
     for sieve in sieves:
         start, end = np.searchsorted(launches, np.array([sieve.launch, sieve.launch + 1], launches.dtype))
-        kept[start:end] = sieve.keeps(rows[start:end], instructions)
-    return rows[kept]
+        kept[start:end] = sieve.keeps({name: values[start:end] for name, values in rows.items()}, instructions)
+    return {name: values[kept] for name, values in rows.items()}

@@ -11,9 +11,10 @@
 #include "warp.h"
 #include "scheduler.h"
 
-template <class T> static int64_t expose(std::vector<T>& rows, void** data) {
-  *data = rows.data();
-  return rows.size();
+template <class T> static Rows expose(std::vector<T>& rows) { return {(int64_t)rows.data(), (int64_t)rows.size(), 0}; }
+
+template <class T> static Rows expose(Columns<T>& rows) {
+  return {(int64_t)rows.filling.data.get(), (int64_t)rows.count, (int64_t)rows.filling.capacity};
 }
 
 #pragma GCC visibility push(default)
@@ -101,28 +102,28 @@ int64_t rt_cancel_cluster(Machine* machine) {
 
 int64_t rt_buffered_rows(Machine* machine) { return machine->buffered_rows(); }
 
-int64_t rt_rows(Machine* machine, int64_t table, void** data) {
+void rt_rows(Machine* machine, int64_t table, Rows* rows) {
   switch (table) {
-    case Table::GLOBAL_ACCESSES: return expose(machine->accesses[Space::GLOBAL], data);
-    case Table::SHARED_ACCESSES: return expose(machine->accesses[Space::SHARED], data);
-    case Table::TENSOR_ACCESSES: return expose(machine->accesses[Space::TENSOR], data);
-    case Table::CONSTANT_READS: return expose(machine->constant_reads, data);
-    case Table::SYNCS: return expose(machine->syncs, data);
-    case Table::UNUSED_LOADS: return expose(machine->unused, data);
-    case Table::FAULTS: return expose(machine->faults, data);
-    case Table::PATTERN_ENDS: return expose(machine->pattern_ends, data);
-    case Table::OFFSETS: return expose(machine->offsets, data);
-    case Table::SITES: return expose(machine->sites, data);
-    default: return expose(machine->contexts, data);
+    case Table::GLOBAL_ACCESSES: *rows = expose(machine->accesses[Space::GLOBAL]); break;
+    case Table::SHARED_ACCESSES: *rows = expose(machine->accesses[Space::SHARED]); break;
+    case Table::TENSOR_ACCESSES: *rows = expose(machine->accesses[Space::TENSOR]); break;
+    case Table::CONSTANT_READS: *rows = expose(machine->constant_reads); break;
+    case Table::SYNCS: *rows = expose(machine->syncs); break;
+    case Table::UNUSED_LOADS: *rows = expose(machine->unused); break;
+    case Table::FAULTS: *rows = expose(machine->faults); break;
+    case Table::PATTERN_ENDS: *rows = expose(machine->pattern_ends); break;
+    case Table::OFFSETS: *rows = expose(machine->offsets); break;
+    case Table::SITES: *rows = expose(machine->sites); break;
+    default: *rows = expose(machine->contexts);
   }
 }
 
 void rt_clear_rows(Machine* machine, int64_t patterns_too) {
-  for (auto& rows : machine->accesses) rows.clear();
-  machine->constant_reads.clear();
+  for (auto& rows : machine->accesses) rows.start_afresh();
+  machine->constant_reads.start_afresh();
   machine->constants_read.clear();
-  machine->syncs.clear();
-  machine->unused.clear();
+  machine->syncs.start_afresh();
+  machine->unused.start_afresh();
   if (!patterns_too) return;
   machine->first_pattern += machine->pattern_ends.size();
   machine->pattern_ends.clear();

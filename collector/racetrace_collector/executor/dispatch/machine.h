@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "abi.h"
+#include "columns.h"
 
 using Mask = uint32_t;
 constexpr int LANES = 32;
@@ -136,11 +137,11 @@ struct Machine {
 
   // Recording.
   int64_t seq = 0, first_pattern = 0;
-  std::vector<AccessRow> accesses[3];  // by space, so that a query for one space can skip the other
-  std::vector<AccessRow> constant_reads;
+  Columns<AccessRow> accesses[3];  // by space, so that a query for one space can skip the other
+  Columns<AccessRow> constant_reads;
   std::set<std::tuple<int, int64_t, int64_t>> constants_read;  // the site, base and pattern of each, in this launch and part
-  std::vector<SyncRow> syncs;
-  std::vector<UnusedRow> unused;
+  Columns<SyncRow> syncs;
+  Columns<UnusedRow> unused;
   std::vector<FaultRow> faults;
   std::vector<int32_t> pattern_ends, pattern_index;
   std::vector<int64_t> offsets;
@@ -169,8 +170,8 @@ struct Machine {
   int cluster_size() const { return launch.cluster[0] * launch.cluster[1] * launch.cluster[2]; }
   int64_t clusters() const { return (int64_t)launch.grid[0] * launch.grid[1] * launch.grid[2] / cluster_size(); }
   size_t buffered_rows() const {
-    return accesses[0].size() + accesses[1].size() + accesses[2].size() + constant_reads.size() + syncs.size() +
-           unused.size() + offsets.size() / 8;
+    return accesses[0].count + accesses[1].count + accesses[2].count + constant_reads.count + syncs.count + unused.count +
+           offsets.size() / 8;
   }
   const Instruction& at(const Group& group) const { return program->code()[group.pc]; }
   Mask invoke(Warp& warp, const Instruction& in, Mask mask, const int64_t* lanes) {

@@ -101,16 +101,17 @@ inline Mask Machine::access(Warp& warp, const Group& group, const Instruction& i
     if (region.space == Space::LOCAL || (region.space == Space::CONSTANT && region.allocation < 0)) continue;
 
     if (recent.pattern < first_pattern) recent.pattern = intern_pattern(recent.offsets, mask, recent.low);
+    int where = recent.context == group.context ? recent.site : site(group);
     // Constant memory can race only with a copy, so one example of each read is enough.
     bool constant = region.space == Space::CONSTANT;
-    if (constant && !constants_read.emplace(site(group), first + recent.low, recent.pattern).second) continue;
+    if (constant && !constants_read.emplace(where, first + recent.low, recent.pattern).second) continue;
     if (!constant) {
       if ((in.flags & Flag::WRITES) && unchanged != mask) ++progress;
       warp.touched += first;
       status.lane_accesses += lane_count(mask);
     }
     (constant ? constant_reads : accesses[region.space])
-        .push_back({seq++, launch.launch, warp.block->index, (int8_t)warp.index, warp.block->epoch, site(group), mask,
+        .push_back({seq++, launch.launch, warp.block->index, (int8_t)warp.index, warp.block->epoch, where, mask,
                     (int8_t)region.space, region.allocation, first + recent.low - origin, recent.pattern, unchanged});
   }
   return faulted;

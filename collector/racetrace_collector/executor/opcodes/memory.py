@@ -41,9 +41,9 @@ def _length(op: Op) -> int:
 @opcode("ld ldu", _DATA)
 def load(op: Op) -> None:
     op.expect(2, 3)
-    kind = op.type
-    with op.each_lane():
-        for index, target in enumerate(_vector(op, 0, _length(op))):
+    kind, targets = op.type, _vector(op, 0, _length(op))
+    for _ in op.lanes_unrolled():
+        for index, target in enumerate(targets):
             op.write(target, op.load(op.memory(index * kind.bytes), kind.bits).view(number_kind(kind)))
 
 
