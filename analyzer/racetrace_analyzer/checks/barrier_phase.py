@@ -13,7 +13,7 @@ from racetrace_analyzer.ordering.events import Row
 from racetrace_analyzer.ordering.mbarriers import contribution
 from racetrace_analyzer.ordering.threads import Threads, Warp
 from racetrace_analyzer.places import nearest_buffer
-from racetrace_trace.vocabulary import ALL_LANES, FaultKind, Space, SyncKind, lanes_of
+from racetrace_trace.vocabulary import ALL_LANES, FaultKind, Space, SyncKind
 
 _CONTRIBUTIONS = (SyncKind.MBARRIER_ARRIVE, SyncKind.MBARRIER_EXPECT, SyncKind.MBARRIER_COMPLETE)
 _HOLD_BACK = (
@@ -103,7 +103,7 @@ class PhaseCheck:
     def _use(self, warp: Warp, row: Row, barrier: _Barrier) -> None:
         clocks, phase, init = self._clocks, barrier.phases[row.phase], barrier.init
         initialized = self._threads.agents[init.key]
-        for known, lanes in _viewpoints(warp, row.mask).items():
+        for known, lanes in warp.viewpoints(row.mask).items():
             if not clocks.knows(known, initialized, init.seq, init.mask) and (
                 row.key != init.key or lanes & ~init.mask
             ):
@@ -151,15 +151,6 @@ class PhaseCheck:
             message, why, advice = (text.format(barrier=name, phase=last.phase) for text in _WORDS[problem])
             account = Account(message, why, advice, Space.SHARED, buffer.place(last.target) if buffer else None)
             yield make_finding(self._catalog, Kind.BARRIER_PHASE, "", events, count, account)
-
-
-def _viewpoints(warp: Warp, mask: int) -> dict[int, int]:
-    if warp.clocks.count(warp.clocks[0]) == len(warp.clocks):
-        return {warp.clocks[0]: mask}
-    lanes: dict[int, int] = defaultdict(int)
-    for lane in lanes_of(mask):
-        lanes[warp.clocks[lane]] |= 1 << lane
-    return lanes
 
 
 def misused_mbarriers(catalog: Catalog, faults: list[Fault]) -> Iterator[Finding]:

@@ -131,8 +131,9 @@ class Candidates:
         threads = Threads(catalog.launches, self._agents, self._times if events.num_rows else {}, spare)
         for _ in replay(events, catalog.sites, threads, assume, self._space):
             pass
-        rows[:, c.STATE] = _states_at(np.array(threads.history, np.int64).reshape(-1, 3), self._viewers, rows[:, c.SEQ])
-        order = _as_tables(threads)
+        states = _states_at(np.array(threads.history, np.int64).reshape(-1, 3), self._viewers, rows[:, c.SEQ])
+        used, rows[:, c.STATE] = np.unique(states, return_inverse=True)
+        order = _as_tables(threads, used.tolist())
         sites = np.zeros((max(catalog.sites) + 1, c.SITE_COLUMNS), np.int64)
         for s in catalog.sites.values():
             volatile = s.semantics == Semantics.VOLATILE
@@ -181,9 +182,9 @@ class Candidates:
         return Event(int(self._rows[row, c.SITE]), launch, block, warp, lane, int(self._rows[row, c.SEQ]))
 
 
-def _as_tables(threads: Threads) -> Order:
-    clocks = threads.clocks
-    states, known, nodes = (np.array(pool.items, np.int64) for pool in (threads.states, clocks.clocks, clocks.nodes))
+def _as_tables(threads: Threads, wanted: list[int]) -> Order:
+    clocks, states = threads.clocks, np.array([threads.clocks_in(state) for state in wanted], np.int64)
+    known, nodes = (np.array(pool.items, np.int64) for pool in (clocks.clocks, clocks.nodes))
     reached, _, outside = known[np.unique(states)].T
     for _ in range(clocks.depth):
         reached = nodes[np.unique(reached)].reshape(-1)

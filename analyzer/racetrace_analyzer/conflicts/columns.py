@@ -7,6 +7,9 @@ CLUSTER, RUNS, AGENT, LANES = range(12, 16)
 LANES: if the access is not each lane's own, the lanes of its agent that can vouch for it, or else 0."""
 ROW_COLUMNS = 16
 
+# One row for each state of a warp: a clock for each lane, and then these two.
+WHOLE_WARP, PRIVATE = 32, 33
+
 # One row for each site.
 BYTES, ELEMENT, WRITES, UPDATES, OBSERVES, SCOPE, VOLATILE, WARP_WIDE, PLANE = range(9)
 SITE_COLUMNS = 9

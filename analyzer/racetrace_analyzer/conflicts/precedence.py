@@ -59,16 +59,24 @@ def _knows(order: Order, clock: int, plane: int, agent: int, lanes: int, time: i
     return _leaf_knows(order, node, lanes, time)
 
 
+def _knows_privately(rows: Table, order: Order, now: Access, plane: int, agent: int, lanes: int, time: int) -> bool:
+    private = order.states[rows[now.row, c.STATE], c.PRIVATE]
+    return private != 0 and _knows(order, private, plane, agent, lanes & 1 << now.lane, time)
+
+
 def started(rows: Table, sites: Table, order: Order, row: int, lane: int, now: Access, plane: int) -> int:
     """Whether an earlier row was issued before `now`, and how that is known. Other planes need a proxy fence."""
     if not plane and rows[row, c.BLOCK] == rows[now.row, c.BLOCK] and rows[row, c.EPOCH] < rows[now.row, c.EPOCH]:
         return KNOWN
     wide = sites[rows[row, c.SITE], c.WARP_WIDE]
+    lanes = ALL_LANES if wide else 1 << lane
     if now.clock and (
-        _knows(order, now.clock, plane, rows[row, c.WARP], ALL_LANES if wide else 1 << lane, rows[row, c.SEQ])
+        _knows(order, now.clock, plane, rows[row, c.WARP], lanes, rows[row, c.SEQ])
         or _knows(order, now.clock, plane, rows[row, c.BLOCK], 1, rows[row, c.EPOCH])
     ):
         return KNOWN
+    if plane and _knows_privately(rows, order, now, plane, rows[row, c.WARP], lanes, rows[row, c.SEQ]):
+        return SAME_THREAD
     together = lane == now.lane or wide or sites[rows[now.row, c.SITE], c.WARP_WIDE]
     return SAME_THREAD if together and not plane and rows[row, c.WARP] == rows[now.row, c.WARP] else UNORDERED
 
@@ -77,8 +85,11 @@ def finished(rows: Table, sites: Table, order: Order, row: int, lane: int, now: 
     """Only its own completion ends an asynchronous access: no barrier does, nor its thread's program order."""
     if rows[row, c.AGENT] < 0:
         return started(rows, sites, order, row, lane, now, plane)
-    if _knows(order, now.clock, plane, rows[row, c.AGENT], rows[row, c.LANES] or 1 << lane, rows[row, c.SEQ]):
+    lanes = rows[row, c.LANES] or 1 << lane
+    if _knows(order, now.clock, plane, rows[row, c.AGENT], lanes, rows[row, c.SEQ]):
         return KNOWN
+    if _knows_privately(rows, order, now, plane, rows[row, c.AGENT], lanes, rows[row, c.SEQ]):
+        return SAME_THREAD
     return SAME_THREAD if rows[row, c.SEQ] == rows[now.row, c.SEQ] and lane == now.lane else UNORDERED
 
 

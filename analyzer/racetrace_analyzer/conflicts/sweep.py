@@ -264,7 +264,7 @@ def _sweep_rows(
                     lane += 1
             start = rows[row, c.BASE] + offsets[0, piece]
             end = min(start + (offsets[1, piece] or sites[site, c.BYTES]), span[3])
-            clock = order.states[rows[row, c.STATE], 32 if sites[site, c.WARP_WIDE] else lane]
+            clock = order.states[rows[row, c.STATE], c.WHOLE_WARP if sites[site, c.WARP_WIDE] else lane]
             for line in range(max(start, span[2]) // _CELL * _CELL, end, _CELL):
                 address = max(start, line)
                 now = Access(used[c.ENTRIES], row, lane, clock, (1 << min(end - line, _CELL)) - (1 << address - line))

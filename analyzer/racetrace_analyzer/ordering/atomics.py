@@ -10,7 +10,7 @@ from racetrace_analyzer.catalog import Site
 from racetrace_analyzer.ordering.clocks import EMPTY
 from racetrace_analyzer.ordering.events import Row
 from racetrace_analyzer.ordering.rules import Assume
-from racetrace_analyzer.ordering.threads import Threads, Warp
+from racetrace_analyzer.ordering.threads import Threads, Warp, lanes_by_value
 from racetrace_trace.vocabulary import WARP_SIZE, Scope, lanes_of
 
 SECTOR_BITS = 5
@@ -30,11 +30,12 @@ def up_to(scope: Scope, clock: int) -> Reach:
     return ((clock,) * _reaches(scope) + NOTHING)[:3]
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, slots=True)
 class _Moment:
     """A warp at a releasing fence. Each lane's release is made from it only if that lane goes on to write."""
 
     clocks: tuple[int, ...]
+    private: int
     seq: int
     epoch: int
 
@@ -93,10 +94,10 @@ class Atomics:
     def fence(self, warp: Warp, row: Row, site: Site) -> None:
         state, scope = self._state(warp), self._assume.scope(site)
         if site.semantics.acquires:
-            for lane in lanes_of(row.mask):
-                self._acquire(warp, 1 << lane, state.observed[lane], scope)
+            for seen, lanes in lanes_by_value(state.observed, row.mask).items():
+                self._acquire(warp, lanes, seen, scope)
         if site.semantics.releases:
-            moments = (_Moment(tuple(warp.clocks), row.seq, row.epoch),) * _reaches(scope)
+            moments = (_Moment(tuple(warp.clocks), warp.private, row.seq, row.epoch),) * _reaches(scope)
             for lane in lanes_of(row.mask):
                 state.fenced[lane] = moments + state.fenced[lane][len(moments) :]
 
@@ -142,19 +143,20 @@ class Atomics:
 
     def fenced(self, warp: Warp, mask: int) -> Reach:
         """What these lanes' earlier fences release through a strong write."""
-        state, threads, released = self._lanes.get(warp), self._threads, NOTHING
-        for lane in lanes_of(mask) if state else ():
-            assert state
-            clocks, last = [], None
-            for moment in state.fenced[lane]:
-                if moment is None or moment is last:
-                    clocks.append(clocks[-1] if moment else EMPTY)
-                else:
-                    earlier = self._join(moment.clocks[lane], threads.earlier_epochs(warp, moment.epoch))
-                    clocks.append(self._join(earlier, threads.own_work(warp, 1 << lane, moment.seq)))
-                last = moment
-            released = self.merge(released, tuple(clocks))
+        state, released = self._lanes.get(warp), NOTHING
+        for moments, lanes in lanes_by_value(state.fenced, mask).items() if state else ():
+            clocks = {moment: self._released_at(moment, warp, lanes) for moment in dict.fromkeys(moments)}
+            released = self.merge(released, tuple(map(clocks.__getitem__, moments)))
         return released
+
+    def _released_at(self, moment: _Moment | None, warp: Warp, lanes: int) -> int:
+        if not moment:
+            return EMPTY
+        threads = self._threads
+        shared = (moment.clocks[lane] for lane in lanes_of(lanes))
+        known = threads.join_all((threads.clocks.restrict(moment.private, lanes), *shared))
+        earlier = self._join(known, threads.earlier_epochs(warp, moment.epoch))
+        return self._join(earlier, threads.own_work(warp, lanes, moment.seq))
 
     def add(self, releases: Releases, warp: Warp, released: Reach) -> None:
         audiences = zip(((0, warp.block), (1, warp.cluster), (2, 0)), released, strict=True)

@@ -46,6 +46,7 @@ class Barriers:
 
     def shuffle(self, warp: Warp, row: Row, site: Site) -> None:
         """By the ISA a shuffle orders nothing, so this runs only under Assume.SHUFFLES_FORWARD."""
+        self._threads.spell_out(warp)
         receivers: dict[int, int] = {}
         for lane, source in zip(lanes_of(row.mask), row.sources, strict=True):
             if warp.clocks[source] != warp.clocks[lane]:

@@ -22,6 +22,7 @@ EMPTY = 0
 TIME_BIAS = 4
 """Added to each time in a leaf, since a time can be slightly negative and 0 stands for none."""
 LEAF_BYTES = 8 * WARP_SIZE
+_FIELD = (1 << 64) - 1
 
 _Item = TypeVar("_Item", bound=Hashable)
 
@@ -58,6 +59,7 @@ class Clocks:
         self.clocks = Pool((EMPTY, _NO_AGENT, EMPTY))
         """(root node, the agent outside the tree, its leaf)."""
         self._joins: dict[tuple[int, int], int] = {}
+        self._restrictions: dict[tuple[int, int, int], int] = {}
         self._last_join = (EMPTY, EMPTY, EMPTY)
         """The lanes of a warp mostly ask for the same join, one after another."""
 
@@ -102,6 +104,20 @@ class Clocks:
         planes = [EMPTY] * _FANOUT
         planes[target] = self.nodes.items[self._root(clock)][source]
         return self.clocks.number((self.nodes.number(tuple(planes)), _NO_AGENT, EMPTY))
+
+    def restrict(self, clock: int, lanes: int) -> int:
+        """What `clock` knows about these lanes of each agent."""
+        if clock == EMPTY or lanes == ALL_LANES:
+            return clock
+        return self.clocks.number((self._restrict(self._root(clock), lanes, self.depth), _NO_AGENT, EMPTY))
+
+    def _restrict(self, node: int, lanes: int, level: int) -> int:
+        if level == 0:
+            return self.leaves.number(self.leaves.items[node] & _ones(lanes) * _FIELD)
+        if (known := self._restrictions.get(key := (node, lanes, level))) is None:
+            children = [child and self._restrict(child, lanes, level - 1) for child in self.nodes.items[node]]
+            known = self._restrictions[key] = self.nodes.number(tuple(children))
+        return known
 
     def _root(self, clock: int) -> int:
         """The whole clock as one tree."""

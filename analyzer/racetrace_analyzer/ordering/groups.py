@@ -10,7 +10,7 @@ from racetrace_analyzer.catalog import Site
 from racetrace_analyzer.ordering.events import Row
 from racetrace_analyzer.ordering.rules import Assume
 from racetrace_analyzer.ordering.threads import Threads, Warp
-from racetrace_trace.vocabulary import Engine, lanes_of
+from racetrace_trace.vocabulary import Engine
 
 Queue = tuple[int, Engine, bool]
 
@@ -36,10 +36,11 @@ class Groups:
         spared = {row.number: row.mask}
         for time, committed in reversed(self._commits[warp, site.engine]):
             if done := spared.get(0, 0) & committed:
-                for lanes in [done] if site.engine.warp_wide else (1 << lane for lane in lanes_of(done)):
-                    self._threads.learn(
-                        warp, lanes, self._threads.join_all(self._threads.entry(q, time, lanes) for q in queues)
-                    )
+                complete = self._threads.join_all(self._threads.entry(queue, time, done) for queue in queues)
+                if site.engine.warp_wide:
+                    self._threads.learn(warp, done, complete)
+                else:
+                    self._threads.learn_privately(warp, complete)
             spared = _count_down(spared, committed)
             if not spared:
                 break

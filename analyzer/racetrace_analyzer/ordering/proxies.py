@@ -4,14 +4,12 @@ A fence copies all that its thread knows to another plane of the clock, and that
 So a fence counts wherever it lies on the path from a generic access to an access through another proxy.
 """
 
-from collections import defaultdict
 from enum import IntEnum
 
 from racetrace_analyzer.catalog import Site
-from racetrace_analyzer.ordering.clocks import FANOUT_BITS
 from racetrace_analyzer.ordering.events import Row
 from racetrace_analyzer.ordering.threads import Threads, Warp
-from racetrace_trace.vocabulary import Covers, Proxy, Space, lanes_of
+from racetrace_trace.vocabulary import Covers, Proxy, Space
 
 
 class Plane(IntEnum):
@@ -35,13 +33,9 @@ def proxy_fence(threads: Threads, warp: Warp, row: Row, site: Site) -> None:
     if site.proxy == Proxy.TENSORMAP and site.semantics.acquires:
         source, target = Plane.MAP_RELEASED, Plane.MAP_ACQUIRED
     clocks, epochs = threads.clocks, threads.earlier_epochs(warp, row.epoch)
-    # Most lanes know the same, but for their own work. That is one entry, which costs far less than a tree.
-    alike: dict[int, int] = defaultdict(int)
-    for lane in lanes_of(row.mask):
-        alike[warp.clocks[lane]] |= 1 << lane
-    for clock, mask in alike.items():
+    for clock, mask in warp.viewpoints(row.mask).items():
         threads.learn(warp, mask, clocks.copy_plane(clocks.join(clock, epochs), source, target))
+    own = clocks.restrict(warp.private, row.mask)
     if source == Plane.GENERIC and warp.agent is not None:
-        agent = warp.agent + (target << FANOUT_BITS * (clocks.depth - 1))
-        for lane in lanes_of(row.mask):
-            threads.learn(warp, 1 << lane, clocks.entry(agent, row.seq - 1, 1 << lane))
+        own = clocks.join(own, clocks.entry(warp.agent, row.seq - 1, row.mask))
+    threads.learn_privately(warp, clocks.copy_plane(own, source, target))

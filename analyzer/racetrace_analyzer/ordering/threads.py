@@ -1,9 +1,11 @@
 """Every thread's clock during a replay, and the history of those clocks that the conflict search reads."""
 
 from bisect import bisect_right
+from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import reduce
+from typing import TypeVar
 
 from racetrace_analyzer.catalog import Launch
 from racetrace_analyzer.ordering.clocks import EMPTY, Clocks, Pool
@@ -12,6 +14,8 @@ from racetrace_trace.vocabulary import ALL_LANES, WARP_SIZE, lanes_of
 WARP_BITS, BLOCK_BITS = 6, 31
 WHOLE_BLOCK = WARP_SIZE
 """A key is `(launch << BLOCK_BITS | block) << WARP_BITS | warp`, and this stands for the block in place of a warp."""
+
+_Value = TypeVar("_Value", bound=Hashable)
 
 
 @dataclass(eq=False, slots=True)
@@ -23,6 +27,9 @@ class Warp:
     times: Sequence[int]
     """When it made the accesses that are being checked."""
     clocks: list[int]
+    private: int = EMPTY
+    """What each lane knows besides, about itself alone: of every agent in here, a lane knows only its own time.
+    Without it, a proxy fence or a wait for copies would give all 32 lanes different clocks."""
     block: int = field(init=False)
 
     def __post_init__(self) -> None:
@@ -30,6 +37,19 @@ class Warp:
 
     def clocks_of(self, mask: int) -> list[int]:
         return self.clocks if mask == ALL_LANES else [self.clocks[lane] for lane in lanes_of(mask)]
+
+    def viewpoints(self, mask: int) -> dict[int, int]:
+        """The clocks of these lanes, each with the lanes that have it."""
+        if self.clocks.count(self.clocks[0]) == WARP_SIZE:
+            return {self.clocks[0]: mask}
+        return lanes_by_value(self.clocks, mask)
+
+
+def lanes_by_value(values: Sequence[_Value], mask: int) -> dict[_Value, int]:
+    lanes: dict[_Value, int] = defaultdict(int)
+    for lane in lanes_of(mask):
+        lanes[values[lane]] |= 1 << lane
+    return lanes
 
 
 @dataclass
@@ -54,7 +74,7 @@ class Threads:
         """
         self.clocks = Clocks(len(agents) + spare, planes=spare > 0)
         self.states: Pool[tuple[int, ...]] = Pool((EMPTY,) * (WARP_SIZE + 1))
-        """A clock for each lane, and one for what the warp does as a whole."""
+        """A clock for each lane, and the warp's private one."""
         self.history: list[tuple[int, int, int]] = []
         """(agent, seq, state): the agent's state after that moment."""
         self.agents, self._launches, self._times, self._exact = dict(agents), launches, times, spare > 0
@@ -99,8 +119,13 @@ class Threads:
 
     def publish(self, warp: Warp, mask: int, seq: int, epoch: int = 0) -> int:
         """All that precedes these lanes at `seq`. Without the epoch, it serves only threads of the same block."""
-        known = self.clocks.join(self.join_all(warp.clocks_of(mask)), self.earlier_epochs(warp, epoch))
+        known = self.clocks.join(self.known(warp, mask), self.earlier_epochs(warp, epoch))
         return self.clocks.join(known, self.own_work(warp, mask, seq))
+
+    def known(self, warp: Warp, mask: int = ALL_LANES) -> int:
+        """All that any of these lanes has learnt."""
+        shared = self.join_all(warp.clocks_of(mask))
+        return self.clocks.join(self.clocks.restrict(warp.private, mask), shared) if warp.private else shared
 
     def learn(self, warp: Warp, mask: int, clock: int) -> None:
         if clock == EMPTY:
@@ -113,6 +138,21 @@ class Threads:
                 if (old := clocks[lane]) not in joined:
                     joined[old] = self.clocks.join(old, clock)
                 clocks[lane] = joined[old]
+        self._touch(warp)
+
+    def learn_privately(self, warp: Warp, clock: int) -> None:
+        """Each lane learns what `clock` says about that same lane."""
+        if clock != EMPTY:
+            warp.private = self.clocks.join(warp.private, clock)
+            self._touch(warp)
+
+    def spell_out(self, warp: Warp) -> None:
+        """Moves the private knowledge into each lane's clock."""
+        private, warp.private = warp.private, EMPTY
+        for lane in range(WARP_SIZE) if private else ():
+            self.learn(warp, 1 << lane, self.clocks.restrict(private, 1 << lane))
+
+    def _touch(self, warp: Warp) -> None:
         self._blocks[warp.block].changed = True
         self._unsaved[warp] = None
 
@@ -120,24 +160,30 @@ class Threads:
         """Notes the clocks that the event at `seq` changed, where a later access will need them."""
         for warp in self._unsaved:
             if warp.agent is not None and len(warp.times) and warp.times[-1] > seq:
-                together = self.join_all(warp.clocks) if self._exact else EMPTY
-                self.history.append((warp.agent, seq, self.states.number((*warp.clocks, together))))
+                self.history.append((warp.agent, seq, self.states.number((*warp.clocks, warp.private))))
         self._unsaved.clear()
+
+    def clocks_in(self, state: int) -> tuple[int, ...]:
+        """A clock for each lane, one for what the warp does as a whole, and the private one."""
+        clocks = self.states.items[state]
+        return *clocks[:WARP_SIZE], self.join_all(clocks) if self._exact else EMPTY, clocks[WARP_SIZE]
 
     def start(self, operation: Hashable, seq: int, clock: int) -> None:
         """Gives an operation a clock of its own, in place of its issuer's."""
         if operation in self.agents:
-            self.history.append((self.agents[operation], seq - 1, self.states.number((clock,) * (WARP_SIZE + 1))))
+            self.history.append((self.agents[operation], seq - 1, self.states.number((*[clock] * WARP_SIZE, EMPTY))))
 
     def end_epoch(self, key: int) -> None:
         """Every thread of the block passed one barrier, so each knows what any of them knew."""
         block = self._blocks.get(key >> WARP_BITS)
         if block and block.changed:
-            block.common = self.join_all(clock for warp in block.warps.values() for clock in warp.clocks)
+            block.common = self.join_all(
+                clock for warp in block.warps.values() for clock in (warp.private, *warp.clocks)
+            )
             for index in range(WARP_SIZE):
                 other = key >> WARP_BITS << WARP_BITS | index
                 if index in block.warps or other in self.agents:
                     warp = self.warp(other)
-                    warp.clocks = [block.common] * WARP_SIZE
+                    warp.clocks, warp.private = [block.common] * WARP_SIZE, EMPTY
                     self._unsaved[warp] = None
             block.changed = False

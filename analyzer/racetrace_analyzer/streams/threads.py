@@ -10,7 +10,6 @@ import numpy as np
 import pyarrow as pa
 
 from racetrace_analyzer.catalog import Catalog
-from racetrace_analyzer.ordering.clocks import EMPTY
 from racetrace_analyzer.ordering.replay import replay, spare_agents
 from racetrace_analyzer.ordering.rules import Assume
 from racetrace_analyzer.ordering.streams import HostCall, Moments, StreamOrder
@@ -75,12 +74,12 @@ class ThreadOrder:
             if row.kind == SyncKind.GRID_WAIT:
                 threads.learn(warp, row.mask, moments.waited)
             self._next = next(self._rows, None)
-        return threads.join_all(clock for warp in warps for clock in warp.clocks) if warps else EMPTY
+        return threads.join_all(map(threads.known, warps))
 
     def viewpoints(self) -> pa.Table:
         """Each warp's clocks, lane by lane, from each moment at which they changed."""
-        keys, states = {agent: key for key, agent in self.agents.items()}, self._threads.states.items
-        latest = {(keys[agent], seq): states[state] for agent, seq, state in self._threads.history}
+        keys, threads = {agent: key for key, agent in self.agents.items()}, self._threads
+        latest = {(keys[agent], seq): threads.clocks_in(state) for agent, seq, state in threads.history}
         return pa.table(
             [[key for key, _ in latest], [seq for _, seq in latest], list(latest.values())], schema=VIEWPOINTS
         )
