@@ -36,6 +36,7 @@ def _outer_name(symbol: str) -> str:
     return "::".join(names) + "<...>" * rest.startswith("I") if names else symbol
 
 
+@cache
 def function_name(symbol: str) -> str:
     """The qualified name with its template arguments, but no return type or parameters."""
     name = demangle(symbol).removesuffix(" const")

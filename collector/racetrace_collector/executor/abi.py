@@ -1,6 +1,7 @@
 """What Python and the dispatch core share. The core's header is generated from these definitions."""
 
 from enum import IntEnum, IntFlag
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -249,6 +250,11 @@ _STRUCTS = {
 }
 
 
+def layout(struct: np.dtype[Any]) -> list[tuple[str, np.dtype[Any], int]]:
+    """Each field's name, type and offset."""
+    return [(name, kind, offset) for name, (kind, offset, *_) in (struct.fields or {}).items()]
+
+
 def header() -> str:
     lines = ["#include <cstdint>"]
     for enum in (
@@ -269,13 +275,13 @@ def header() -> str:
         members = ", ".join(f"{name} = {member.value}" for name, member in enum.__members__.items())
         lines.append(f"namespace {enum.__name__} {{ constexpr int64_t {members}; }}")
     for name, struct in _STRUCTS.items():
-        fields, layout = [], struct.fields or {}
-        for field, (kind, *_) in layout.items():
+        fields = []
+        for field, kind, _ in layout(struct):
             base = next((n for n, s in _STRUCTS.items() if s == kind.base), f"{kind.base.name}_t")
             fields.append(f"{base} {field}{''.join(f'[{n}]' for n in kind.shape)};")
         lines.append(f"struct {name} {{ {' '.join(fields)} }};")
         lines.append(f"static_assert(sizeof({name}) == {struct.itemsize});")
         if name.endswith("Row"):
-            visits = "".join(f" visit({offset}, row.{field});" for field, (_, offset, *_) in layout.items())
+            visits = "".join(f" visit({offset}, row.{field});" for field, _, offset in layout(struct))
             lines.append(f"template <class F> inline void each_field(const {name}& row, F visit) {{{visits} }}")
     return "\n".join(lines) + "\n"

@@ -127,11 +127,11 @@ class Core:
 
     def columns(self, table: abi.Table) -> Columns:
         """Views that stay valid, once the rows have been cleared, until they are cleared again."""
-        (data, count, capacity), fields = self._expose(table), abi.ROWS[table].fields or {}
-        return {name: view(data + offset * capacity, kind, count) for name, (kind, offset, *_) in fields.items()}
+        data, count, capacity = self._expose(table)
+        return {name: view(data + at * capacity, kind, count) for name, kind, at in abi.layout(abi.ROWS[table])}
 
     def _expose(self, table: abi.Table) -> list[int]:
-        self._library.rt_rows(self._machine, table, exposed := (_INT * len(abi.EXPOSED))())
+        self._library.rt_rows(self._machine, table, exposed := (_INT * len(abi.layout(abi.EXPOSED)))())
         return list(exposed)
 
     def clear_rows(self, patterns_too: bool) -> None:

@@ -57,9 +57,7 @@ class Launch:
     def selects(self, blocks: Numbers) -> NDArray[np.bool_]:
         if not self.blocks:
             return np.ones(len(blocks), np.bool_)
-        return Sieve(self.number, self.blocks, self.shape).keeps(
-            blocks.view([("block", np.int64)]), np.zeros(0, np.int32)
-        )
+        return Sieve(self.number, self.blocks, self.shape).keeps({"block": blocks}, np.zeros(0, np.int32))
 
     def locate(self, block: _Number) -> tuple[_Number, _Number]:
         """The first block of its cluster, and its rank there."""
