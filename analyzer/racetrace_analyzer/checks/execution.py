@@ -33,14 +33,20 @@ def timed_launches(catalog: Catalog) -> list[int]:
 
 def check_execution(search: Search, launch: int, kinds: Sequence[type[Listener]]) -> list[Finding]:
     """Clusters that did exactly what a clean one did are clean too."""
-    found = list(_check(search, launch, kinds, samples=True))
-    return found and list(_check(search, launch, kinds, samples=False))
+
+    def involve(samples: bool) -> int:
+        ((clusters,),) = run(search.db, "checks/whole_launch", first_launch=launch, samples=samples).fetchall()
+        return int(clusters)
+
+    sampled = involve(samples=True)
+    found = list(_check(search, launch, kinds))
+    return list(_check(search, launch, kinds)) if found and involve(samples=False) > sampled else found
 
 
-def _check(search: Search, launch: int, kinds: Sequence[type[Listener]], samples: bool) -> Iterator[Finding]:
+def _check(search: Search, launch: int, kinds: Sequence[type[Listener]]) -> Iterator[Finding]:
+    """Replays the clusters in the table `involved`."""
     catalog, db = search.catalog, search.db
     parameters = {"first_launch": launch, "last_launch": launch, "execution": True, "engines": True, "shuffles": False}
-    run(db, "checks/whole_launch", **parameters, samples=samples)
     run(db, "ordering/signals" if search.signals else "ordering/no_signals", **parameters)
     events = table(db, "ordering/events", **parameters)
     threads = Threads(catalog.launches, {}, {}, spare_agents(events, catalog.sites))
