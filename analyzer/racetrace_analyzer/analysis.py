@@ -17,6 +17,7 @@ from racetrace_analyzer.checks.invalid_access import invalid_accesses
 from racetrace_analyzer.checks.registers import register_races
 from racetrace_analyzer.checks.stream_race import stream_races
 from racetrace_analyzer.conflicts.search import Race, Search
+from racetrace_analyzer.conflicts.tallies import HeadStart, find_domains
 from racetrace_analyzer.conflicts.units import plan, rows_within
 from racetrace_analyzer.findings import Finding, Report, worst_first
 from racetrace_analyzer.jobs import Job, run_here
@@ -25,13 +26,18 @@ from racetrace_trace.reader import Trace
 
 
 def analyze(
-    trace: Trace, progress: Progress = no_progress, unit_rows: int | None = None, scheduler: str | None = None
+    trace: Trace,
+    progress: Progress = no_progress,
+    unit_rows: int | None = None,
+    scheduler: str | None = None,
+    head_start: HeadStart | None = None,
 ) -> Report:
     """With the address of a Dask `scheduler`, the jobs run on its cluster."""
     with trace.connect() as db:
         progress("analyzing", 0, 1)
         catalog = Catalog(db)
         search, faults = Search(catalog), load_faults(catalog)
+        find_domains(db, trace, head_start)
         work = plan(db, unit_rows or rows_within(trace.memory), search.races)
         jobs: list[Job] = [*work.units, *timed_launches(catalog)]
         if scheduler:

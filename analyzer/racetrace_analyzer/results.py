@@ -10,6 +10,7 @@ from pathlib import Path
 import duckdb
 
 import racetrace_trace
+from racetrace_analyzer.conflicts.tallies import HeadStart
 from racetrace_analyzer.findings import SEARCH_FAILED, Report
 from racetrace_analyzer.records import restore
 from racetrace_trace.cache import cache_folder, digest, digest_files, write_atomically
@@ -27,12 +28,14 @@ def code_digest() -> str:
     )
 
 
-def examine(trace: Trace, progress: Progress = no_progress, scheduler: str | None = None) -> Report:
+def examine(
+    trace: Trace, progress: Progress = no_progress, scheduler: str | None = None, head_start: HeadStart | None = None
+) -> Report:
     """The full report on a trace, made afresh."""
     from racetrace_analyzer.analysis import analyze
 
     with _reading(trace):
-        report = analyze(trace, progress, scheduler=scheduler)
+        report = analyze(trace, progress, scheduler=scheduler, head_start=head_start)
         if not report.findings:
             return report
 
@@ -43,19 +46,26 @@ def examine(trace: Trace, progress: Progress = no_progress, scheduler: str | Non
 
 def report_for(trace: Trace, progress: Progress = no_progress, scheduler: str | None = None) -> Report:
     """Analyzes the trace, unless that has been done. A cache that cannot be used is simply not used."""
-    name = f"{digest(code_digest(), trace.fingerprint)}.json"
     with suppress(OSError, RacetraceError, ValueError, LookupError, TypeError):
-        checksum, _, text = (cache_folder("reports") / name).read_text().partition("\n")
+        checksum, _, text = _cached(trace).read_text().partition("\n")
         if checksum == digest(text):
             return restore(Report, json.loads(text))
 
     report = _examine_stored(trace, progress, scheduler)
+    remember(trace, report)
+    return report
+
+
+def remember(trace: Trace, report: Report) -> None:
     if any((finding.no_fix or "").startswith(SEARCH_FAILED) for finding in report.findings):
-        return report  # The cause may pass, as a full disk does.
+        return  # The cause may pass, as a full disk does.
     text = json.dumps(asdict(report))
     with suppress(OSError, RacetraceError):
-        write_atomically(cache_folder("reports") / name, f"{digest(text)}\n{text}".encode())
-    return report
+        write_atomically(_cached(trace), f"{digest(text)}\n{text}".encode())
+
+
+def _cached(trace: Trace) -> Path:
+    return cache_folder("reports") / f"{digest(code_digest(), trace.fingerprint)}.json"
 
 
 def _examine_stored(trace: Trace, progress: Progress, scheduler: str | None) -> Report:

@@ -7,8 +7,9 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from racetrace_analyzer.conflicts.tallies import HeadStart
 from racetrace_analyzer.findings import Report
-from racetrace_analyzer.results import examine, report_for
+from racetrace_analyzer.results import examine, remember
 from racetrace_collector.collect import collect
 from racetrace_collector.options import Options
 from racetrace_trace.progress import Progress
@@ -35,9 +36,13 @@ def check_schedules(
             os.lseek(0, start, os.SEEK_SET)
         with tempfile.TemporaryDirectory(prefix="racetrace-") as scratch:
             folder = output if output and not reports else Path(scratch)
-            collect(program, arguments, folder, replace(options, seed=seed), progress)
-            # The report on a trace that is kept is cached, so that `tui` and `sql` start at once.
-            report = (report_for if output else examine)(open_trace(folder, memory), progress)
+            head_start = HeadStart(folder, memory)
+            with head_start.following():
+                collect(program, arguments, folder, replace(options, seed=seed), progress)
+            trace = open_trace(folder, memory)
+            report = examine(trace, progress, head_start=head_start)
+            if output:
+                remember(trace, report)  # So that `tui` and `sql` start at once.
             if output and reports and _failures(report) > max(map(_failures, reports)):
                 move_trace(folder, output)
         reports.append(report)

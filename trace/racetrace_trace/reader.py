@@ -4,7 +4,7 @@ import os
 import re
 import tempfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -79,25 +79,30 @@ class Trace:
                 with stopped_by_interrupts(db.interrupt):
                     yield db
 
+    @contextmanager
+    def excerpt(self, db: duckdb.DuckDBPyConnection, first: int) -> Iterator[None]:
+        """Presents the accesses that lie in `files[first:]` as `stored.excerpt`, once for each connection."""
+        with _plainly_named(self.folder) as folder:
+            _attach(db, "stored.excerpt", "accesses", folder, self.files[first:])
+            yield
+
     def _define_views(self, db: duckdb.DuckDBPyConnection, folder: Path) -> None:
         for table in TABLES:
-            self._attach(db, folder, table)
+            _attach(db, f"stored.{table}", table, folder, self.files)
         for name, members in (("space", Space), ("scope", Scope), ("sync", SyncKind), ("fault", FaultKind)):
             names = [member.name.lower() for member in members]
             db.execute(f"CREATE MACRO {name}_name(code) AS {names}[code + 1]")
             db.execute(f"CREATE MACRO {name}_code(name) AS (list_position({names}, name) - 1)::TINYINT")
         db.execute(Path(__file__).with_name("views.sql").read_text())
 
-    def _attach(self, db: duckdb.DuckDBPyConnection, folder: Path, table: str) -> None:
-        paths = [str(file.path(folder)) for file in self.files if file.table == table]
-        if paths:
-            # A view cannot take bound parameters, so DuckDB's own literal writer quotes the paths.
-            literals = ", ".join(str(duckdb.ConstantExpression(path)) for path in paths)
-            db.execute(
-                f"CREATE VIEW stored.{table} AS FROM read_parquet([{literals}], hive_partitioning = false)",
-            )
-        else:
-            db.from_arrow(TABLES[table].empty_table()).create(f"stored.{table}")
+
+def _attach(db: duckdb.DuckDBPyConnection, view: str, table: str, folder: Path, files: Iterable[TableFile]) -> None:
+    if paths := [str(file.path(folder)) for file in files if file.table == table]:
+        # A view cannot take bound parameters, so DuckDB's own literal writer quotes the paths.
+        literals = ", ".join(str(duckdb.ConstantExpression(path)) for path in paths)
+        db.execute(f"CREATE VIEW {view} AS FROM read_parquet([{literals}], hive_partitioning = false)")
+    else:
+        db.from_arrow(TABLES[table].empty_table()).create(view)
 
 
 @contextmanager

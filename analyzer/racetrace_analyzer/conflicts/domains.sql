@@ -2,8 +2,8 @@
 -- Accesses in different domains cannot race within a launch. Domains with one signature hold the same accesses.
 CREATE OR REPLACE TEMP TABLE domains AS
 SELECT space, launch, domain_owner(launch, space, block) AS owner, domain_part(launch, space, epoch, allocation) AS part,
-       count(*) AS rows, sum(lane_count(mask))::BIGINT AS lanes,
+       sum(rows)::BIGINT AS rows, sum(lanes)::BIGINT AS lanes,
        may_race(bit_or(traits), in_one_block(launch, space)) AS suspect,
-       CASE WHEN in_one_block(launch, space) THEN sum(hash(site, warp, mask, base, pattern)) END AS signature
-FROM stored.accesses JOIN site_facts USING (site)
+       CASE WHEN in_one_block(launch, space) THEN sum(signature) & 18446744073709551615 END AS signature
+FROM (FROM tallies UNION ALL FROM earlier_tallies)
 GROUP BY space, launch, owner, part

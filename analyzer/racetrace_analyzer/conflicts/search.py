@@ -48,7 +48,8 @@ class Search:
     def __init__(self, catalog: Catalog) -> None:
         self.catalog, self.db = catalog, catalog.db
         run(self.db, "conflicts/engine_launches" if catalog.has_engines else "conflicts/plain_launches")
-        run(self.db, "conflicts/prepare")
+        run(self.db, "conflicts/site_facts")
+        run(self.db, "conflicts/macros")
         if catalog.has_engines:
             run(self.db, "conflicts/twins")
         sites = catalog.sites.values()

@@ -60,12 +60,11 @@ def rows_within(memory: int) -> int:
 
 
 def plan(db: Database, limit: int, races: Callable[[Unit], Iterable[object]]) -> Plan:
-    """`races` searches one unit.
+    """Needs the table `domains`. `races` searches one unit.
 
     Most blocks and loop turns use shared memory in the same way, so one domain of each kind is tried first. Without
     engines a kind is only its accesses, so the sample must pass the filters. With them it includes their order too.
     """
-    run(db, "conflicts/domains")
     _clear_alike(db, limit, lambda unit: filter_rows(db, unit), engines=False)
     if db.sql("FROM twins LIMIT 1").fetchall():
         run(db, "conflicts/twin_domains")

@@ -1,0 +1,96 @@
+"""The one scan of every access. On a long run it begins while the collector is still writing the trace."""
+
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import duckdb
+import pyarrow as pa
+
+from racetrace_analyzer.queries import Database, run
+from racetrace_trace.errors import TraceError
+from racetrace_trace.manifest import TableFile, load_manifest
+from racetrace_trace.reader import Trace
+
+BATCH_ROWS = 3 << 22
+"""Below this, a second connection would cost more than it saves."""
+_POLL_SECONDS = 0.25
+_NICENESS = 10
+_MEMORY_SHARE = 16
+
+
+class HeadStart:
+    """Tallies the first parts of a trace that is being written. Whatever goes wrong here only costs time."""
+
+    def __init__(self, folder: Path, memory: int) -> None:
+        self._folder, self._budget = folder, memory // _MEMORY_SHARE
+        self._files: tuple[TableFile, ...] = ()
+        self._tallies: list[pa.Table] = []
+        self._db: Database | None = None
+
+    def done_for(self, trace: Trace) -> tuple[int, list[pa.Table]]:
+        """How many of the trace's files are tallied. None are, unless their checksums are still the same."""
+        return (len(self._files), self._tallies) if trace.files[: len(self._files)] == self._files else (0, [])
+
+    def advance(self) -> bool:
+        """Tallies the next parts if they are a whole batch, and returns whether it did."""
+        manifest = load_manifest(self._folder)
+        files: list[TableFile] = []
+        wanted = BATCH_ROWS + sum(file.rows for file in self._files if file.table == "accesses")
+        for part in manifest.parts:
+            files += part
+            wanted -= sum(file.rows for file in part if file.table == "accesses")
+            if wanted <= 0:
+                self._add(Trace(self._folder, manifest, tuple(files), (), memory=self._budget))
+                return True
+        return False
+
+    def _add(self, trace: Trace) -> None:
+        first, tallies = self.done_for(trace)
+        with trace.connect() as self._db, trace.excerpt(self._db, first):
+            run(self._db, "conflicts/site_facts")
+            run(self._db, "conflicts/tallies")
+            self._tallies, self._files = [*tallies, self._db.table("tallies").to_arrow_table()], trace.files
+
+    @contextmanager
+    def following(self) -> Iterator[None]:
+        """Advances in the background, if there is a second core."""
+        stopped = threading.Event()
+        thread = threading.Thread(target=self._follow, args=(stopped,), daemon=True)
+        if len(os.sched_getaffinity(0)) > 1:
+            thread.start()
+        try:
+            yield
+        finally:
+            stopped.set()
+            while thread.is_alive():
+                with suppress(duckdb.Error):
+                    if self._db:
+                        self._db.interrupt()
+                thread.join(0.01)
+
+    def _follow(self, stopped: threading.Event) -> None:
+        with suppress(OSError):
+            os.nice(_NICENESS)  # On Linux, this thread and those that it starts.
+        with suppress(OSError, MemoryError, duckdb.Error):
+            while not stopped.wait(_POLL_SECONDS):
+                with suppress(TraceError):  # The collector may not have begun.
+                    while not stopped.is_set() and self._has_room() and self.advance():
+                        pass
+
+    def _has_room(self) -> bool:
+        return sum(tally.nbytes for tally in self._tallies) < self._budget
+
+
+def find_domains(db: Database, trace: Trace, head_start: HeadStart | None = None) -> None:
+    """Fills the table `domains`."""
+    first, tallies = head_start.done_for(trace) if head_start else (0, [])
+    with trace.excerpt(db, first):
+        run(db, "conflicts/tallies")
+        if tallies:
+            db.register("earlier_tallies", pa.concat_tables(tallies))
+        else:
+            db.execute("CREATE TEMP VIEW earlier_tallies AS FROM tallies WHERE false")
+        run(db, "conflicts/domains")
