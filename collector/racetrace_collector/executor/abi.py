@@ -194,7 +194,7 @@ LAUNCH = _struct(
     max_steps=_I64,
     seed=_I64,
 )
-PROGRESS = _struct(blocks_done=_I64, lane_accesses=_I64, clock=_I64, pc=_I32)
+PROGRESS = _struct(blocks_done=_I64, clock=_I64, pc=_I32)
 HOST_CALL = _struct(
     registers=_I64,
     local=_I64,

@@ -108,7 +108,6 @@ inline Mask Machine::access(Warp& warp, const Group& group, const Instruction& i
     if (!constant) {
       if ((in.flags & Flag::WRITES) && unchanged != mask) ++progress;
       warp.touched += first;
-      status.lane_accesses += lane_count(mask);
     }
     (constant ? constant_reads : accesses[region.space])
         .push_back({seq++, launch.launch, warp.block->index, (int8_t)warp.index, warp.block->epoch, where, mask,

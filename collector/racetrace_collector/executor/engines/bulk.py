@@ -225,7 +225,8 @@ def zero_fill(asm: Assembler, instruction: Instruction) -> Step:
         place, size = request.place(target, lane), request.value(length, lane)
         demand(size >= 0 and size % 8 == 0, f"its size, {size}, is not a multiple of 8")
         place.take(size, 8).fill(0)
-        request.access(_WRITE, operation, mask, place, Region.span(place.address, size))
+        if size:
+            request.access(_WRITE, operation, mask, place, Region.span(place.address, size))
 
     return call_engine(asm, each_lane(run), Effect(Op.WRITE))
 

@@ -1,5 +1,6 @@
 """Where the elements of a tensor map's box lie, in global and in shared memory (ISA 5.5.3 and 5.5.7)."""
 
+import math
 from dataclasses import dataclass
 from functools import reduce
 
@@ -17,6 +18,8 @@ _ATOMS = {0: 16, 1: 32, 2: 32, 3: 64}
 _FLIPPED = 2
 """This atomicity also swaps the halves of each 16 bytes, in odd rows."""
 _MAX_BOX = 256
+_WORD = 8
+"""No swizzle or padding splits this many bytes, so elements move in such words where they are aligned."""
 _NAN = {"f16": 0x7FF7, "bf16": 0x7FF7, "f32": 0x7FFFFFFF, "tf32": 0x7FFFFFFF, "f64": 0x7FFFFFFFFFFFFFFF}
 
 
@@ -29,7 +32,7 @@ def swizzle(addresses: Indices, width: int, atom: int = 16, base_offset: int = 0
 class Tile:
     type: str
     size: int
-    """Bytes in an element."""
+    """Bytes in an element, or in a word of several."""
     tensor: int
     """The address of the tensor."""
     sources: Indices
@@ -53,7 +56,12 @@ def locate_tile(encoded: Bytes, coordinates: list[int], shared: int, gathered: b
     size = max(1, BITS[kind] // 8)
     if kind == "u4":  # Packed pairs move as bytes.
         box[0], dims[0], coordinates = box[0] // 2, dims[0] // 2, [coordinates[0] // 2, *coordinates[1:]]
-    strides = [size, *(int(stride) for stride in fields["global_stride"][: rank - 1])]
+    address, fill = int(fields["global_address"]), _NAN.get(kind, 0) if fields["fill_mode"] else 0
+    pitches = fields["global_stride"][: rank - 1].tolist()
+    if not fill and math.gcd(address, *pitches, *(size * row[0] for row in (box, dims, coordinates))) % _WORD == 0:
+        box, dims, coordinates = ([row[0] * size // _WORD, *row[1:]] for row in (box, dims, coordinates))
+        size = _WORD
+    strides = [size, *pitches]
     axes = [
         start + np.arange(0, n, max(step, 1)) for start, n, step in zip(coordinates, box, [1, *steps[1:]], strict=True)
     ]
@@ -69,8 +77,6 @@ def locate_tile(encoded: Bytes, coordinates: list[int], shared: int, gathered: b
     columns = columns // 8 * 8 * spread + columns % 8
     pitch = max(width if mode else 0, box[0] * size * spread)
     slots = np.add.outer(shared + pitch * np.arange(sources.size // box[0]), columns).ravel()
-    address = int(fields["global_address"])
-    fill = _NAN.get(kind, 0) if fields["fill_mode"] else 0
     slots = swizzle(slots, width, _ATOMS[atomicity]) if mode else slots
     if mode and atomicity == _FLIPPED:
         slots ^= slots >> 4 & 8
