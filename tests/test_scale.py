@@ -73,7 +73,8 @@ def small_batches(monkeypatch):
 def test_a_head_start_on_the_first_parts_gives_the_same_report(shop, small_batches, odd_turn):
     run = shop.ptx(TURNS.format(odd_turn=odd_turn), grid=8)
     head_start = tallies.HeadStart(run.trace.folder, run.trace.memory)
-    assert (head_start.advance(), head_start.advance()) == (True, True)
+    for _ in range(2):
+        head_start.add(head_start.next_batch())
     tallied, batches = head_start.done_for(run.trace)
     assert len(batches) == 2
     assert any(file.table == "accesses" for file in run.trace.files[tallied:])

@@ -34,8 +34,8 @@ class HeadStart:
         """How many of the trace's files are tallied. None are, unless their checksums are still the same."""
         return (len(self._files), self._tallies) if trace.files[: len(self._files)] == self._files else (0, [])
 
-    def advance(self) -> bool:
-        """Tallies the next parts if they are a whole batch, and returns whether it did."""
+    def next_batch(self) -> Trace | None:
+        """The trace up to the end of the next whole batch, once that has been written."""
         manifest = load_manifest(self._folder)
         files: list[TableFile] = []
         wanted = BATCH_ROWS + sum(file.rows for file in self._files if file.table == "accesses")
@@ -43,11 +43,10 @@ class HeadStart:
             files += part
             wanted -= sum(file.rows for file in part if file.table == "accesses")
             if wanted <= 0:
-                self._add(Trace(self._folder, manifest, tuple(files), (), memory=self._budget))
-                return True
-        return False
+                return Trace(self._folder, manifest, tuple(files), (), memory=self._budget)
+        return None
 
-    def _add(self, trace: Trace) -> None:
+    def add(self, trace: Trace) -> None:
         first, tallies = self.done_for(trace)
         with trace.connect() as self._db, trace.excerpt(self._db, first):
             run(self._db, "conflicts/site_facts")
@@ -72,13 +71,13 @@ class HeadStart:
                 thread.join(0.01)
 
     def _follow(self, stopped: threading.Event) -> None:
-        with suppress(OSError):
-            os.nice(_NICENESS)  # On Linux, this thread and those that it starts.
         with suppress(OSError, MemoryError, duckdb.Error):
             while not stopped.wait(_POLL_SECONDS):
                 with suppress(TraceError):  # The collector may not have begun.
-                    while not stopped.is_set() and self._has_room() and self.advance():
-                        pass
+                    while not stopped.is_set() and self._has_room() and (batch := self.next_batch()):
+                        # On Linux this lowers only this thread and those that it starts, so the executor goes first.
+                        os.nice(max(0, _NICENESS - os.nice(0)))
+                        self.add(batch)
 
     def _has_room(self) -> bool:
         return sum(tally.nbytes for tally in self._tallies) < self._budget
