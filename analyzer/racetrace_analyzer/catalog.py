@@ -3,6 +3,7 @@
 import math
 import re
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import PurePath
 from typing import Any
 
@@ -36,15 +37,15 @@ class Site:
     proxy: Proxy
     uncertain: Uncertain | None = None
 
-    @property
+    @cached_property
     def writes(self) -> bool:
         return self.op in (Op.WRITE, Op.ATOMIC, Op.REDUCTION)
 
-    @property
+    @cached_property
     def updates(self) -> bool:
         return self.op in (Op.ATOMIC, Op.REDUCTION)
 
-    @property
+    @cached_property
     def observes(self) -> bool:
         """A strong read whose value the thread gets. A reduction has none (ISA 8.8)."""
         return self.scope != Scope.NONE and self.op in (Op.READ, Op.ATOMIC)

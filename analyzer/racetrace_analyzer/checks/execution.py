@@ -49,7 +49,7 @@ def _check(search: Search, launch: int, kinds: Sequence[type[Listener]]) -> Iter
     parameters = {"first_launch": launch, "last_launch": launch, "execution": True, "engines": True, "shuffles": False}
     run(db, "ordering/signals" if search.signals else "ordering/no_signals", **parameters)
     events = table(db, "ordering/events", **parameters)
-    threads = Threads(catalog.launches, {}, {}, spare_agents(events, catalog.sites))
+    threads = Threads(catalog.launches, {}, {}, spare_agents(events, catalog.sites), proxies=False)
     listeners = [kind(catalog, threads) for kind in kinds]
     for warp, row in replay(events, catalog.sites, threads, Assume.EXECUTION, Space.SHARED):
         for listener in listeners:

@@ -4,6 +4,7 @@ Knowledge is kept at three reaches: for the thread's own block, its cluster, and
 The run-time order of fence.sc pairs gives no edge, since it would let a lucky schedule hide a race.
 """
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from racetrace_analyzer.catalog import Site
@@ -69,20 +70,17 @@ class _Sequence(Releases):
 
     def is_strong_with(self, size: int, scope: Scope, warp: Warp) -> bool:
         assert self.writer
-        needed = (
-            Scope.CTA
-            if warp.block == self.writer.block
-            else Scope.CLUSTER
-            if warp.cluster == self.writer.cluster
-            else Scope.GPU
-        )
+        needed = Scope.CLUSTER if warp.cluster == self.writer.cluster else Scope.GPU
+        if warp.block == self.writer.block:
+            needed = Scope.CTA
         return size == self.size and min(scope, self.scope) >= needed
 
 
 class Atomics:
-    def __init__(self, threads: Threads, assume: Assume, narrow: bool) -> None:
-        """Unless some scope is `narrow`, the block and the cluster can know nothing that the device does not."""
-        self._narrow = narrow
+    def __init__(self, threads: Threads, assume: Assume, sites: Collection[Site]) -> None:
+        self._narrow = any(Scope.NONE < assume.scope(site) < Scope.GPU for site in sites)
+        """Otherwise the block and the cluster can know nothing that the device does not."""
+        self._acquiring_reads = any(site.observes and assume.acquires(site) for site in sites)
         self._threads, self._assume, self._join = threads, assume, threads.clocks.join
         self._reads_acquire = Assume.READS_ACQUIRE in assume
         self._lanes: dict[Warp, _Lanes] = {}
@@ -115,7 +113,8 @@ class Atomics:
                 # An acquire pattern ends with a fence, or with an acquiring read of the same location.
                 seen = self.merge(self._observed.get(key, NOTHING), sequence.seen_by(warp) if sequence else NOTHING)
                 if seen != NOTHING:
-                    self._observed[key] = seen
+                    if self._acquiring_reads:
+                        self._observed[key] = seen
                     self.observe(warp, row.mask, seen, scope if acquires else Scope.NONE)
             if not site.writes:
                 continue
@@ -145,16 +144,19 @@ class Atomics:
         """What these lanes' earlier fences release through a strong write."""
         state, released = self._lanes.get(warp), NOTHING
         for moments, lanes in lanes_by_value(state.fenced, mask).items() if state else ():
-            clocks = {moment: self._released_at(moment, warp, lanes) for moment in dict.fromkeys(moments)}
-            released = self.merge(released, tuple(map(clocks.__getitem__, moments)))
+            clocks, clock, last = [], EMPTY, None
+            for moment in moments:
+                if moment is not last:
+                    clock, last = self._released_at(moment, warp, lanes) if moment else EMPTY, moment
+                clocks.append(clock)
+            released = self.merge(released, tuple(clocks))
         return released
 
-    def _released_at(self, moment: _Moment | None, warp: Warp, lanes: int) -> int:
-        if not moment:
-            return EMPTY
+    def _released_at(self, moment: _Moment, warp: Warp, lanes: int) -> int:
         threads = self._threads
-        shared = (moment.clocks[lane] for lane in lanes_of(lanes))
-        known = threads.join_all((threads.clocks.restrict(moment.private, lanes), *shared))
+        known = threads.clocks.restrict(moment.private, lanes)
+        for clock in lanes_by_value(moment.clocks, lanes):
+            known = self._join(known, clock)
         earlier = self._join(known, threads.earlier_epochs(warp, moment.epoch))
         return self._join(earlier, threads.own_work(warp, lanes, moment.seq))
 
@@ -165,13 +167,9 @@ class Atomics:
                 releases.clocks[audience] = self._join(releases.clocks.get(audience, EMPTY), clock)
 
     def merge(self, first: Reach, second: Reach) -> Reach:
-        return (
-            second
-            if first in (NOTHING, second)
-            else first
-            if second == NOTHING
-            else tuple(map(self._join, first, second))
-        )
+        if first in (NOTHING, second):
+            return second
+        return first if second == NOTHING else tuple(map(self._join, first, second))
 
     def _acquire(self, warp: Warp, mask: int, seen: Reach, scope: Scope) -> None:
         if scope and seen != NOTHING:

@@ -58,7 +58,7 @@ class Clocks:
         self.nodes: Pool[tuple[int, ...]] = Pool((EMPTY,) * _FANOUT)
         self.clocks = Pool((EMPTY, _NO_AGENT, EMPTY))
         """(root node, the agent outside the tree, its leaf)."""
-        self._joins: dict[tuple[int, int], int] = {}
+        self._joins: dict[int, int] = {}
         self._restrictions: dict[tuple[int, int, int], int] = {}
         self._last_join = (EMPTY, EMPTY, EMPTY)
         """The lanes of a warp mostly ask for the same join, one after another."""
@@ -69,7 +69,7 @@ class Clocks:
 
     def join(self, first: int, second: int) -> int:
         """All that either knows. The agent outside the tree is `second`'s."""
-        if first in (second, EMPTY) or second == EMPTY:
+        if first == second or not first or not second:
             return second or first
         last_first, last_second, joined = self._last_join
         if first == last_first and second == last_second:
@@ -134,7 +134,11 @@ class Clocks:
         children, branch = self.nodes.items[node], agent >> FANOUT_BITS * (level - 1) & _FANOUT - 1
         old = children[branch]
         new = self._join_leaves(old, leaf) if level == 1 else self._insert(old, agent, leaf, level - 1)
-        return node if new == old else self.nodes.number((*children[:branch], new, *children[branch + 1 :]))
+        if new == old:
+            return node
+        changed = list(children)
+        changed[branch] = new
+        return self.nodes.number(tuple(changed))
 
     def _remove(self, node: int, agent: int, level: int) -> int:
         if level == 0 or node == EMPTY:
@@ -144,24 +148,32 @@ class Clocks:
         return self.nodes.number(tuple(children))
 
     def _join_nodes(self, first: int, second: int, level: int) -> int:
-        if first in (second, EMPTY) or second == EMPTY:
+        if first == second or not first or not second:
             return second or first
-        if level == 0:
-            return self._join_leaves(first, second)
         # The same children mean leaves at the lowest level and nodes above it, so the level is part of the key.
-        key = (first << 5 | level, second)
+        key = (first << 32 | second if first < second else second << 32 | first) << 5 | level
         if (known := self._joins.get(key)) is None:
-            pairs = zip(self.nodes.items[first], self.nodes.items[second], strict=True)
-            children = [self._join_nodes(a, b, level - 1) if a and b and a != b else a or b for a, b in pairs]
+            children = list(self.nodes.items[first])
+            for branch, theirs in enumerate(self.nodes.items[second]):
+                if theirs and theirs != (ours := children[branch]):
+                    if not ours:
+                        children[branch] = theirs
+                    elif level == 1:
+                        children[branch] = self._join_leaves(ours, theirs)
+                    else:
+                        children[branch] = self._join_nodes(ours, theirs, level - 1)
             known = self._joins[key] = self.nodes.number(tuple(children))
         return known
 
     def _join_leaves(self, first: int, second: int) -> int:
-        if first in (second, EMPTY) or second == EMPTY:
+        if first == second or not first or not second:
             return second or first
         a, b = self.leaves.items[first], self.leaves.items[second]
         later = ((a | _TOP_BITS) - b) & _TOP_BITS
-        return first if later == _TOP_BITS else self.leaves.number(b ^ ((a ^ b) & (later - (later >> 63))))
+        if later == _TOP_BITS:
+            return first
+        joined = b ^ ((a ^ b) & (later - (later >> 63)))
+        return second if joined == b else self.leaves.number(joined)
 
 
 def _branch(agent: int, level: int) -> int:

@@ -15,14 +15,14 @@ from racetrace_analyzer.ordering.proxies import covers, proxy_fence
 from racetrace_analyzer.ordering.rules import Assume
 from racetrace_analyzer.ordering.tcgen05 import Pipelines
 from racetrace_analyzer.ordering.threads import WARP_BITS, Threads, Warp
-from racetrace_trace.vocabulary import MAX_CLUSTER, Scope, Space, SyncKind
+from racetrace_trace.vocabulary import MAX_CLUSTER, Space, SyncKind
 
 Rule = Callable[[Warp, Row, Site], None]
+_ENROL_NOBODY = (SyncKind.GROUP_COMMIT, SyncKind.GROUP_WAIT, SyncKind.MBARRIER_PHASE, Derived.TENSOR_RANGE)
 
 
 def _rules(threads: Threads, assume: Assume, sites: Mapping[int, Site]) -> dict[int, Rule]:
-    narrow = any(Scope.NONE < assume.scope(site) < Scope.GPU for site in sites.values())
-    barriers, atomics, groups = Barriers(threads), Atomics(threads, assume, narrow), Groups(threads, assume)
+    barriers, atomics, groups = Barriers(threads), Atomics(threads, assume, sites.values()), Groups(threads, assume)
     pipelines = Pipelines(threads, assume)
     mbarriers = Mbarriers(threads, atomics, pipelines, assume)
     rules: dict[int, Rule] = {
@@ -61,7 +61,8 @@ def spare_agents(events: pa.Table, sites: Mapping[int, Site]) -> int:
     """At least as many as a replay enrols: warps, the blocks of their clusters, barriers and operations."""
     kinds, keys, places = (events[Row._fields.index(name)].to_numpy() for name in ("kind", "key", "site"))
     own = np.isin(kinds, (SyncKind.MBARRIER_INIT, SyncKind.MBARRIER_COMPLETE, SyncKind.ISSUE))
-    own |= np.isin(places, [site.id for site in sites.values() if site.engine.asynchronous])
+    engines = [site.id for site in sites.values() if site.engine.asynchronous]
+    own |= np.isin(places, engines) & ~np.isin(kinds, _ENROL_NOBODY)
     warps = np.unique(keys)
     return 1 + len(warps) + MAX_CLUSTER * len(np.unique(warps >> WARP_BITS)) + int(own.sum())
 

@@ -46,6 +46,8 @@ class Warp:
 
 
 def lanes_by_value(values: Sequence[_Value], mask: int) -> dict[_Value, int]:
+    if mask.bit_count() == 1:
+        return {values[mask.bit_length() - 1]: mask}
     lanes: dict[_Value, int] = defaultdict(int)
     for lane in lanes_of(mask):
         lanes[values[lane]] |= 1 << lane
@@ -67,12 +69,13 @@ class Threads:
         agents: dict[Hashable, int],
         times: Mapping[int, Sequence[int]],
         spare: int = 0,
+        proxies: bool = True,
     ) -> None:
         """`agents` numbers those whose accesses are being checked: warps and blocks by key, queues and operations.
 
         With `spare` numbers to give out, every warp becomes an agent and keeps exact time, as the engines' rules need.
         """
-        self.clocks = Clocks(len(agents) + spare, planes=spare > 0)
+        self.clocks = Clocks(len(agents) + spare, planes=proxies and spare > 0)
         self.states: Pool[tuple[int, ...]] = Pool((EMPTY,) * (WARP_SIZE + 1))
         """A clock for each lane, and the warp's private one."""
         self.history: list[tuple[int, int, int]] = []
