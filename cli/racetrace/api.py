@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import racetrace_analyzer.findings as model
-from racetrace.terminal import ReportFormat, print_report
+from racetrace.reporting import ReportFormat, print_report
 from racetrace_analyzer.findings import Finding
 from racetrace_analyzer.policy.settings import load_policy
 from racetrace_analyzer.reports.table import add_findings

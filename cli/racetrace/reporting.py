@@ -1,32 +1,70 @@
-"""What `run` and `analyze` do with a report: apply the project's policy, print it, and choose the exit code."""
+"""Prints reports. This module is light, so that the command line can import it for its options."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
+from enum import StrEnum
 from pathlib import Path
-from typing import Any, Self, TextIO
+from typing import TYPE_CHECKING, TextIO
 
-from racetrace.terminal import ReportFormat, print_report
+from racetrace.terminal import is_plain
 from racetrace_analyzer.findings import Report, merge_reports
-from racetrace_analyzer.policy.settings import SETTINGS_FILE, Policy, load_policy
 from racetrace_trace.errors import RacetraceError
-from racetrace_trace.manifest import MANIFEST, is_trace
+
+if TYPE_CHECKING:
+    from racetrace_analyzer.policy.settings import Policy
+
+
+class ReportFormat(StrEnum):
+    TEXT = "text"
+    JSON = "json"
+    SARIF = "sarif"
+
+
+def print_report(report: Report, form: ReportFormat, pedantic: bool, stream: TextIO) -> None:
+    from racetrace_analyzer.reports.json import render_json
+    from racetrace_analyzer.reports.sarif import render_sarif
+    from racetrace_analyzer.reports.text import render_text
+
+    if form == ReportFormat.JSON:
+        print(render_json(report, pedantic), file=stream)
+    elif form == ReportFormat.SARIF:
+        print(render_sarif(report, pedantic), file=stream)
+    elif is_plain(stream):
+        print(render_text(report, pedantic).plain, file=stream)
+    else:
+        from rich.console import Console
+
+        Console(file=stream, soft_wrap=True).print(render_text(report, pedantic))
 
 
 @dataclass(frozen=True)
 class Reporting:
+    """What `run` and `analyze` do with a report: apply the project's policy, print it, and choose the exit code."""
+
     form: ReportFormat
-    policy: Policy
+    policy: "Policy"
     file: Path | None
 
-    @classmethod
-    def from_options(cls, given: Mapping[str, Any], inputs: Sequence[str] = ()) -> Self:
-        """Reads every file that the options name now, so that a mistake in one does not cost the user a long run."""
-        policy, file = policy_from_options(given), given["report_file"] and Path(given["report_file"])
-        if file:
-            _check_report_file(file, [*map(Path, inputs), policy.suppressions.path])
-        return cls(ReportFormat(given["form"]), policy, file)
+    def check_file(self, inputs: Sequence[str] = ()) -> None:
+        """To be called first, so that a mistake does not cost the user a long run."""
+        from racetrace_analyzer.policy.settings import SETTINGS_FILE
+        from racetrace_trace.manifest import MANIFEST, is_trace
+
+        if not (path := self.file):
+            return
+        if path.is_dir() or not path.parent.is_dir():
+            problem = "it is a folder" if path.is_dir() else "its folder does not exist"
+            raise RacetraceError(f"--report {path}: {problem}")
+        kept = (*map(Path, inputs), self.policy.suppressions.path)
+        if (
+            path.suffix.lower() in (".cu", ".cuh", ".ptx", ".parquet")
+            or path.name == SETTINGS_FILE
+            or (path.name == MANIFEST and is_trace(path.parent))
+            or (path.is_file() and path.resolve() in (other.resolve() for other in kept))
+        ):
+            raise RacetraceError(f"--report {path} would overwrite the program or its input")
 
     def deliver(self, reports: Sequence[Report], stream: TextIO) -> int:
         """Prints the reports on one program as one, and returns the exit code."""
@@ -41,20 +79,3 @@ class Reporting:
             if not isinstance(error, BrokenPipeError):  # `| head` has seen all that it wants.
                 raise RacetraceError(f"cannot write {self.file or 'the report'}: {error.strerror}") from error
         return report.exit_code
-
-
-def policy_from_options(given: Mapping[str, Any]) -> Policy:
-    suppressions, baseline = (given[name] and Path(given[name]) for name in ("suppressions", "baseline"))
-    return load_policy(Path.cwd(), given.get("fail_on"), given["pedantic"], suppressions, baseline)
-
-
-def _check_report_file(path: Path, inputs: list[Path]) -> None:
-    if path.is_dir() or not path.parent.is_dir():
-        raise RacetraceError(f"--report {path}: {'it is a folder' if path.is_dir() else 'its folder does not exist'}")
-    if (
-        path.suffix.lower() in (".cu", ".cuh", ".ptx", ".parquet")
-        or path.name == SETTINGS_FILE
-        or (path.name == MANIFEST and is_trace(path.parent))
-        or (path.is_file() and path.resolve() in (other.resolve() for other in inputs))
-    ):
-        raise RacetraceError(f"--report {path} would overwrite the program or its input")

@@ -1,11 +1,10 @@
-"""Progress bars and reports on the user's terminal."""
+"""Progress bars on the user's terminal."""
 
 import os
 import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from enum import StrEnum
 from typing import TYPE_CHECKING, TextIO
 
 from racetrace_trace.progress import Progress, no_progress
@@ -13,35 +12,10 @@ from racetrace_trace.progress import Progress, no_progress
 if TYPE_CHECKING:
     from rich.progress import Progress as Bar
 
-    from racetrace_analyzer.findings import Report
-
 _PATIENCE_SECONDS = 0.7
 
 
-class ReportFormat(StrEnum):
-    TEXT = "text"
-    JSON = "json"
-    SARIF = "sarif"
-
-
-def print_report(report: "Report", form: ReportFormat, pedantic: bool, stream: TextIO) -> None:
-    from rich.console import Console
-
-    from racetrace_analyzer.reports.json import render_json
-    from racetrace_analyzer.reports.sarif import render_sarif
-    from racetrace_analyzer.reports.text import render_text
-
-    if form == ReportFormat.JSON:
-        print(render_json(report, pedantic), file=stream)
-    elif form == ReportFormat.SARIF:
-        print(render_sarif(report, pedantic), file=stream)
-    elif _is_plain(stream):
-        print(render_text(report, pedantic).plain, file=stream)
-    else:
-        Console(file=stream, soft_wrap=True).print(render_text(report, pedantic))
-
-
-def _is_plain(stream: TextIO) -> bool:
+def is_plain(stream: TextIO) -> bool:
     """Under NO_COLOR, Rich would still send the escapes for bold text and for moving the cursor."""
     return bool(os.environ.get("NO_COLOR")) or not stream.isatty()
 
@@ -91,7 +65,7 @@ def _start_bar() -> "Bar":
 
 @contextmanager
 def progress_bar() -> Iterator[Progress]:
-    if _is_plain(sys.stderr):
+    if is_plain(sys.stderr):
         yield no_progress
         return
     display = _Display()

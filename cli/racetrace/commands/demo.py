@@ -4,7 +4,8 @@ from pathlib import Path
 
 import typer
 
-from racetrace.terminal import ReportFormat, print_report, progress_bar
+from racetrace.reporting import ReportFormat, print_report
+from racetrace.terminal import progress_bar
 
 
 def command() -> None:
@@ -12,7 +13,7 @@ def command() -> None:
 
     Exits with 0 if every one gave its expected verdict.
     """
-    from racetrace.catalogue import QUICK, load_sample
+    from racetrace.catalogue import FOLDER, QUICK, load_sample
     from racetrace_analyzer.explain import explain
     from racetrace_analyzer.reports.text import short_path
     from racetrace_trace.reader import open_trace
@@ -32,13 +33,11 @@ def command() -> None:
             expected = sample.as_expected(report, fixed)
             found = ", ".join(f"{finding.severity}[{finding.kind}]" for finding in report.listed(pedantic=False))
             verdict = found or ("clean" if report.complete else "incomplete")
-            print(
-                f"{'ok' if expected else 'UNEXPECTED':4}{sample.path.name + ' -DFIXED' * fixed:40} {verdict}",
-                flush=True,
-            )
+            name = sample.path.name + " -DFIXED" * fixed
+            print(f"{'ok' if expected else 'UNEXPECTED'}  {name:40} {verdict}", flush=True)
             if not expected:
                 failures += 1
                 print_report(report, ReportFormat.TEXT, False, sys.stdout)
     print(f"\n{2 * len(samples) - failures} of {2 * len(samples)} runs gave the expected verdict.")
-    print(f"The samples are in {short_path(str(samples[0].path.parent))}.")
+    print(f"The samples are in {short_path(str(FOLDER))}/.")
     raise typer.Exit(bool(failures))

@@ -15,14 +15,14 @@ _RACY_KERNEL = """.version 8.0
 """
 
 
+@o.with_groups(build=o.build)
 def command(
+    *,
     program: Annotated[
         str | None, typer.Argument(metavar="[PROGRAM]", help="A program to look at. It is not run.")
     ] = None,
     arch: o.Arch = None,
-    defines: o.Defines = None,
-    includes: o.Includes = None,
-    nvcc_flags: o.NvccFlags = None,
+    build: Build,
 ) -> None:
     """Say what works on this machine, and how to mend the rest.
 
@@ -31,8 +31,7 @@ def command(
     from racetrace_analyzer.reports.text import printable
     from racetrace_collector.diagnosis import Health, attempt, check_hardware, check_machine, check_program
 
-    options = Options(arch=arch, build=Build(*(tuple(words or ()) for words in (defines, includes, nvcc_flags))))
-    own = list(check_program(program, options)) if program else []
+    own = list(check_program(program, Options(arch=arch, build=build))) if program else []
     checks = [*check_machine(), attempt("--backend cpu", _self_test), *check_hardware(), *own]
     for check in checks:
         words = printable(check.words).replace("\n", "\n" + " " * 26)

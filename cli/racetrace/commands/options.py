@@ -1,15 +1,19 @@
 """Options that several commands share."""
 
 import re
+from collections.abc import Callable
+from inspect import Parameter, Signature, signature
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any, TypeVar
 
 import typer
 
-from racetrace.terminal import ReportFormat
+from racetrace.reporting import ReportFormat, Reporting
 from racetrace_analyzer.findings import FailOn
-from racetrace_collector.options import Backend, Build, Options, Selection, SingleLaunch
+from racetrace_collector.options import DEFAULT_MAX_STEPS, Backend, Build, Options, Selection, SingleLaunch
 from racetrace_trace.errors import RacetraceError
+
+_Result = TypeVar("_Result")
 
 DEFAULT_MEMORY_LIMIT = "2GB"
 
@@ -127,30 +131,71 @@ def memory_limit(text: str) -> int:
     return int(float(match[1]) * (1 << 10 * ("KMGT".index(match[2]) + 1)))
 
 
-def collector_options(context: typer.Context) -> Options:
-    """Gathers the options above from a command that has them all."""
-    given = context.params
-    _note_misplaced(given["program"], given["arguments"] or [])
-    return Options(
-        backend=Backend(given["backend"]),
-        arch=given["arch"],
-        build=Build(*(tuple(given[name] or ()) for name in ("defines", "includes", "nvcc_flags"))),
-        launch=SingleLaunch(given["entry"], given["grid"], given["block"], given["shared"], given["cluster"]),
-        python=given["python"],
-        max_steps=given["max_steps"],
-        seed=given["seed"],
-        selection=Selection(
-            tuple(given["kernels"] or ()),
-            tuple(given["excluded"] or ()),
-            given["launch_skip"],
-            given["launch_count"] or None,
-            given["only_blocks"],
-        ),
-        force=given["force"],
-    )
+def with_groups(**groups: Callable[..., object]) -> Callable[[Callable[..., _Result]], Callable[..., _Result]]:
+    """Typer has no groups of options. Each parameter named here stands for those of a function, and gets its result."""
+    members = {name: signature(group).parameters for name, group in groups.items()}
+
+    def decorate(function: Callable[..., _Result]) -> Callable[..., _Result]:
+        def call(**given: Any) -> _Result:
+            for name, group in groups.items():
+                given[name] = group(**{member: given.pop(member) for member in members[name]})
+            return function(**given)
+
+        parameters = [
+            parameter.replace(kind=Parameter.KEYWORD_ONLY)
+            for name, own in signature(function).parameters.items()
+            for parameter in members.get(name, {name: own}).values()
+        ]
+        call.__doc__, vars(call)["__signature__"] = function.__doc__, Signature(parameters)
+        return call
+
+    return decorate
 
 
-def _note_misplaced(program: str, arguments: list[str]) -> None:
+def build(defines: Defines = None, includes: Includes = None, nvcc_flags: NvccFlags = None) -> Build:
+    return Build(tuple(defines or ()), tuple(includes or ()), tuple(nvcc_flags or ()))
+
+
+@with_groups(build=build)
+def collecting(
+    *,
+    force: Force = False,
+    backend: BackendName = Backend.CPU,
+    arch: Arch = None,
+    build: Build,
+    python: Python = None,
+    entry: Entry = None,
+    grid: Grid = None,
+    block: Block = None,
+    cluster: Cluster = None,
+    shared: Shared = None,
+    max_steps: MaxSteps = DEFAULT_MAX_STEPS,
+    kernels: Kernels = None,
+    excluded: Excluded = None,
+    launch_skip: LaunchSkip = 0,
+    launch_count: LaunchCount = None,
+    only_blocks: OnlyBlocks = None,
+    seed: Seed = 0,
+) -> Options:
+    launch = SingleLaunch(entry, grid, block, shared, cluster)
+    selection = Selection(tuple(kernels or ()), tuple(excluded or ()), launch_skip, launch_count or None, only_blocks)
+    return Options(backend, arch, build, launch, python, max_steps, seed, selection, force=force)
+
+
+def reporting(
+    form: Format = ReportFormat.TEXT,
+    pedantic: Pedantic = None,
+    fail_on: FailOnLevel = None,
+    suppressions: Suppressions = None,
+    baseline: Baseline = None,
+    report_file: ReportFile = None,
+) -> Reporting:
+    from racetrace_analyzer.policy.settings import load_policy
+
+    return Reporting(form, load_policy(Path.cwd(), fail_on, pedantic, suppressions, baseline), report_file)
+
+
+def note_misplaced(program: str, arguments: list[str]) -> None:
     """nvcc takes its options after the file, so they are easily typed there, where they change nothing in the build."""
     late = [word for word in arguments if word.startswith(("-D", "-I", "-arch", "--arch", "--nvcc-flag"))]
     if late and program.endswith(".cu"):

@@ -1,6 +1,5 @@
 import sys
-
-import typer
+from pathlib import Path
 
 from racetrace.commands import options as o
 from racetrace.terminal import progress_bar
@@ -8,18 +7,17 @@ from racetrace_trace.errors import RacetraceError
 
 
 def command(
-    context: typer.Context,
     trace: o.TraceFolder,
     pedantic: o.Pedantic = None,
     suppressions: o.Suppressions = None,
     baseline: o.Baseline = None,
 ) -> None:
     """Explore a trace's findings: source, timeline, memory, barriers and SQL."""
-    from racetrace.reporting import policy_from_options
+    from racetrace_analyzer.policy.settings import load_policy
     from racetrace_analyzer.results import report_for
     from racetrace_trace.reader import open_trace
 
-    opened, policy = open_trace(trace), policy_from_options(context.params)
+    opened, policy = open_trace(trace), load_policy(Path.cwd(), None, pedantic, suppressions, baseline)
     if not (sys.stdin.isatty() and sys.stdout.isatty()):
         raise RacetraceError("tui needs a terminal. `racetrace analyze` prints the same findings.")
     with progress_bar() as progress:
