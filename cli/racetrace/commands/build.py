@@ -6,7 +6,7 @@ from racetrace_collector.options import DEFAULT_ARCH
 
 
 def command(
-    words: Annotated[list[str], typer.Argument(metavar="-- COMMAND [ARGS]...", help="Such as make, or cmake --build.")],
+    words: Annotated[list[str], typer.Argument(metavar="COMMAND", help="Such as make, or cmake --build build.")],
     arch: Annotated[str, typer.Option("--arch", metavar="ARCH", help="What -arch=native stands for.")] = DEFAULT_ARCH,
 ) -> None:
     """Run a build, unmodified, so that its programs can be traced.

@@ -19,7 +19,7 @@ _RACY_KERNEL = """.version 8.0
 def command(
     *,
     program: Annotated[
-        str | None, typer.Argument(metavar="[PROGRAM]", help="A program to look at. It is not run.")
+        str | None, typer.Argument(metavar="PROGRAM", help="A program to look at. It is not run.")
     ] = None,
     arch: o.Arch = None,
     build: Build,

@@ -23,7 +23,7 @@ Program = Annotated[
 Arguments = Annotated[
     list[str] | None,
     typer.Argument(
-        metavar="[ARGS]...",
+        metavar="ARGS",
         help="The program's arguments. For a single launch, the kernel's: zeros:BYTES, in.npy, i32:7, f32:0.5.",
     ),
 ]

@@ -13,7 +13,7 @@ from racetrace_trace.errors import QueryError
 def command(
     trace: o.TraceFolder,
     query: Annotated[
-        str | None, typer.Argument(metavar="[QUERY]", help="DuckDB SQL. [default: standard input, or a prompt]")
+        str | None, typer.Argument(metavar="QUERY", help="DuckDB SQL. [default: standard input, or a prompt]")
     ] = None,
     form: Annotated[RowFormat, typer.Option("--format", help="The form of the result.")] = RowFormat.TABLE,
     file: Annotated[

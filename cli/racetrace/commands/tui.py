@@ -12,7 +12,10 @@ def command(
     suppressions: o.Suppressions = None,
     baseline: o.Baseline = None,
 ) -> None:
-    """Explore a trace's findings: source, timeline, memory, barriers and SQL."""
+    """Explore a trace's findings in the terminal.
+
+    Its tabs show their source, a timeline, a memory map, barriers and SQL.
+    """
     from racetrace_analyzer.policy.settings import load_policy
     from racetrace_analyzer.results import report_for
     from racetrace_trace.reader import open_trace
