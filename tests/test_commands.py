@@ -235,3 +235,13 @@ def test_demo(shop):
     result = racetrace("demo")
     assert result.returncode == 0
     assert "8 of 8 runs gave the expected verdict" in result.stdout
+
+
+def test_ctrl_c_during_the_first_imports_ends_quietly(shop):
+    (shop.folder / "typer.py").write_text(
+        "import signal\n"
+        "signal.signal(signal.SIGINT, signal.default_int_handler)  # A job in the background ignores it.\n"
+        "signal.raise_signal(signal.SIGINT)\n"
+    )
+    result = racetrace("--help", PYTHONPATH=str(shop.folder))
+    assert (result.returncode, result.stdout, result.stderr) == (130, "", "")

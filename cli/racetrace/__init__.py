@@ -1,7 +1,6 @@
 """racetrace: a race analyzer for GPU kernels. docs/api.md describes what is exported here."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING
+TYPE_CHECKING = False  # The command cannot handle Ctrl-C until this file has run, so it imports nothing.
 
 __all__ = [
     "Finding",
@@ -25,6 +24,8 @@ else:
 
     def __getattr__(name):
         """The command and the pytest plugin import this package too, and should not wait for the API."""
+        from importlib import import_module
+
         if name not in __all__:
             raise AttributeError(f"module 'racetrace' has no attribute {name!r}")
         home = "racetrace_analyzer.findings" if name in ("Kind", "Severity", "Side") else "racetrace.api"

@@ -84,8 +84,6 @@ def main() -> None:
     atexit.register(gc.freeze)  # Or the interpreter would search all of them for cycles on its way out.
     try:
         _run()
-    except KeyboardInterrupt:
-        sys.exit(128 + signal.SIGINT)
     except (RacetraceError, OSError) as error:
         from racetrace_analyzer.reports.text import printable
 
