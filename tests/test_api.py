@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import racetrace
-from harness import SAMPLES, stable_file
+from harness import PROGRAMS, SAMPLES, stable_file
 
 SOURCE = """
 struct Pair { int a; float b; };
@@ -55,6 +55,45 @@ def test_overlapping_views_race(data):
         assert db.sql("SELECT id FROM findings").fetchall() == [(finding.id,)]
     with pytest.raises(racetrace.RacetraceError, match="already holds a trace"):
         launch(data, data, 1, 1.0, output="kept")
+
+
+def test_the_seed_and_the_blocks_of_a_launch_can_be_chosen(data):
+    trace = launch(data, data, 128, 1.0, grid=4, seed=1, only_blocks=np.array([3, 0, 1, 1]))
+    with racetrace.connect(trace) as db:
+        assert db.sql("SELECT block FROM accesses GROUP BY block ORDER BY min(seq)").fetchall() == [(3,), (1,), (0,)]
+    assert "not checked: blocks other than 0-1,3" in str(racetrace.analyze(trace))
+
+
+@pytest.mark.parametrize(
+    "keywords, traced",
+    [
+        ({"kernels": "step", "launch_skip": 2, "launch_count": 1}, [(3, 0)]),
+        ({"exclude_kernels": ["step"], "only_blocks": "1-2", "seed": 1}, [(0, 2), (0, 1)]),
+    ],
+)
+def test_what_collect_traces_can_be_chosen(shop, keywords, traced):
+    with racetrace.connect(racetrace.collect(PROGRAMS / "phases.cu", **keywords)) as db:
+        assert (
+            db.sql("SELECT launch, block FROM accesses GROUP BY launch, block ORDER BY min(seq)").fetchall() == traced
+        )
+
+
+@pytest.mark.parametrize(
+    "keywords, message",
+    [
+        ({"seed": -1}, "seed must be between 0 and"),
+        ({"max_steps": 0}, "max_steps must be between 1 and"),
+        ({"launch_count": -1}, "launch_count must be"),
+        ({"only_blocks": []}, "only_blocks needs at least one"),
+        ({"kernels": "step("}, "is not a regular expression"),
+        ({"backend": "gpu"}, "one of cpu, cupti, nvbit"),
+        ({"backend": "cupti"}, "cupti needs a whole program"),
+    ],
+)
+def test_a_wrong_keyword_is_named(shop, keywords, message):
+    (shop.folder / "k.ptx").touch()
+    with pytest.raises(racetrace.RacetraceError, match=message):
+        racetrace.collect("k.ptx", **keywords)
 
 
 def test_every_exported_name_exists():

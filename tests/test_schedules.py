@@ -4,10 +4,11 @@ import json
 
 import pytest
 
-from harness import SAMPLES, racetrace, stable_file
+from harness import PROGRAMS, SAMPLES, racetrace
 from racetrace_collector.options import Selection
 
 LUCKY = SAMPLES / "lucky_lock.cu"
+PHASES = PROGRAMS / "phases.cu"
 
 
 def test_other_schedules_find_what_a_lucky_lock_order_hides(tmp_path):
@@ -40,26 +41,6 @@ def test_blocks_that_wait_for_lower_ones_finish_in_a_grid_above_the_devices_size
     assert shop.ptx(chain, grid=300, block=1024, seed=seed).report.exit_code == 0
 
 
-PHASES = """
-#include <cstdio>
-namespace stage {
-template <int N> __global__ void step(int* data, bool racy) {
-  if (racy) data[1] = threadIdx.x;
-  atomicAdd(data, N);
-}
-}
-__global__ void other(int* data) { data[2 + blockIdx.x / 3] = blockIdx.x; }
-int main() {
-  int* data;
-  cudaMallocManaged(&data, 64);
-  other<<<4, 1>>>(data);
-  for (int i = 0; i < 4; ++i) stage::step<3><<<1, 2>>>(data, i == 2);
-  cudaDeviceSynchronize();
-  printf("%d\\n", *data);
-}
-"""
-
-
 @pytest.mark.parametrize(
     "selection, traced, racy",
     [
@@ -74,7 +55,7 @@ int main() {
     ],
 )
 def test_what_is_not_selected_still_runs(shop, capfd, selection, traced, racy):
-    run = shop.cuda(PHASES, selection=selection)
+    run = shop.run(PHASES, selection=selection)
     assert capfd.readouterr().out == "24\n"
     assert [launch for (launch,) in run.query("SELECT DISTINCT launch FROM accesses ORDER BY 1")] == traced
     assert sorted(finding.kernel for finding in run.report.findings) == racy
@@ -82,14 +63,13 @@ def test_what_is_not_selected_still_runs(shop, capfd, selection, traced, racy):
 
 
 def test_selection_on_the_command_line():
-    program = stable_file("program.cu", PHASES)
-    chosen = racetrace("run", "--exclude-kernel", "other", "--launch-count", "2", "--only-blocks", "0", program)
+    chosen = racetrace("run", "--exclude-kernel", "other", "--launch-count", "2", "--only-blocks", "0", PHASES)
     assert chosen.returncode == 0
     assert "3 launches filtered out" in chosen.stderr
     assert "not checked: blocks other than 0" in chosen.stderr
-    assert racetrace("run", "--kernel", "misspelt", program).returncode == 3
+    assert racetrace("run", "--kernel", "misspelt", PHASES).returncode == 3
     for option, text in (("--kernel", "step("), ("--only-blocks", "3-1")):
-        refused = racetrace("run", option, text, program)
+        refused = racetrace("run", option, text, PHASES)
         assert (refused.returncode, refused.stdout) == (2, "")
         assert f"{option} " in refused.stderr
 

@@ -1,7 +1,6 @@
 """The public Python API. Import these names from `racetrace`."""
 
 import io
-import operator
 import os
 import shutil
 import tempfile
@@ -9,13 +8,15 @@ import weakref
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, SupportsIndex
+from typing import Any
 
 import duckdb
 import numpy as np
 from numpy.typing import NDArray
 
 import racetrace_analyzer.findings as model
+from racetrace import keywords
+from racetrace.keywords import Blocks, PathLike, Patterns, Size
 from racetrace.reporting import ReportFormat, print_report
 from racetrace_analyzer.findings import Finding
 from racetrace_analyzer.policy.settings import load_policy
@@ -23,13 +24,11 @@ from racetrace_analyzer.reports.table import add_findings
 from racetrace_analyzer.results import report_for
 from racetrace_collector import collect as collector
 from racetrace_collector.frontends.values import HostValue
-from racetrace_collector.options import DEFAULT_MAX_STEPS, Build, Options, SingleLaunch
+from racetrace_collector.options import DEFAULT_MAX_STEPS, Options, SingleLaunch
 from racetrace_trace.errors import RacetraceError
 from racetrace_trace.manifest import load_manifest
 from racetrace_trace.reader import open_trace
 
-PathLike = str | os.PathLike[str]
-Size = SupportsIndex | Sequence[SupportsIndex]
 Argument = NDArray[Any] | np.generic | int | float | bytes | None
 
 
@@ -107,12 +106,27 @@ def collect(
     nvcc_flags: Sequence[str] = (),
     python: PathLike | None = None,
     max_steps: int = DEFAULT_MAX_STEPS,
+    seed: int = 0,
+    only_blocks: Blocks | None = None,
+    kernels: Patterns = (),
+    exclude_kernels: Patterns = (),
+    launch_skip: int = 0,
+    launch_count: int | None = None,
+    backend: str = "cpu",
 ) -> Trace:
     """Runs a .cu file, a .py file or any command, as `racetrace collect` does."""
     if not all(isinstance(word, str | os.PathLike) for word in (program, *arguments)):
         raise TypeError('the program and its arguments are separate strings or paths: collect("ctest", "-R", "gemm")')
-    build, interpreter = _build(defines, includes, nvcc_flags), None if python is None else os.fspath(python)
-    options = Options(arch=arch, build=build, python=interpreter, max_steps=_steps(max_steps), force=force)
+    options = Options(
+        backend=keywords.backend(backend),
+        arch=arch,
+        build=keywords.build(defines, includes, nvcc_flags),
+        python=None if python is None else os.fspath(python),
+        max_steps=keywords.number("max_steps", max_steps, least=1),
+        seed=keywords.number("seed", seed),
+        selection=keywords.selection(only_blocks, kernels, exclude_kernels, launch_skip, launch_count),
+        force=force,
+    )
     return _collect(program, [os.fspath(argument) for argument in arguments], output, options)
 
 
@@ -131,15 +145,22 @@ def launch(
     includes: Sequence[PathLike] = (),
     nvcc_flags: Sequence[str] = (),
     max_steps: int = DEFAULT_MAX_STEPS,
+    seed: int = 0,
+    only_blocks: Blocks | None = None,
 ) -> Trace:
     """Runs one kernel of a .cu or .ptx file. What it writes to the arrays among `arguments` lands in them."""
     if Path(source).suffix not in (".cu", ".ptx", ".PTX"):
         raise RacetraceError(f"launch takes the path of a .cu or .ptx file, which {os.fspath(source)[:80]!r} is not")
-    if operator.index(shared) < 0:
-        raise RacetraceError(f"shared is a number of bytes, not {shared}")
-    shape = SingleLaunch(entry, _size(grid), _size(block), operator.index(shared), _size(cluster))
-    build = _build(defines, includes, nvcc_flags)
-    options = Options(arch=arch, build=build, launch=shape, max_steps=_steps(max_steps), force=force)
+    size = keywords.size
+    options = Options(
+        arch=arch,
+        build=keywords.build(defines, includes, nvcc_flags),
+        launch=SingleLaunch(entry, size(grid), size(block), keywords.number("shared", shared), size(cluster)),
+        max_steps=keywords.number("max_steps", max_steps, least=1),
+        seed=keywords.number("seed", seed),
+        selection=keywords.selection(only_blocks),
+        force=force,
+    )
     return _collect(source, [HostValue(argument) for argument in arguments], output, options)
 
 
@@ -176,21 +197,3 @@ def _collect(
 def _remove(folder: Path, owner: int) -> None:
     if os.getpid() == owner:
         shutil.rmtree(folder, ignore_errors=True)
-
-
-def _build(defines: Mapping[str, object] | None, includes: Sequence[PathLike], flags: Sequence[str]) -> Build:
-    if isinstance(includes, str) or isinstance(flags, str) or not isinstance(defines or {}, Mapping):
-        raise TypeError("includes and nvcc_flags are lists, and defines is a dict of names and values")
-    macros = (f"{name}={int(value) if isinstance(value, bool) else value}" for name, value in (defines or {}).items())
-    return Build(tuple(macros), tuple(os.fspath(folder) for folder in includes), tuple(flags))
-
-
-def _size(size: Size | None) -> str | None:
-    sizes = [size] if isinstance(size, SupportsIndex) and not np.ndim(size) else size  # type: ignore[arg-type]
-    return None if sizes is None else ",".join(str(operator.index(n)) for n in sizes)  # type: ignore[union-attr]
-
-
-def _steps(limit: int) -> int:
-    if not 0 < operator.index(limit) <= 1 << 62:
-        raise RacetraceError(f"max_steps must be between 1 and 2**62, not {limit}")
-    return limit

@@ -1,0 +1,61 @@
+"""Turns the keywords of the Python API into the collector's options, which are as a user would type them."""
+
+import operator
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import groupby
+from typing import SupportsIndex
+
+import numpy as np
+
+from racetrace_collector.options import Backend, Build, Selection
+from racetrace_trace.errors import RacetraceError
+
+PathLike = str | os.PathLike[str]
+Size = SupportsIndex | Sequence[SupportsIndex]
+Patterns = str | Sequence[str]
+Blocks = str | Iterable[SupportsIndex]
+
+
+def number(name: str, value: int, least: int = 0) -> int:
+    if not least <= operator.index(value) <= 1 << 62:
+        raise RacetraceError(f"{name} must be between {least} and 2**62, not {value}")
+    return operator.index(value)
+
+
+def size(value: Size | None) -> str | None:
+    sizes = [value] if isinstance(value, SupportsIndex) and not np.ndim(value) else value  # type: ignore[arg-type]
+    return None if sizes is None else ",".join(str(operator.index(n)) for n in sizes)  # type: ignore[union-attr]
+
+
+def backend(name: str) -> Backend:
+    if name not in list(Backend):
+        raise RacetraceError(f"backend is one of {', '.join(Backend)}, not {name!r}")
+    return Backend(name)
+
+
+def build(defines: Mapping[str, object] | None, includes: Sequence[PathLike], flags: Sequence[str]) -> Build:
+    if isinstance(includes, str) or isinstance(flags, str) or not isinstance(defines or {}, Mapping):
+        raise TypeError("includes and nvcc_flags are lists, and defines is a dict of names and values")
+    macros = (f"{name}={int(value) if isinstance(value, bool) else value}" for name, value in (defines or {}).items())
+    return Build(tuple(macros), tuple(os.fspath(folder) for folder in includes), tuple(flags))
+
+
+def selection(
+    blocks: Blocks | None, kernels: Patterns = (), excluded: Patterns = (), skip: int = 0, count: int | None = None
+) -> Selection:
+    return Selection(
+        (kernels,) if isinstance(kernels, str) else tuple(kernels),
+        (excluded,) if isinstance(excluded, str) else tuple(excluded),
+        number("launch_skip", skip),
+        number("launch_count", count or 0) or None,
+        blocks if blocks is None or isinstance(blocks, str) else _ranges(blocks),
+    )
+
+
+def _ranges(blocks: Iterable[SupportsIndex]) -> str:
+    numbers = sorted(set(map(operator.index, blocks)))
+    if not numbers or numbers[0] < 0:
+        raise RacetraceError("only_blocks needs at least one block, and blocks are numbered from 0")
+    runs = ([block for _, block in run] for _, run in groupby(enumerate(numbers), lambda pair: pair[1] - pair[0]))
+    return ",".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
