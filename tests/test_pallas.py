@@ -29,7 +29,7 @@ def test_every_bug_of_every_kernel_is_found(shop):
     assert run.verdicts() == [*(f"error data-race {marks}" for marks in races), *others]
     advice = {finding.kernel: finding.help for finding in run.report.findings}
     assert "wait_smem_to_gmem" in advice["uncommitted"] and "barrier_wait" in advice["two_races"]
-    assert {f.place.name for f in run.report.findings if f.kernel == "two_races"} == {"`first`", "`second`"}
+    assert {f.place.name for f in run.report.findings if f.kernel == "two_races"} == {"first", "second"}
 
 
 def test_the_fixed_kernels_are_clean(shop, capfd):

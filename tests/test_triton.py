@@ -17,7 +17,7 @@ BUGS = {
     "assertion": ["error assert-failed check"],
     "assertion_without_barrier": ["error assert-failed check", "error assert-race check gather"],
 }
-NAMES = {"programs": "`peak`", "reload": "`scratch`", "views": "`source`", "overrun": "`source`", "autotune": "`out`"}
+NAMES = {"programs": "peak", "reload": "scratch", "views": "source", "overrun": "source", "autotune": "out"}
 
 
 @pytest.mark.parametrize("case", BUGS)

@@ -85,8 +85,13 @@ class Place:
     """Where in memory the example happened."""
 
     name: str
+    """A variable or parameter as the source spells it, or else some words."""
     offset: int
     address: int
+
+    @property
+    def words(self) -> str:
+        return self.name if " " in self.name else f"`{self.name}`"
 
 
 @dataclass(frozen=True)

@@ -22,7 +22,8 @@ class Buffer:
 
     def place(self, address: int) -> Place:
         within = address % (1 << RANK_SHIFT) if self.shared and address > 0 else address
-        return Place(self.name, within - self.address, address)
+        name = self.name[1:-1] if self.name.startswith("`") else self.name
+        return Place(name, within - self.address, address)
 
 
 def nearest_buffer(catalog: Catalog, event: Event, space: Space, address: int) -> Buffer | None:

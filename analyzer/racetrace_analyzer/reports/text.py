@@ -63,7 +63,7 @@ def notes(finding: Finding, seeded: bool = False) -> list[tuple[str, str]]:
         f"kernel {finding.kernel if len(finding.kernel) <= _WIDTH else shortened}" if finding.kernel else "host calls"
     )
     if finding.place:
-        where += f", byte {finding.place.offset} of {finding.place.name}"
+        where += f", byte {finding.place.offset} of {finding.place.words}"
     count = plural(finding.count, "racing pair" if finding.kind == Kind.DATA_RACE else "thread")
     found = [
         ("in", f"{where}; {'' if finding.count_exact else 'at least '}{count}"),

@@ -52,7 +52,8 @@ def region_of(finding: Finding, stage: Stage) -> Region | None:
     space, scene = Space[finding.space.upper()], stage.scene(events)
     accesses = [m for event in events if (m := scene.moment_of(event)) and m.space == space]
     if finding.place:
-        name, start, offset = finding.place.name, finding.place.address - finding.place.offset, finding.place.offset
+        name, offset = finding.place.words, finding.place.offset
+        start = finding.place.address - offset
     elif accesses:
         address = max(access.base for access in accesses)
         start = address >> RANK_SHIFT << RANK_SHIFT if space != Space.GLOBAL else address
