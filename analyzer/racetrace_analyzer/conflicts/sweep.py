@@ -312,10 +312,11 @@ def _has_room(
     )
 
 
-def _rehash(old: Table, new: Table) -> None:
+def _move(old: Table, new: Table, hashed: bool) -> None:
+    """Assigning a slice would make numba compile its error messages, which takes seconds."""
     for row in range(len(old)):
-        if old[row, c.KEY]:
-            slot = _slot(new, old[row, c.KEY])
+        if old[row, c.KEY] or not hashed:
+            slot = _slot(new, old[row, c.KEY]) if hashed else row
             for column in range(old.shape[1]):
                 new[slot, column] = old[row, column]
 
@@ -327,10 +328,7 @@ def grown(table: Table, needed: int, hashed: bool) -> Table:
     if size == len(table):
         return table
     larger = np.zeros((size, table.shape[1]), np.int64)
-    if hashed:
-        _rehash(table, larger)
-    else:
-        larger.reshape(-1)[: table.size] = table.reshape(-1)
+    _move(table, larger, hashed)
     return larger
 
 
