@@ -108,6 +108,13 @@ def test_filtered_launches_are_counted_and_leave_the_run_complete(shop, gpu, nam
     assert [row[0] for row in run.query("SELECT filtered FROM launches ORDER BY launch")] == filtered
 
 
+def test_a_killed_child_is_incomplete_and_one_that_exits_is_not(shop, gpu):
+    for name in ("indices", "killed"):
+        (shop.folder / name).symlink_to(executable())
+    trace = shop.collect("sh", "-c", "./indices indices fixed; ./killed killed fixed; true", backend=Backend.CUPTI)
+    assert trace.gaps == ("the child process killed was killed or crashed, so it may have left kernels out",)
+
+
 def test_a_result_that_differs_from_the_replay_is_reported(shop, gpu, monkeypatch):
     monkeypatch.setenv("FAKE_GPU_FLAW", "miscomputes")
     report = scenario(shop, "streams", "fixed").report

@@ -6,9 +6,12 @@ import resource
 import signal
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
 
 import pytest
 
@@ -17,7 +20,9 @@ from harness import PROGRAMS, ptx_kernel
 from racetrace_analyzer.results import examine, report_for
 from racetrace_collector.collect import collect
 from racetrace_collector.executor import recorder
-from racetrace_collector.options import Options, SingleLaunch
+from racetrace_collector.frontends import nvcc
+from racetrace_collector.options import DEFAULT_ARCH, Build, Options, SingleLaunch
+from racetrace_collector.scratch import scratch_folder
 from racetrace_trace.consistency import check_consistency
 from racetrace_trace.errors import TraceError
 from racetrace_trace.reader import open_trace
@@ -30,6 +35,7 @@ ENDLESS = ["--grid=1", "--block=64", f"--max-steps={10**12}", "endless.ptx", "ze
 CALLS_BACK = f"again: add.u32 %r1, %r1, 1; and.b32 %r2, %r1, 8191; setp.eq.u32 %p2, %r2, %t; @%p2 {ARRIVE} bra again;"
 FAULTY = "st.u32 [0], 1;"
 PATIENCE = 120
+KILLED_CHILD = "the child process {} was killed or crashed, so it may have left kernels out"
 
 
 @pytest.fixture
@@ -105,7 +111,66 @@ def test_a_program_killed_at_any_moment_is_not_clean(shop, seed):
 
 def test_a_child_killed_during_a_call_is_not_clean_even_if_its_parent_succeeds(shop):
     report = report_for(shop.collect(PROGRAMS / "processes.cu", "killed_child"))
-    assert report.gaps == ("a traced process was lost in the middle of a CUDA call",)
+    assert report.gaps == ("a traced process was lost in the middle of a CUDA call", KILLED_CHILD.format("processes"))
+
+
+def gaps_when_children_end(shop, *ways):
+    """Each child has the name of its way, and its parent succeeds."""
+    built = nvcc.build(PROGRAMS / "processes.cu", DEFAULT_ARCH, Build(), ptx_only=False)
+    for way in ways:
+        (shop.folder / way).symlink_to(built)
+    return set(shop.collect("sh", "-c", "".join(f"./{way} end {way}; " for way in ways) + "true").gaps)
+
+
+def test_a_child_killed_between_calls_is_not_clean_even_if_its_parent_succeeds(shop):
+    ways = ("killed", "terminated", "failed_exec", "vfork")
+    assert gaps_when_children_end(shop, *ways) == set(map(KILLED_CHILD.format, ways))
+
+
+def test_a_child_that_ends_of_its_own_accord_is_not_taken_for_killed(shop, capfd):
+    ways = ("exit", "_exit", "quick_exit", "daemon", "idle_child", "execvp", "execve", "execlp", "execle")
+    assert not gaps_when_children_end(shop, *ways)
+    assert capfd.readouterr().out == "execvp\nexecve 1\nexeclp\nexecle 1\n"
+
+
+PIECES = """
+import subprocess, sys
+from racetrace_collector.companion import Companion
+companion = Companion(None)
+work = "import ctypes; ctypes.CDLL('libcuda.so.1').cuInit(0); print(flush=True); input()"
+with subprocess.Popen([sys.executable, "-c", work], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as child:
+    for step in (child.stdout.readline, lambda: child.kill() or child.wait(), bool):
+        step()
+        with companion.piece() as piece:
+            print(piece and "was killed" in piece.gaps[0])
+"""
+
+
+def test_a_killed_child_is_a_gap_in_only_the_piece_in_which_it_died():
+    assert subprocess.check_output([sys.executable, "-c", PIECES], text=True).split() == ["None", "True", "None"]
+
+
+def test_a_later_run_removes_the_scratch_folders_of_a_killed_one_and_no_others(tmp_path, monkeypatch):
+    hold = (
+        "from racetrace_collector.scratch import *\nwith scratch_folder() as folder: print(folder, flush=True); input()"
+    )
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    start = partial(
+        subprocess.Popen, [sys.executable, "-c", hold], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+    )
+    with start() as alive, start() as killed:
+        used, abandoned = (Path(process.stdout.readline().strip()) for process in (alive, killed))
+        killed.kill()
+        killed.wait()
+        (kept := tmp_path / "racetrace-mine" / used.name).mkdir(parents=True)
+        (link := tmp_path / f"{used.parent.name}-link").symlink_to(kept.parent)
+        assert abandoned.exists()
+        monkeypatch.setattr(tempfile, "tempdir", None)
+        with scratch_folder():
+            pass
+        assert set(tmp_path.iterdir()) == {used.parent, kept.parent, link}
+        assert used.exists() and kept.exists()
+        alive.communicate("\n")
 
 
 @pytest.mark.parametrize("loop", [CALLS_BACK, READS], ids=["engine", "core"])

@@ -17,11 +17,13 @@ from pathlib import Path
 
 from racetrace_collector.hooks import imports, link
 from racetrace_collector.options import Options
+from racetrace_collector.processes import FAREWELL_LIBRARY, ROLL_VARIABLE, is_running, killed_processes
+from racetrace_collector.scratch import scratch_folder
 from racetrace_trace.errors import RacetraceError
 from racetrace_trace.manifest import TableFile, load_manifest
 from racetrace_trace.reader import Trace
 
-_VARIABLES = ("LD_PRELOAD", "PYTHONPATH", "RACETRACE_SOCKET")
+_VARIABLES = ("LD_PRELOAD", "ASAN_OPTIONS", "PYTHONPATH", "RACETRACE_SOCKET", ROLL_VARIABLE)
 _PLACEHOLDER = "import json, os, sys; print(json.dumps([sys.argv[1], dict(os.environ)]), flush=True); sys.stdin.read()"
 _DESCRIPTIONS = ("sites", "patterns", "allocations", "modules", "sources", "callers")
 """The tables that later pieces go on referring to."""
@@ -45,11 +47,13 @@ class Companion:
                 raise RacetraceError(errors.read().decode(errors="replace").strip())
         folder, environment = json.loads(greeting)
         self._folder, self._parts = Path(folder), 0
+        self._roll: str = environment[ROLL_VARIABLE]
         self._descriptions: list[TableFile] = []
         inherited = os.environ.get("LD_PRELOAD", "")
         os.environ.update({name: environment[name] for name in _VARIABLES})
         for library in filter(None, environment["LD_PRELOAD"].removeprefix(inherited).split(":")):
-            ctypes.CDLL(library, ctypes.RTLD_GLOBAL)
+            if not library.endswith(FAREWELL_LIBRARY):  # Loaded this late, it would miss the _exit of a forked child.
+                ctypes.CDLL(library, ctypes.RTLD_GLOBAL)
         if "_racetrace_hooks" not in sys.modules:
             imports.watch()
 
@@ -66,7 +70,8 @@ class Companion:
         self._descriptions += [file for file in files if file.table in _DESCRIPTIONS]
         self._parts = len(manifest.parts)
         link.call("racetraceResume", len(manifest.gaps))
-        trace = Trace(self._folder, replace(manifest, parts=[]), (*self._descriptions, *events), tuple(manifest.gaps))
+        gaps = dict.fromkeys([*manifest.gaps, *killed_processes(self._roll, spared=is_running)])
+        trace = Trace(self._folder, replace(manifest, parts=[]), (*self._descriptions, *events), tuple(gaps))
         try:
             yield trace if trace.gaps or trace.rows("launches") else None
         finally:
@@ -77,9 +82,9 @@ class Companion:
 def _serve(arch: str | None) -> None:
     from racetrace_collector.collect import collect
 
-    with tempfile.TemporaryDirectory(prefix="racetrace-") as folder:
+    with scratch_folder() as folder:
         try:
-            collect(sys.executable, ["-I", "-S", "-c", _PLACEHOLDER, folder], Path(folder), Options(arch=arch))
+            collect(sys.executable, ["-I", "-S", "-c", _PLACEHOLDER, str(folder)], folder, Options(arch=arch))
         except RacetraceError as error:
             sys.exit(str(error))
 

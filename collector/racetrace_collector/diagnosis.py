@@ -2,7 +2,6 @@
 
 import re
 import shutil
-import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
@@ -27,6 +26,7 @@ from racetrace_collector.runtime.fatbin import embedded_ptx
 from racetrace_collector.runtime.libraries import IN_CLIENT, driver_library
 from racetrace_collector.runtime.registry import base_name
 from racetrace_collector.runtime.symbols import DRIVER, RUNTIME
+from racetrace_collector.scratch import scratch_folder
 from racetrace_trace.cache import cache_folder
 from racetrace_trace.errors import RacetraceError
 from racetrace_trace.progress import no_progress
@@ -131,8 +131,8 @@ def _check_code(modules: list[Module]) -> Iterator[Check]:
     else:
         yield Check(Health.NOTE, "lines", "reports will point at PTX. Add -lineinfo, or use `racetrace build`.")
     missing: set[str] = set()
-    with tempfile.TemporaryDirectory(prefix="racetrace-") as unused:
-        writer = TraceWriter(Path(unused), "cpu", [])
+    with scratch_folder() as unused:
+        writer = TraceWriter(unused, "cpu", [])
         with closing(Device(writer, DEFAULT_MAX_STEPS, no_progress)) as device:
             image = device.load(modules)
             for step in (step for kernel in kernels for step in device.kernel(image, kernel).program.steps):

@@ -1,15 +1,14 @@
 """Builds the collector's C and C++ parts on first use, into the cache."""
 
-import platform
-import re
+import os
 import shutil
 import subprocess
-import tempfile
 from collections.abc import Mapping, Sequence
 from functools import cache
 from pathlib import Path
 
-from racetrace_trace.cache import DRAFT_PREFIX, cache_folder, digest, holds_build, store_build
+from racetrace_collector.scratch import scratch_folder
+from racetrace_trace.cache import cache_folder, digest, holds_build, store_build
 from racetrace_trace.errors import RacetraceError
 
 
@@ -17,32 +16,23 @@ from racetrace_trace.errors import RacetraceError
 def host_cpu() -> str:
     """Tells processors apart, since a home folder with native code in it may be shared between machines."""
     lines = Path("/proc/cpuinfo").read_text().partition("\n\n")[0].splitlines()
-    return digest(platform.machine(), *(line for line in lines if line.startswith(("model name", "flags", "Features"))))
+    return digest(os.uname().machine, *(line for line in lines if line.startswith(("model name", "flags", "Features"))))
 
 
 def build_library(name: str, files: Mapping[str, str], arguments: Sequence[str]) -> Path:
     """Compiles `files` into the shared library `name`, alone in its folder."""
-    root = cache_folder("native")
-    library = root / digest(host_cpu(), name, *arguments, *files, *files.values()) / name
+    library = cache_folder("native") / digest(host_cpu(), name, *arguments, *files, *files.values()) / name
     if holds_build(library):
         return library
     compiler = shutil.which("g++") or shutil.which("c++")
     if compiler is None:
         raise RacetraceError("collecting needs a C++ compiler, and g++ is not on PATH. Install g++.")
-    with tempfile.TemporaryDirectory(dir=root, prefix=DRAFT_PREFIX) as scratch:
+    with scratch_folder() as scratch:
         for file, text in files.items():
-            Path(scratch, file).write_text(text)
+            (scratch / file).write_text(text)
         command = [compiler, "-shared", "-fPIC", "-o", name, *arguments]
         result = subprocess.run(command, cwd=scratch, capture_output=True, text=True, stdin=subprocess.DEVNULL)
         if result.returncode:
             raise RacetraceError(f"{compiler} could not build racetrace's {name}:\n{result.stderr.strip()}")
-        store_build(library, Path(scratch, name).read_bytes())
+        store_build(library, (scratch / name).read_bytes())
     return library
-
-
-def plain_folder() -> "tempfile.TemporaryDirectory[str]":
-    """A temporary folder whose path is safe in LD_PRELOAD and in the shell commands that nvcc composes."""
-    usual = tempfile.gettempdir()
-    return tempfile.TemporaryDirectory(
-        prefix="racetrace-", dir=usual if re.fullmatch(r"[\w./-]+", usual, re.ASCII) else "/tmp"
-    )

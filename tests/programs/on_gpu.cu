@@ -3,6 +3,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <csignal>
 #include <cstdio>
 #include <cstring>
 #include <thread>
@@ -140,6 +141,8 @@ int atomics(CUdeviceptr a, CUdeviceptr) {
   return at(a, 0);
 }
 
+int killed(CUdeviceptr a, CUdeviceptr b) { return indices(a, b), raise(SIGKILL); }
+
 int main(int, char** arguments) {
   racy = !strcmp(arguments[2], "racy");
   cudaFree(nullptr);
@@ -153,4 +156,5 @@ int main(int, char** arguments) {
   SCENARIO(cubin);
   SCENARIO(threads);
   SCENARIO(atomics);
+  SCENARIO(killed);
 }

@@ -63,6 +63,28 @@ int main(int argc, char** argv) {
     SUCCEEDS(cudaDeviceSynchronize());
     EXPECT(*data == 160);
   }
+  CASE("end") {  // The second argument says how.
+    char* words[] = {(char*)"sh", (char*)"-c", (char*)"echo $0 $ONE", argv[2], nullptr};
+    char* variables[] = {(char*)"ONE=1", nullptr};
+#define HOW(name) if (!strcmp(argv[2], name))
+    HOW("exit") exit(3);
+    HOW("_exit") _exit(0);
+    HOW("quick_exit") quick_exit(0);
+    HOW("daemon") return daemon(1, 1);
+    HOW("execvp") execvp("sh", words);
+    HOW("execve") execve("/bin/sh", words, variables);
+    HOW("execlp") execlp("sh", "sh", "-c", words[2], argv[2], nullptr);
+    HOW("execle") execle("/bin/sh", "sh", "-c", words[2], argv[2], nullptr, variables);
+    HOW("idle_child") {
+      pid_t child = fork();
+      if (!child) pause();
+      return kill(child, SIGKILL), wait(nullptr), 0;
+    }
+    HOW("failed_exec") execl("/nowhere", "nowhere", nullptr);
+    HOW("vfork") if (!vfork()) _exit(0);
+    HOW("terminated") raise(SIGTERM);
+    raise(SIGKILL);
+  }
   CASE("host_function") {
     static cudaError_t inside;
     SUCCEEDS(cudaLaunchHostFunc(0, [](void*) { inside = cudaDeviceSynchronize(); }, nullptr));

@@ -13,8 +13,9 @@ from racetrace_collector.builds import nvcc_arguments
 from racetrace_collector.executor.device import check_architecture
 from racetrace_collector.frontends.command import exit_status
 from racetrace_collector.frontends.nvcc import find_compiler
-from racetrace_collector.native import build_library, plain_folder
+from racetrace_collector.native import build_library
 from racetrace_collector.runtime.libraries import driver_library, runtime_library
+from racetrace_collector.scratch import scratch_folder
 from racetrace_trace.cache import cache_folder, digest
 from racetrace_trace.errors import RacetraceError
 
@@ -31,8 +32,8 @@ def run_build(command: Sequence[str], arch: str) -> Built:
     hook = build_library(
         "libracetrace_build.so", {"hook.c": source}, ["-O1", "-U_FORTIFY_SOURCE", "-x", "c", "hook.c", "-ldl"]
     )
-    with plain_folder() as folder:
-        Path(folder, hook.name).symlink_to(hook)
+    with scratch_folder() as folder:
+        (folder / hook.name).symlink_to(hook)
         environment = os.environ | {
             "RACETRACE_BUILD_PYTHON": sys.executable,
             "RACETRACE_BUILD_SCRIPT": nvcc_arguments.__file__,
@@ -46,7 +47,7 @@ def run_build(command: Sequence[str], arch: str) -> Built:
             status = subprocess.run(command, env=environment).returncode
         except OSError as error:
             raise RacetraceError(f"cannot run {command[0]}: {error.strerror}") from error
-        return Built(exit_status(status), Path(folder, "ran").exists())
+        return Built(exit_status(status), (folder / "ran").exists())
 
 
 def _search_paths() -> list[tuple[str, str]]:

@@ -9,19 +9,20 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from racetrace_collector import processes
 from racetrace_collector.executor.device import Architecture, Device
-from racetrace_collector.frontends import reaper
 from racetrace_collector.frontends.executables import read_executable
 from racetrace_collector.frontends.python import hook_environment
-from racetrace_collector.native import plain_folder
+from racetrace_collector.native import build_library
 from racetrace_collector.options import Options
 from racetrace_collector.runtime.libraries import RUNTIME_VERSIONS, closed_libraries, driver_library, runtime_library
 from racetrace_collector.runtime.server import GRACE_SECONDS, Server
 from racetrace_collector.runtime.state import Runtime
+from racetrace_collector.scratch import scratch_folder
 from racetrace_trace.errors import RacetraceError
 from racetrace_trace.writer import TraceWriter
 
-SIGNALLED = 128
+_SIGNALLED = 128
 
 
 def find_executable(program: str, stand_ins: bool = True) -> Path:
@@ -40,19 +41,19 @@ def find_executable(program: str, stand_ins: bool = True) -> Path:
 
 def exit_status(code: int) -> int:
     """As a shell gives it."""
-    return SIGNALLED - code if code < 0 else code
+    return _SIGNALLED - code if code < 0 else code
 
 
 @contextmanager
-def _watchdog(mark: str, folder: str) -> Iterator[None]:
+def _watchdog(mark: str, folder: Path) -> Iterator[None]:
     """Cleans up if racetrace is killed. It has a session of its own, so that Ctrl-C does not reach it."""
-    command = [sys.executable, "-I", "-S", reaper.__file__, mark, folder]
+    command = [sys.executable, "-I", "-S", processes.__file__, mark, str(folder.parent)]
     quiet = subprocess.DEVNULL
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=quiet, stderr=quiet, start_new_session=True) as dog:
         try:
             yield
         finally:
-            reaper.kill_traced(mark)
+            processes.kill_traced(mark)
             dog.kill()
 
 
@@ -63,18 +64,41 @@ class Program:
     environment: Mapping[str, str]
     """What it gets on top of racetrace's own."""
     quiet: bool
+    preloaded: Sequence[Path] = ()
+
+
+def _farewell_library() -> Path:
+    files = {"farewell.c": Path(processes.__file__).with_name("farewell.c").read_text()}
+    flags = [f'-DROLL_VARIABLE="{processes.ROLL_VARIABLE}"', "-Wl,--as-needed", "-x", "c", "farewell.c", "-ldl"]
+    return build_library(processes.FAREWELL_LIBRARY, files, flags)
+
+
+def _preloading(libraries: Sequence[Path], folder: Path) -> dict[str, str]:
+    """LD_LIBRARY_PATH would lose to the program's own DT_RPATH."""
+    for library in libraries:
+        (folder / library.name).symlink_to(library)
+    added = {
+        "LD_PRELOAD": ":".join(str(folder / library.name) for library in libraries),
+        "ASAN_OPTIONS": "verify_asan_link_order=0",  # AddressSanitizer would refuse to start after another library.
+    }
+    return {name: ":".join(filter(None, [os.environ.get(name), value])) for name, value in added.items()}
 
 
 def supervise(
     program: Program,
     server: tuple[str, str],
-    folder: str,
+    folder: Path,
     writer: TraceWriter,
     serve: "Callable[[subprocess.Popen[bytes], Callable[[], object]], None]",
 ) -> int:
-    """Runs a program while `serve` does, and returns its exit status. The variable `server` marks its processes."""
+    """Runs a program while `serve` does, and returns its exit status.
+
+    The variable `server` marks its processes. `folder` is a scratch folder, which goes even if racetrace is killed.
+    """
     output, mark = subprocess.DEVNULL if program.quiet else None, "=".join(server)
-    environment = {**os.environ, **program.environment, server[0]: server[1]}
+    (roll := folder / "roll").mkdir()
+    environment = {**os.environ, **program.environment, server[0]: server[1], processes.ROLL_VARIABLE: str(roll)}
+    environment |= _preloading([*program.preloaded, _farewell_library()], folder)
     with _watchdog(mark, folder):
         try:
             child = subprocess.Popen(
@@ -83,9 +107,13 @@ def supervise(
         except OSError as error:
             raise RacetraceError(f"cannot run {program.command[0]}: {error.strerror}") from error
         try:
-            serve(child, lambda: reaper.traced_processes(mark))
-            if reaper.traced_processes(mark):
+            serve(child, lambda: processes.traced_processes(mark))
+            if processes.traced_processes(mark):
                 writer.add_gap(f"the program left processes running, which were killed after {GRACE_SECONDS:g} seconds")
+            else:
+                # The exit status tells how the program itself ended.
+                for gap in processes.killed_processes(str(roll), spared=lambda pid: pid == child.pid):
+                    writer.add_gap(gap)
         finally:
             child.kill()
             status = child.wait()
@@ -97,18 +125,13 @@ def prepare(executable: Path, command: Sequence[str], options: Options) -> Calla
 
     def run(device: Device) -> int:
         runtime = Runtime(device, Architecture.parse(options.arch or ""))
-        with plain_folder() as folder, closing(Server(runtime)) as server:
-            for library in libraries:
-                Path(folder, library.name).symlink_to(library)
-            # LD_LIBRARY_PATH would lose to the program's own DT_RPATH.
-            preload = [os.environ.get("LD_PRELOAD", ""), *(f"{folder}/{library.name}" for library in libraries)]
-            environment = {"LD_PRELOAD": ":".join(filter(None, preload)), **hook_environment(folder)}
+        with scratch_folder() as folder, closing(Server(runtime)) as server:
 
             def serve(child: "subprocess.Popen[bytes]", others: Callable[[], object]) -> None:
                 device.writer.begin()
                 server.serve(child, others)
 
-            program = Program(executable, command, environment, options.quiet)
+            program = Program(executable, command, hook_environment(folder), options.quiet, libraries)
             return supervise(program, ("RACETRACE_SOCKET", server.name), folder, device.writer, serve)
 
     return run

@@ -14,10 +14,10 @@ from racetrace_collector.gpu.link import SOCKET_VARIABLE
 from racetrace_collector.gpu.machine import INJECTION_VARIABLE, Gpu, find_gpu
 from racetrace_collector.gpu.server import Server
 from racetrace_collector.gpu.toolkit import find_files, find_nvdisasm
-from racetrace_collector.native import plain_folder
 from racetrace_collector.nvbit import session as nvbit
 from racetrace_collector.nvbit.build import build_tool, find_sdk
 from racetrace_collector.options import Backend, Options, SingleLaunch
+from racetrace_collector.scratch import scratch_folder
 from racetrace_trace.errors import RacetraceError
 from racetrace_trace.progress import Progress
 
@@ -48,7 +48,7 @@ def prepare(program: str, arguments: Sequence[str], options: Options, progress: 
             else:
                 watches = cupti.Session(device).watches
             server = stack.enter_context(closing(Server(device, watches, explain_refusal)))
-            folder = stack.enter_context(plain_folder())
+            folder = stack.enter_context(scratch_folder())
             return command.supervise(native, (SOCKET_VARIABLE, server.name), folder, device.writer, server.serve)
 
     return run

@@ -12,9 +12,9 @@ from functools import cache
 from pathlib import Path
 
 from racetrace_collector.builds.nvcc_arguments import HOST_LINES
-from racetrace_collector.native import plain_folder
 from racetrace_collector.options import Build
 from racetrace_collector.runtime.libraries import RUNTIME_VERSIONS, driver_library, runtime_library
+from racetrace_collector.scratch import scratch_folder
 from racetrace_trace.cache import cache_folder, digest, holds_build, store_build, write_atomically
 from racetrace_trace.errors import RacetraceError
 
@@ -72,12 +72,10 @@ def build(source: Path, arch: str, settings: Build, ptx_only: bool) -> Path:
             return built
     except (OSError, ValueError, TypeError):
         pass
-    with plain_folder() as scratch:
+    with scratch_folder() as scratch:
         started = time.time_ns()
-        dependencies = sorted(
-            {str(source), *named, *_compile(compiler, source, arch, settings, ptx_only, Path(scratch))}
-        )
-        output = Path(scratch, "output").read_bytes()
+        dependencies = sorted({str(source), *named, *_compile(compiler, source, arch, settings, ptx_only, scratch)})
+        output = (scratch / "output").read_bytes()
     # A file that was saved during the build must not be taken for what was built.
     reusable = all(
         path.is_file() and not started < path.stat().st_mtime_ns <= time.time_ns() for path in map(Path, dependencies)

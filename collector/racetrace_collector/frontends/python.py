@@ -25,7 +25,7 @@ def find_interpreter(given: str | None) -> Path:
     return Path(found).absolute()
 
 
-def hook_environment(folder: str) -> dict[str, str]:
-    """The variables that make a Python load the hooks. `folder` is a scratch folder with a plain name."""
-    Path(folder, "python").symlink_to(_STARTUP)
+def hook_environment(folder: Path) -> dict[str, str]:
+    """The variables that make a Python load the hooks. `folder` is a scratch folder."""
+    (folder / "python").symlink_to(_STARTUP)
     return {"PYTHONPATH": os.pathsep.join(filter(None, [f"{folder}/python", os.environ.get("PYTHONPATH")]))}

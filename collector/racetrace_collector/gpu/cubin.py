@@ -2,7 +2,6 @@
 
 import io
 import subprocess
-import tempfile
 from functools import cached_property
 from itertools import pairwise
 
@@ -14,6 +13,7 @@ from racetrace_collector.executor.image import Image
 from racetrace_collector.gpu.sass import Sass, parse_listing
 from racetrace_collector.gpu.toolkit import find_nvdisasm
 from racetrace_collector.ptx.syntax import Module, Variable
+from racetrace_collector.scratch import scratch_folder
 
 
 class Cubin:
@@ -55,10 +55,9 @@ class Cubin:
             picked = [f"-fun={i}" for i, symbol in enumerate(table.iter_symbols()) if symbol.name == function != ""]
         except ELFError:
             return {}
-        with tempfile.NamedTemporaryFile(prefix="racetrace-", suffix=".cubin") as file:
-            file.write(self._data)
-            file.flush()
-            command = [str(find_nvdisasm()), "-c", "-gi", "-gp", *picked[:1], file.name]
+        with scratch_folder() as folder:
+            (file := folder / "code.cubin").write_bytes(self._data)
+            command = [str(find_nvdisasm()), "-c", "-gi", "-gp", *picked[:1], str(file)]
             result = subprocess.run(command, capture_output=True, stdin=subprocess.DEVNULL)
         return {} if result.returncode else parse_listing(result.stdout.decode(errors="replace"))
 

@@ -20,6 +20,9 @@
 
 #include "protocol.h"
 
+// From farewell.c, where that is preloaded.
+extern "C" __attribute__((weak, visibility("default"))) void racetrace_at_work();
+
 namespace racetrace {
 
 typedef uint64_t (*Function)(uint64_t, uint64_t, uint64_t, uint64_t, uint64_t, uint64_t, uint64_t, uint64_t);
@@ -76,6 +79,7 @@ static void connect_once() {
   sockaddr_un address = {AF_UNIX};
   detached = !name || strlen(name) >= sizeof address.sun_path;
   if (detached) return;
+  if (racetrace_at_work) racetrace_at_work();
   memcpy(address.sun_path + 1, name, strlen(name));
   connection = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
   pthread_atfork(nullptr, nullptr, forked);

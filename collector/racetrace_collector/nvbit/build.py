@@ -7,11 +7,11 @@ from pathlib import Path
 
 from racetrace_collector.frontends.nvcc import find_compiler
 from racetrace_collector.gpu import link
-from racetrace_collector.native import plain_folder
 from racetrace_collector.nvbit import log
 from racetrace_collector.nvbit.probes import MAX_ARGUMENTS, Source
 from racetrace_collector.runtime.libraries import driver_library
-from racetrace_trace.cache import cache_folder, digest, digest_files, write_atomically
+from racetrace_collector.scratch import scratch_folder
+from racetrace_trace.cache import cache_folder, digest, digest_files, holds_build, store_build
 from racetrace_trace.errors import RacetraceError
 
 _HERE = Path(__file__).parent
@@ -58,19 +58,19 @@ def build_tool(gpu: int) -> Path:
     tool = (
         cache_folder("native") / digest(compiler.identity, sdk, repr(steps), *files.values()) / "libracetrace_nvbit.so"
     )
-    if tool.exists():
+    if holds_build(tool):
         return tool
-    with plain_folder() as scratch:
+    with scratch_folder() as scratch:
         for name, text in files.items():
-            Path(scratch, name).write_text(text)
+            (scratch / name).write_text(text)
         for name, target in (
             ("core", core),
             ("libcuda.so", driver_library()),
             ("wheel", compiler.path.parents[1] / "lib"),
         ):
-            Path(scratch, name).symlink_to(target)
+            (scratch / name).symlink_to(target)
         for step in steps:
-            environment = {**os.environ, "TMPDIR": scratch, "NVCC_APPEND_FLAGS": "", "NVCC_PREPEND_FLAGS": ""}
+            environment = {**os.environ, "TMPDIR": str(scratch), "NVCC_APPEND_FLAGS": "", "NVCC_PREPEND_FLAGS": ""}
             result = subprocess.run(
                 [compiler.path, *step], cwd=scratch, env=environment, capture_output=True, stdin=subprocess.DEVNULL
             )
@@ -79,6 +79,5 @@ def build_tool(gpu: int) -> Path:
                 raise RacetraceError(
                     f"nvcc could not build racetrace's tool against NVBit {version} in {core}:\n{words}"
                 )
-        tool.parent.mkdir(exist_ok=True)
-        write_atomically(tool, Path(scratch, "tool.so").read_bytes(), mode=0o755)
+        store_build(tool, (scratch / "tool.so").read_bytes())
     return tool

@@ -9,7 +9,6 @@ from contextlib import suppress
 from copy import copy
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 
 from racetrace_collector.demangle import function_name
 from racetrace_collector.executor.abi import Layout as SharedLayout
@@ -23,13 +22,13 @@ from racetrace_collector.gpu.process import Call, Process, Stream
 from racetrace_collector.gpu.sass import parse_listing
 from racetrace_collector.gpu.structs import CONSTANTS
 from racetrace_collector.gpu.watches import Finish, Watches
-from racetrace_collector.native import plain_folder
 from racetrace_collector.nvbit.allocations import Allocations
 from racetrace_collector.nvbit.code import Code, recover
 from racetrace_collector.nvbit.decoder import LOG_SIZE_VARIABLE, Decoder
 from racetrace_collector.nvbit.launch import Launch, Windows
 from racetrace_collector.nvbit.log import HEADER, Layout, Mode
 from racetrace_collector.nvbit.probes import MAX_ARGUMENTS, Argument, Probe
+from racetrace_collector.scratch import scratch_folder
 from racetrace_trace.errors import RacetraceError
 from racetrace_trace.progress import Progress
 from racetrace_trace.vocabulary import WARP_SIZE, CallKind, Space
@@ -115,8 +114,8 @@ class Session:
         key = (call.process, call.driver.context, handle)
         if self._instrumented.get(key) == name or name.startswith(_DRIVER_FUNCTIONS):
             return
-        with plain_folder() as folder:
-            path = Path(folder, "function.cubin")
+        with scratch_folder() as folder:
+            path = folder / "function.cubin"
             call.driver.call("dump", handle, os.fsencode(path) + b"\0")
             cubin = Cubin(path.read_bytes() if path.exists() else b"")
         code = recover(name, parse_listing(_text(call, "list", handle)).get("", []), cubin)

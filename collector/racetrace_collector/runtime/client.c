@@ -35,9 +35,16 @@ static uint64_t lineage;
 static pthread_key_t closer;
 static pthread_once_t prepared = PTHREAD_ONCE_INIT;
 
+// From farewell.c, where that is preloaded.
+__attribute__((weak)) void racetrace_at_work(void);
+
+static void at_work(void) {
+  if (racetrace_at_work) racetrace_at_work();
+}
+
 static void die(const char* why) {
   fprintf(stderr, "racetrace: %s\n", why);
-  _exit(70);
+  syscall(SYS_exit_group, 70);  // _exit would count as an orderly end.
 }
 
 static void transfer(void* data, size_t size, int sending) {

@@ -13,6 +13,8 @@ from racetrace_collector.runtime.symbols import DRIVER, RUNTIME
 RUNTIME_VERSIONS = (12, 13)
 _HERE = Path(__file__).parent
 IN_CLIENT = ("__cudaPushCallConfiguration", "__cudaPopCallConfiguration", "__cudaGetKernel")
+_BOOKKEEPING = ("racetraceTensor", "racetraceForgetTensor")
+"""Any forked worker of a PyTorch program may call these. If it does no more, nothing is lost when it is killed."""
 _CONSTANTS = ("REQUEST_WORDS", "HELLO", "CALLER_FRAMES", "HOST_FUNCTION_SECONDS")
 SYMBOLS = [*RUNTIME, *DRIVER, *ENTRY_POINTS]
 """A request names its call by position here."""
@@ -22,15 +24,16 @@ VERSION_SHIFT = 32
 
 def _stub(symbol: str, number: int) -> str:
     entry = ENTRIES.get(base_name(symbol))
+    start = "" if symbol in _BOOKKEEPING else "at_work();"
     if entry is None or not entry.parameters:
-        return f"uint64_t {symbol}(void) {{ return plain({number}); }}"
+        return f"uint64_t {symbol}(void) {{ {start} return plain({number}); }}"
     parameters, copies, word = [], [], 0
     for index, kind in enumerate(entry.parameters):
         parameters.append(f"{kind.name} a{index}")
         copies.append(f"memcpy(r.words + {word}, &a{index}, sizeof a{index});")
         word += kind.words
     assert word <= channel.REQUEST_WORDS
-    body = f"Request r = {{{number}}}; {' '.join(copies)} return forward(&r);"
+    body = f"{start} Request r = {{{number}}}; {' '.join(copies)} return forward(&r);"
     return f"uint64_t {symbol}({', '.join(parameters)}) {{ {body} }}"
 
 
