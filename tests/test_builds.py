@@ -11,7 +11,9 @@ import pytest
 from harness import SAMPLES, ptx_kernel, racetrace
 from racetrace_collector import supported
 from racetrace_collector.builds.nvcc_arguments import traceable
+from racetrace_collector.frontends.dependencies import named_files
 from racetrace_collector.frontends.nvcc import find_compiler
+from racetrace_collector.options import Build
 
 PROJECT = Path(__file__).with_name("project")
 
@@ -87,6 +89,44 @@ def test_doctor_names_what_would_make_a_run_incomplete():
     assert racetrace("doctor", "absent").returncode == 2
     bare = racetrace("doctor", RACETRACE_CACHE_DIR=str(Path("empty").absolute()), PATH="")
     assert (bare.returncode, "Install g++" in bare.stdout) == (1, True)
+
+
+def test_a_build_is_made_again_when_a_static_library_or_the_header_of_any_source_changes(shop, monkeypatch):
+    def library(number):
+        Path("part.c").write_text(f"int part(void) {{ return {number}; }}")
+        subprocess.run("gcc -c part.c && ar rcs lib/libpart.a part.o", shell=True, check=True)
+
+    def status():
+        return shop.collect("main.CU", flags=["other.c", "-L", "lib", "-lpart"]).manifest.exit_status
+
+    Path("lib").mkdir()
+    Path("main.CU").write_text('#include "own.h"\nextern "C" int other();\nint main() { return OWN + other(); }')
+    Path("other.c").write_text("int part(void);\nint other(void) { return part(); }")
+    Path("own.h").write_text("#define OWN 10")
+    library(1)
+    assert status() == 11
+    library(2)
+    assert status() == 12
+    Path("own.h").write_text("#define OWN 20")
+    assert status() == 22
+    monkeypatch.setattr("racetrace_collector.frontends.nvcc._compile", None)  # Nothing has changed.
+    assert status() == 22
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "-Llib -lpart",
+        "-L=lib -l=m,part",
+        "--library-path lib --library part",
+        "-Xlinker=-Llib,-l:libpart.a",
+        "lib/libpart.a",
+    ],
+)
+def test_a_static_library_is_found_however_it_is_named(flags):
+    Path("lib").mkdir()
+    Path("lib/libpart.a").touch()
+    assert str(Path("lib/libpart.a").absolute()) in named_files(Build(nvcc_flags=tuple(flags.split())))
 
 
 def test_the_table_of_what_is_supported_is_current():

@@ -82,7 +82,7 @@ def check_program(program: str, options: Options) -> Iterator[Check]:
         if path.suffix.lower() == ".ptx":
             yield from _check_code([parse_file(path.name, path)])
             return
-        if path.suffix == ".cu":
+        if path.suffix.lower() == ".cu":
             has_main = re.search(rb"\bmain\s*\(", path.read_bytes())
             path = nvcc.build(path, options.arch or DEFAULT_ARCH, options.build, ptx_only=not has_main)
             yield Check(Health.OK, "build", "nvcc builds it")

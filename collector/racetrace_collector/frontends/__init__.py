@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from racetrace_collector.executor.device import Device
-from racetrace_collector.frontends import command, nvcc, python, single_launch
+from racetrace_collector.frontends import command, nvcc, python
 from racetrace_collector.frontends.values import HostValue
 from racetrace_collector.options import DEFAULT_ARCH, Backend, Build, Options, SingleLaunch
 from racetrace_trace.errors import RacetraceError
@@ -16,30 +16,29 @@ def prepare(
 ) -> Callable[[Device], int]:
     """Builds and checks all that it can, and returns what runs the program and gives its exit status."""
     path, single = Path(program), options.launch != SingleLaunch()
-    if path.suffix.lower() in (".cu", ".ptx", ".py") and not path.is_file():
+    kind, words = path.suffix.lower(), [str(argument) for argument in arguments]
+    if kind in (".cu", ".ptx", ".py") and not path.is_file():
         raise RacetraceError(f"{program}: {'is not a file' if path.exists() else 'no such file'}")
-    if path.suffix != ".cu" and options.build != Build():
+    if kind != ".cu" and options.build != Build():
         raise RacetraceError(f"-D, -I and --nvcc-flag apply to a .cu file, which {program} is not")
-    if options.python and path.suffix.lower() != ".py":
+    if options.python and kind != ".py":
         raise RacetraceError(f"--python applies to a .py file, which {program} is not")
     if options.backend != Backend.CPU:
         from racetrace_collector.frontends import hardware
 
-        return hardware.prepare(program, [str(argument) for argument in arguments], options, progress)
-    if path.suffix.lower() == ".ptx":
-        return single_launch.prepare(program, path, arguments, options)
-    if path.suffix != ".cu":
-        if single:
-            raise RacetraceError(
-                f"--entry, --grid, --block, --cluster and --shared apply to a .cu or .ptx file, which {program} is not"
-            )
-        if path.suffix.lower() == ".py":
-            interpreter = python.find_interpreter(options.python)
-            return command.prepare(interpreter, [str(interpreter), "--", program, *map(str, arguments)], options)
-        return command.prepare(command.find_executable(program), [program, *map(str, arguments)], options)
-    progress(f"compiling {path.name}", 0, 1)
-    built = nvcc.build(path, options.arch or DEFAULT_ARCH, options.build, ptx_only=single)
-    progress(f"compiling {path.name}", 1, 1)
-    if single:
-        return single_launch.prepare(f"{path.stem}.ptx", built, arguments, options)
-    return command.prepare(built, [path.stem, *map(str, arguments)], options)
+        return hardware.prepare(program, words, options, progress)
+    if single and kind not in (".cu", ".ptx"):
+        raise RacetraceError(
+            f"--entry, --grid, --block, --cluster and --shared apply to a .cu or .ptx file, which {program} is not"
+        )
+    built = nvcc.build(path, options.arch or DEFAULT_ARCH, options.build, single, progress) if kind == ".cu" else path
+    if single or kind == ".ptx":
+        from racetrace_collector.frontends import single_launch
+
+        return single_launch.prepare(program if kind == ".ptx" else f"{path.stem}.ptx", built, arguments, options)
+    if kind == ".cu":
+        return command.prepare(built, [path.stem, *words], options)
+    if kind == ".py":
+        interpreter = python.find_interpreter(options.python)
+        return command.prepare(interpreter, [str(interpreter), "--", program, *words], options)
+    return command.prepare(command.find_executable(program), [program, *words], options)

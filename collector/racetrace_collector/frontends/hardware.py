@@ -62,7 +62,7 @@ def native_program(
     if path.suffix.lower() == ".py":
         interpreter = python.find_interpreter(options.python)
         return command.Program(interpreter, [str(interpreter), "--", program, *arguments], {}, options.quiet)
-    if path.suffix != ".cu":
+    if path.suffix.lower() != ".cu":
         executable = command.find_executable(program, stand_ins=False)
         return command.Program(executable, [program, *arguments], {}, options.quiet)
     arch = options.arch or gpu.arch
@@ -72,9 +72,7 @@ def native_program(
         f"-gencode=arch=compute_{suffix},code=sm_{suffix if suffix[-1] == 'a' else gpu.number}",
         *options.build.nvcc_flags,
     )
-    progress(f"compiling {path.name}", 0, 1)
-    built = nvcc.build(path, arch, replace(options.build, nvcc_flags=flags), ptx_only=False)
-    progress(f"compiling {path.name}", 1, 1)
+    built = nvcc.build(path, arch, replace(options.build, nvcc_flags=flags), ptx_only=False, progress=progress)
     name = f"libcudart.so.{nvcc.find_compiler().major}"
     runtime = next(find_files(f"lib64/{name}", f"lib/{name}"), None)
     environment = {"LD_LIBRARY_PATH": _appended("LD_LIBRARY_PATH", runtime.parent)} if runtime else {}

@@ -12,11 +12,19 @@ from functools import cache
 from pathlib import Path
 
 from racetrace_collector.builds.nvcc_arguments import HOST_LINES
+from racetrace_collector.frontends.dependencies import (
+    content_key,
+    files_in_rules,
+    has_other_sources,
+    named_files,
+    named_folders,
+)
 from racetrace_collector.options import Build
 from racetrace_collector.runtime.libraries import RUNTIME_VERSIONS, driver_library, runtime_library
 from racetrace_collector.scratch import scratch_folder
 from racetrace_trace.cache import cache_folder, digest, holds_build, store_build, write_atomically
 from racetrace_trace.errors import RacetraceError
+from racetrace_trace.progress import Progress, no_progress
 
 _WHEEL_NVCC = "nvidia/cu13/bin/nvcc"
 _ENVIRONMENT = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "NVCC_CCBIN", "CPATH", "CPLUS_INCLUDE_PATH", "LIBRARY_PATH")
@@ -54,69 +62,44 @@ def _version(program: str) -> str:
         return ""
 
 
-def build(source: Path, arch: str, settings: Build, ptx_only: bool) -> Path:
+def build(source: Path, arch: str, settings: Build, ptx_only: bool, progress: Progress = no_progress) -> Path:
     """Returns the executable or the PTX file. It is rebuilt when a flag, the compiler or any included file changes."""
     compiler, source = find_compiler(), source.absolute()
     variables = [os.environ.get(name, "") for name in _ENVIRONMENT]
-    # Other sources and libraries may be named among the flags.
-    named = [str(Path(flag).absolute()) for flag in settings.nvcc_flags if os.path.isfile(flag)]  # noqa: PTH113
-    named += _static_libraries(settings)
     place = str(Path.cwd()) if settings.includes or settings.nvcc_flags else ""
     key = digest(
         compiler.identity, str(source), arch, repr((settings, ptx_only, variables)), place, Path(__file__).read_bytes()
     )
     folder = cache_folder(f"builds/{key}")
-    index, searched = folder / "dependencies.json", [source.parent, *_flag_folders("-I", settings)]
+    index, searched = folder / "dependencies.json", [source.parent, *named_folders(settings)]
     try:
-        if holds_build(built := folder / _content_key(json.loads(index.read_bytes()), searched)):
+        if holds_build(built := folder / content_key(json.loads(index.read_bytes()), searched)):
             return built
     except (OSError, ValueError, TypeError):
         pass
+    progress(f"compiling {source.name}", 0, 1)
     with scratch_folder() as scratch:
         started = time.time_ns()
-        dependencies = sorted({str(source), *named, *_compile(compiler, source, arch, settings, ptx_only, scratch)})
+        dependencies = sorted(
+            {str(source), *named_files(settings), *_compile(compiler, source, arch, settings, ptx_only, scratch)}
+        )
         output = (scratch / "output").read_bytes()
+    progress(f"compiling {source.name}", 1, 1)
     # A file that was saved during the build must not be taken for what was built.
     reusable = all(
         path.is_file() and not started < path.stat().st_mtime_ns <= time.time_ns() for path in map(Path, dependencies)
     )
-    store_build(built := folder / (_content_key(dependencies, searched) if reusable else digest(output)), output)
+    store_build(built := folder / (content_key(dependencies, searched) if reusable else digest(output)), output)
     write_atomically(index, json.dumps(dependencies).encode())
     return built
-
-
-def _flag_folders(option: str, settings: Build) -> list[Path]:
-    flags = [*(f"-I{folder}" for folder in settings.includes), *settings.nvcc_flags]
-    return [Path(flag.removeprefix(option)).absolute() for flag in flags if flag.startswith(option)]
-
-
-def _static_libraries(settings: Build) -> list[str]:
-    names = [f"lib{flag[2:]}.a" for flag in settings.nvcc_flags if flag.startswith("-l")]
-    return [str(path) for folder in _flag_folders("-L", settings) for name in names if (path := folder / name).exists()]
-
-
-def _content_key(files: list[str], searched: list[Path]) -> str:
-    """A new header in one of the `searched` folders may take the place of one that was included."""
-    roots = [f"{folder}/" for folder in searched]
-    names = {Path(file).name for file in files}
-    names |= {file.removeprefix(root) for file in files for root in roots if file.startswith(root)}
-    rivals = sorted(root + name for root in roots for name in names if os.access(root + name, os.F_OK))
-    return digest(*rivals, *(piece for file in files for piece in (file, Path(file).read_bytes())))
 
 
 def _compile(compiler: Compiler, source: Path, arch: str, settings: Build, ptx_only: bool, scratch: Path) -> list[str]:
     """Writes `scratch/output`, and returns the files that it was made from."""
     # A plain -arch=sm_90a would also compile a compute_90 pass, which rejects that architecture's own instructions.
     virtual = "compute_" + arch.partition("_")[2]
-    flags = [
-        "-gencode",
-        f"arch={virtual},code={virtual}",
-        "-MD",
-        "-MF",
-        f"{scratch}/dependencies",
-        "-o",
-        f"{scratch}/output",
-    ]
+    target = ["-gencode", f"arch={virtual},code={virtual}"]
+    flags = [*target, "-MD", "-MF", f"{scratch}/dependencies", "-o", f"{scratch}/output"]
     if not {"-G", "--device-debug"} & set(settings.nvcc_flags):
         flags.append("-lineinfo")
     if not any(flag.startswith(("-O", "--optimize")) for flag in settings.nvcc_flags):
@@ -130,28 +113,28 @@ def _compile(compiler: Compiler, source: Path, arch: str, settings: Build, ptx_o
         if not any(flag.startswith(("-rdc", "--relocatable")) for flag in settings.nvcc_flags):
             flags.append("--no-device-link")
     inputs, search_path = _inputs(source, settings, scratch)
-    result = subprocess.run(
-        [compiler.path, *flags, *inputs, *settings.nvcc_flags],
-        env={**os.environ, "TMPDIR": str(scratch), **({"CPATH": search_path} if search_path else {})},
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-    )
-    words = result.stdout.decode(errors="replace").strip()
-    if result.returncode or not (scratch / "output").exists():
-        hint = (
-            "\nTo launch one kernel of a file that has no main, pass --grid and --block."
-            if "to `main'" in words
-            else ""
+
+    def run(*options: str) -> tuple[int, bytes]:
+        result = subprocess.run(
+            [compiler.path, *options, *inputs, *settings.nvcc_flags],
+            env={**os.environ, "TMPDIR": str(scratch), **({"CPATH": search_path} if search_path else {})},
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
         )
+        return result.returncode, result.stdout
+
+    failed, printed = run(*flags)
+    if not failed and has_other_sources(settings):  # Each source's list has overwritten the one before.
+        failed, printed = run(*target, "-M")
+        (scratch / "dependencies").write_bytes(printed)
+    if failed or not (scratch / "output").exists():
+        words = printed.decode(errors="replace").strip()
+        hint = "\nTo launch one kernel of a file that has no main, pass --grid and --block." * ("to `main'" in words)
         raise RacetraceError(f"nvcc could not build {source.name}:\n{words}{hint}")
-    # One file on each line, in make's quoting. A name that is misread here fails to open, which forces a rebuild.
-    lines = os.fsdecode((scratch / "dependencies").read_bytes()).partition(" : ")[2].split("\n")
-    names = (line.removesuffix("\\").strip() for line in lines)
-    files = (
-        Path(name.replace("\\ ", " ").replace("\\#", "#").replace('\\"', '"')).absolute() for name in names if name
-    )
-    return [str(file) for file in files if scratch not in file.parents]
+    return [
+        str(file) for file in files_in_rules((scratch / "dependencies").read_bytes()) if scratch not in file.parents
+    ]
 
 
 def _inputs(source: Path, settings: Build, scratch: Path) -> tuple[list[str], str]:
@@ -167,7 +150,7 @@ def _inputs(source: Path, settings: Build, scratch: Path) -> tuple[list[str], st
         lines = (f"#define {name} {value if equals else 1}\n" for name, equals, value in awkward)
         (scratch / "defines.h").write_bytes(os.fsencode("".join(lines)))
         arguments += ["-include", f"{scratch}/defines.h"]
-    if _UNSAFE.search(str(source)):
+    if _UNSAFE.search(str(source)) or source.suffix != ".cu":  # nvcc does not know .CU.
         opening, closing = "<>" if '"' in str(source) else '""'
         (scratch / "main.cu").write_bytes(os.fsencode(f"#include {opening}{source}{closing}\n"))
         source = scratch / "main.cu"

@@ -15,7 +15,7 @@ from racetrace_collector.executor.image import Routine
 from racetrace_collector.executor.linker import parameter_area
 from racetrace_collector.executor.memory import MAX_ALLOCATION, MemoryKind
 from racetrace_collector.executor.specials import Dim3, Shape
-from racetrace_collector.frontends.values import HostArrays, HostValue
+from racetrace_collector.frontends.values import HostArrays, HostValue, misfit
 from racetrace_collector.options import Options
 from racetrace_collector.ptx.parser import parse_file
 from racetrace_collector.ptx.syntax import Function, Module, Variable
@@ -133,8 +133,7 @@ def _argument(number: int, text: str, parameter: Variable) -> bytes | _Buffer:
     # A .b type says nothing about the kind of number, and newer compilers use it for all.
     typed = declared.name[0] != "b" and not text.startswith("bytes:")
     if size != parameter.bytes or (typed and declared.floating != (isinstance(value, bytes) and text[0] == "f")):
-        expected = declared.name if parameter.bytes == declared.bytes else f"{parameter.bytes} bytes"
-        raise RacetraceError(f"argument {number}, {text}, does not fit the kernel's parameter, which is {expected}")
+        raise RacetraceError(f"argument {number}, {text}, {misfit(parameter)}")
     return value
 
 

@@ -26,13 +26,13 @@ class HostValue:
         try:
             encoded = _encode(self.value, parameter)
             if (_POINTER_BYTES if isinstance(encoded, np.ndarray) else len(encoded)) != parameter.bytes:
-                raise ValueError(_misfit(parameter))
+                raise ValueError(misfit(parameter))
         except ValueError as error:
             raise RacetraceError(f"argument {number}, {self}, {error}") from error
         return encoded
 
 
-def _misfit(parameter: Variable) -> str:
+def misfit(parameter: Variable) -> str:
     expected = parameter.type.name if parameter.bytes == parameter.type.bytes else f"{parameter.bytes} bytes"
     return f"does not fit the kernel's parameter, which is {expected}"
 
@@ -48,7 +48,7 @@ def _encode(value: object, parameter: Variable) -> bytes | NDArray[np.uint8]:
     if isinstance(value, int) and declared.floating:
         value, floating = float(value), True
     if typed and floating != declared.floating:
-        raise ValueError(_misfit(parameter))
+        raise ValueError(misfit(parameter))
     if isinstance(value, np.ndarray):
         if not value.flags.c_contiguous:
             raise ValueError("is not C-contiguous. Pass np.ascontiguousarray() of it")
@@ -64,7 +64,7 @@ def _encode(value: object, parameter: Variable) -> bytes | NDArray[np.uint8]:
     if isinstance(value, float) and size in (2, 4, 8):
         with np.errstate(over="ignore"):
             return np.array(value, f"<f{size}").tobytes()
-    raise ValueError(_misfit(parameter))
+    raise ValueError(misfit(parameter))
 
 
 class HostArrays:
