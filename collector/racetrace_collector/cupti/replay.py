@@ -25,12 +25,12 @@ from racetrace_collector.gpu.link import DriverError
 from racetrace_collector.gpu.process import Call, Span
 from racetrace_collector.ptx.parser import parse_module
 from racetrace_collector.ptx.syntax import Module, PtxError, Symbol, Variable
+from racetrace_collector.runtime.calls.execution import WORKSPACE_BYTES
 
 _USE_NVBIT = "Try `--backend nvbit`"
 _PRIVATE_START = 0x4200_0000_0000
 _GAP = 1 << 20
 _MAX_POINTER_QUERIES = 64
-_WORKSPACE_BYTES = 8
 
 
 class ReplayError(Exception):
@@ -125,7 +125,7 @@ class Replayer:
         if reason := kernel.refusal(shape, call.architecture.max_shared_bytes) or self._obstacle(kernel):
             raise ReplayError(reason)
         if captured.request.cooperative:
-            workspace = self._stage.private(_WORKSPACE_BYTES, MemoryKind.DEVICE, "grid barrier")
+            workspace = self._stage.private(WORKSPACE_BYTES, MemoryKind.DEVICE, "grid barrier")
             shape = replace(shape, workspace=workspace.address)
         if captured.image in self._stand_ins:
             target = captured.routine.module.target

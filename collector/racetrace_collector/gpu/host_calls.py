@@ -8,11 +8,10 @@ from racetrace_collector.executor.memory import MemoryKind
 from racetrace_collector.gpu.process import Call, Stream
 from racetrace_collector.gpu.structs import CONSTANTS, COPY_2D, COPY_3D
 from racetrace_collector.gpu.watches import Watches
-from racetrace_collector.runtime.calls.registration import HOST_ACCESSES
+from racetrace_collector.runtime.calls.registration import HOST_ACCESSES, HOST_KINDS
 from racetrace_trace.vocabulary import CallKind
 
 WATCHES = Watches()
-HOST_KINDS = (MemoryKind.PINNED, MemoryKind.REGISTERED, MemoryKind.MANAGED)
 _KINDS = {
     "cuMemAllocManaged": MemoryKind.MANAGED,
     "cuMemAllocHost_v2": MemoryKind.PINNED,

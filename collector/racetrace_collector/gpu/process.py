@@ -11,11 +11,9 @@ from racetrace_collector.executor.device import Architecture, Device
 from racetrace_collector.executor.memory import MemoryKind
 from racetrace_collector.gpu.link import Driver, Link
 from racetrace_collector.gpu.structs import CONSTANTS, parse
+from racetrace_collector.runtime.call import HOST_THREADS, PER_THREAD_HANDLE
 from racetrace_collector.runtime.callers import Callers
-from racetrace_collector.runtime.state import HOST_THREADS
 from racetrace_trace.vocabulary import LEGACY_STREAM, CallKind
-
-_PER_THREAD_HANDLE = 2
 
 
 @dataclass(frozen=True)
@@ -111,8 +109,8 @@ class Call:
         return parse(kind, self.link.read(address, ctypes.sizeof(kind)))
 
     def stream(self, handle: int) -> Stream:
-        own = handle == _PER_THREAD_HANDLE or (handle == 0 and self.per_thread)
-        if handle < _PER_THREAD_HANDLE and not own:
+        own = handle == PER_THREAD_HANDLE or (handle == 0 and self.per_thread)
+        if handle < PER_THREAD_HANDLE and not own:
             return Stream(LEGACY_STREAM, blocking=True)
         key = ~self.thread if own else handle
         if key not in self.process.streams:

@@ -1,9 +1,7 @@
 """Hears the driver calls of a command and all its child processes, one call at a time."""
 
 import os
-import secrets
 import selectors
-import socket
 import struct
 import subprocess
 import time
@@ -15,7 +13,7 @@ from racetrace_collector.executor.device import Device
 from racetrace_collector.gpu.link import Answer, Driver, DriverError, Link, Moment
 from racetrace_collector.gpu.process import Call, Process, Timeline
 from racetrace_collector.gpu.watches import Finish, Watch
-from racetrace_collector.runtime.channel import Command
+from racetrace_collector.runtime.channel import LOST, Command, listen
 from racetrace_collector.runtime.registry import base_name
 from racetrace_collector.runtime.server import GRACE_SECONDS
 from racetrace_trace.errors import RacetraceError
@@ -34,9 +32,8 @@ class _Client:
 class Server:
     def __init__(self, device: Device, watches: Mapping[str, Watch], refusal: Callable[[int], str]) -> None:
         """`refusal` explains the code with which a process says that the backend could not attach."""
-        self.name = f"racetrace-{secrets.token_hex(12)}"
+        self.name, self._listener = listen()
         self._timeline, self._watches, self._refusal = Timeline(device), watches, refusal
-        self._listener = socket.create_server("\0" + self.name, family=socket.AF_UNIX)
         self._selector = selectors.DefaultSelector()
         self._selector.register(self._listener, selectors.EVENT_READ)
         self._processes, self._threads = count(), count()
@@ -92,7 +89,7 @@ class Server:
             link.send(Command.RETURN, self._hear(client, Moment(moment), *struct.unpack_from("6Q", words)))
         except ConnectionError:
             if not between_calls:
-                self._timeline.device.writer.add_gap("a traced process was lost in the middle of a CUDA call")
+                self._timeline.device.writer.add_gap(LOST)
             self._selector.unregister(link.socket)
             link.socket.close()
 

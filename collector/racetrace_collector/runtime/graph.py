@@ -5,7 +5,11 @@ from enum import IntEnum
 from typing import TYPE_CHECKING, ClassVar
 
 if TYPE_CHECKING:
-    from racetrace_collector.runtime.state import Call, Stream
+    from racetrace_collector.runtime.call import Call
+    from racetrace_collector.runtime.state import Stream
+
+RELAXED_CAPTURE = 2
+"""cudaStreamCaptureModeRelaxed."""
 
 
 class NodeType(IntEnum):

@@ -65,6 +65,11 @@ def api(*names: str, needs_device: bool = True) -> Callable[[_Function], _Functi
     return register
 
 
+def both(*names: str) -> list[str]:
+    """Each name as the runtime and as the driver spell it."""
+    return [prefix + name for name in names for prefix in ("cuda", "cu")]
+
+
 def base_name(symbol: str) -> str:
     """Each call that takes a stream has a twin for the per-thread default stream."""
     return _PER_THREAD_SUFFIX.sub("", symbol)

@@ -1,7 +1,6 @@
 """Serves the CUDA calls of a command and all its child processes, one call at a time."""
 
 import os
-import secrets
 import selectors
 import socket
 import struct
@@ -15,13 +14,14 @@ from dataclasses import dataclass, replace
 from itertools import count
 from pathlib import Path
 
+from racetrace_collector.runtime.call import Call
 from racetrace_collector.runtime.calls import ENTRIES
 from racetrace_collector.runtime.calls.contexts import enter
-from racetrace_collector.runtime.channel import HELLO, Channel, Command
+from racetrace_collector.runtime.channel import HELLO, LOST, Channel, Command, listen
 from racetrace_collector.runtime.errors import Code, CudaError
 from racetrace_collector.runtime.libraries import SYMBOLS, VERSION_SHIFT
 from racetrace_collector.runtime.registry import base_name
-from racetrace_collector.runtime.state import Call, HostThread, Process, Runtime, Stream
+from racetrace_collector.runtime.state import HostThread, Process, Runtime, Stream
 
 _IDLE_SECONDS = 1.0
 _POLL_SECONDS = 0.05
@@ -39,12 +39,8 @@ class _Connection:
 
 class Server:
     def __init__(self, runtime: Runtime) -> None:
-        self.name = f"racetrace-{secrets.token_hex(12)}"
-        """An address in the abstract namespace, which leaves no file behind. Only this user's processes are served."""
+        self.name, self._listener = listen()
         self._runtime = runtime
-        self._listener = socket.socket(socket.AF_UNIX)
-        self._listener.bind("\0" + self.name)
-        self._listener.listen(socket.SOMAXCONN)
         self._selector = selectors.DefaultSelector()
         self._selector.register(self._listener, selectors.EVENT_READ)
         self._processes: list[Process] = []
@@ -124,7 +120,7 @@ class Server:
             channel.send(Command.RETURN, result, process.number + 1 << 1 | process.initialized)
         except ConnectionError:
             if words and len(process.threads) == 1:  # With several, one may just be polling while another exits.
-                self._runtime.device.writer.add_gap("a traced process was lost in the middle of a CUDA call")
+                self._runtime.device.writer.add_gap(LOST)
             self._selector.unregister(channel.socket)
             channel.socket.close()
             self._connections[process] -= 1

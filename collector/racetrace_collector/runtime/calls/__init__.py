@@ -1,11 +1,11 @@
 """The CUDA runtime and driver APIs. A function serves both where their calls agree."""
 
 from importlib import import_module
-from pkgutil import iter_modules
+from pathlib import Path
 
 from racetrace_collector.runtime.registry import ENTRIES
 
-for _module in iter_modules(__path__):
-    import_module(f"{__name__}.{_module.name}")
+for _file in sorted(Path(__file__).parent.glob("[a-z]*.py")):
+    import_module(f"{__name__}.{_file.stem}")
 
 __all__ = ["ENTRIES"]

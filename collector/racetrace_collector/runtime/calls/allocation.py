@@ -5,15 +5,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from racetrace_collector.executor.memory import MAX_ALLOCATION, Allocation, MemoryKind
+from racetrace_collector.runtime.call import Call
 from racetrace_collector.runtime.calls.registration import HOST_ACCESSES, find_variable
 from racetrace_collector.runtime.errors import Code, CudaError, look_up, require
-from racetrace_collector.runtime.graph import NodeType, Work
+from racetrace_collector.runtime.graph import RELAXED_CAPTURE, NodeType, Work
 from racetrace_collector.runtime.properties import TOTAL_MEMORY
 from racetrace_collector.runtime.registry import Extent, Int, Unsigned, api
-from racetrace_collector.runtime.state import PRIMARY_CONTEXT, Call, Stream
+from racetrace_collector.runtime.state import PRIMARY_CONTEXT, Stream
 from racetrace_trace.vocabulary import CallKind
 
-RELAXED_CAPTURE = 2
 _PITCH = 512
 _POINTER_TYPES = {MemoryKind.PINNED: 1, MemoryKind.REGISTERED: 1, MemoryKind.MANAGED: 3}
 _HOST_TYPE, _DEVICE_TYPE = 1, 2

@@ -2,9 +2,9 @@
 
 from pathlib import PurePath
 
+from racetrace_collector.runtime.call import Call
 from racetrace_collector.runtime.errors import Code, CudaError
 from racetrace_collector.runtime.registry import api
-from racetrace_collector.runtime.state import Call
 
 _LIBRARIES = {
     "cuBLAS": ("cublasCreate_v2", "cublasLtCreate", "cublasXtCreate", "cublasInit"),

@@ -1,9 +1,10 @@
 """Initialisation, contexts and entry points. All contexts of a process share one device state."""
 
+from racetrace_collector.runtime.call import Call
 from racetrace_collector.runtime.calls.closed import ENTRY_POINTS
 from racetrace_collector.runtime.errors import Code, require
 from racetrace_collector.runtime.registry import Int, api
-from racetrace_collector.runtime.state import PRIMARY_CONTEXT, Call
+from racetrace_collector.runtime.state import PRIMARY_CONTEXT
 from racetrace_collector.runtime.symbols import driver_symbol
 from racetrace_trace.vocabulary import CallKind
 

@@ -7,17 +7,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from racetrace_collector.executor.memory import MemoryKind
-from racetrace_collector.runtime.calls.registration import find_variable
+from racetrace_collector.runtime.call import Call
+from racetrace_collector.runtime.calls.registration import HOST_KINDS, find_variable
 from racetrace_collector.runtime.errors import Code, require
 from racetrace_collector.runtime.graph import NodeType, Work
 from racetrace_collector.runtime.registry import Extent, Int, Pitched, Unsigned, api
-from racetrace_collector.runtime.state import Call, Stream
+from racetrace_collector.runtime.state import Stream
 from racetrace_trace.vocabulary import CallKind
 
 _HOST_TO_DEVICE, _DEVICE_TO_HOST, _DEVICE_TO_DEVICE, _DEFAULT = 1, 2, 3, 4
 _IN_HOST, _IN_ARRAY = 1, 3
 """CUmemorytype."""
-_HOST_KINDS = (MemoryKind.PINNED, MemoryKind.REGISTERED, MemoryKind.MANAGED)
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ def _side(call: Call, address: int, pitch: int, width: int, rows: int, on_device
     if data is None and (not address or on_device or memory.owns(address)):
         reason = f"{call.name} failed: {width * rows} bytes at {address:#x} are not within one live allocation"
         raise call.refuse(reason, Code.InvalidValue)
-    on_host = allocation is None or allocation.kind in _HOST_KINDS
+    on_host = allocation is None or allocation.kind in HOST_KINDS
     return _Side(call, address, pitch, width, rows, None if registered else data, data is not None, on_host)
 
 

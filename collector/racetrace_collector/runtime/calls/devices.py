@@ -1,11 +1,12 @@
 """The one device, its properties and limits, and error reporting."""
 
 from racetrace_collector.executor.memory import DEFAULT_HEAP_BYTES
+from racetrace_collector.runtime.call import Call
 from racetrace_collector.runtime.calls.allocation import release
 from racetrace_collector.runtime.errors import Code, require
 from racetrace_collector.runtime.properties import TOTAL_MEMORY, attribute, device_name, pack_properties
 from racetrace_collector.runtime.registry import Int, api
-from racetrace_collector.runtime.state import HEAP_LIMIT, Call
+from racetrace_collector.runtime.state import HEAP_LIMIT
 from racetrace_trace.vocabulary import CallKind
 
 _DRIVER_VERSION = 13000

@@ -10,12 +10,13 @@ import numpy as np
 from racetrace_collector.executor.device import DEFAULT_SHARED_BYTES, Kernel
 from racetrace_collector.executor.memory import DEFAULT_HEAP_BYTES, MemoryKind
 from racetrace_collector.executor.specials import MULTIPROCESSORS, Shape
+from racetrace_collector.runtime.call import Call
 from racetrace_collector.runtime.calls.registration import find_kernel
 from racetrace_collector.runtime.calls.streams import mark_event
 from racetrace_collector.runtime.errors import Code, look_up, require
 from racetrace_collector.runtime.graph import NodeType, Work
 from racetrace_collector.runtime.registry import Dim3, Unsigned, api
-from racetrace_collector.runtime.state import HEAP_LIMIT, Call, Event, Stream
+from racetrace_collector.runtime.state import HEAP_LIMIT, Event, Stream
 from racetrace_trace.vocabulary import CallKind, FaultKind
 
 _ATTRIBUTE_BYTES = 72
@@ -38,7 +39,7 @@ _FAULT_CODES = {
     FaultKind.BAD_FREE: Code.LaunchFailure,
     FaultKind.STUCK: Code.LaunchFailure,
 }
-_WORKSPACE_BYTES = 8
+WORKSPACE_BYTES = 8
 
 
 def dynamic_limit(call: Call, function: int, kernel: Kernel) -> int:
@@ -107,7 +108,7 @@ class Launch(Work):
             reason = f"kernel {self.kernel.name} did not run, because an earlier kernel had failed"
             raise call.refuse(reason, process.fault)
         if self.configuration.cooperative:
-            workspace = call.device.memory.allocate(_WORKSPACE_BYTES, MemoryKind.DEVICE, "grid barrier")
+            workspace = call.device.memory.allocate(WORKSPACE_BYTES, MemoryKind.DEVICE, "grid barrier")
             shape = replace(shape, workspace=workspace.address)
         call.flush_output()
         memory, heap = call.device.memory, process.limits.get(HEAP_LIMIT, DEFAULT_HEAP_BYTES)

@@ -4,11 +4,11 @@ import math
 
 from racetrace_collector.executor.device import MAX_THREADS
 from racetrace_collector.executor.specials import MULTIPROCESSORS
+from racetrace_collector.runtime.call import Call
 from racetrace_collector.runtime.calls.execution import Configuration, dynamic_limit
 from racetrace_collector.runtime.calls.registration import find_kernel
 from racetrace_collector.runtime.errors import Code, look_up, require
-from racetrace_collector.runtime.registry import Int, api
-from racetrace_collector.runtime.state import Call
+from racetrace_collector.runtime.registry import Int, api, both
 from racetrace_trace.vocabulary import WARP_SIZE
 
 _MAX_DYNAMIC_SHARED = 8
@@ -80,13 +80,7 @@ def _resident_blocks(call: Call, function: int, threads: int, dynamic_shared: in
     return call.architecture.blocks_per_multiprocessor(threads, shared) if threads <= MAX_THREADS else 0
 
 
-@api(
-    *(
-        f"{prefix}OccupancyMaxActiveBlocksPerMultiprocessor{form}"
-        for prefix in ("cuda", "cu")
-        for form in ("", "WithFlags")
-    )
-)
+@api(*both("OccupancyMaxActiveBlocksPerMultiprocessor", "OccupancyMaxActiveBlocksPerMultiprocessorWithFlags"))
 def occupancy(call: Call, out: int, function: int, threads: Int, shared: int) -> None:
     call.put(out, "i", _resident_blocks(call, function, threads, shared))
 
@@ -103,16 +97,14 @@ def best_block(call: Call, grid: int, block: int, function: int, shared_of: int,
     call.put(block, "i", best)
 
 
-@api("cudaOccupancyAvailableDynamicSMemPerBlock", "cuOccupancyAvailableDynamicSMemPerBlock")
+@api(*both("OccupancyAvailableDynamicSMemPerBlock"))
 def available_shared(call: Call, out: int, function: int, blocks: Int, threads: Int) -> None:
     require(0 < blocks <= _resident_blocks(call, function, threads, 0))
     sizes = range(dynamic_limit(call, function, find_kernel(call, function)), 0, -128)
     call.put(out, "Q", next((n for n in sizes if _resident_blocks(call, function, threads, n) >= blocks), 0))
 
 
-@api(
-    *(f"{prefix}OccupancyMax{what}" for prefix in ("cuda", "cu") for what in ("ActiveClusters", "PotentialClusterSize"))
-)
+@api(*both("OccupancyMaxActiveClusters", "OccupancyMaxPotentialClusterSize"))
 def cluster_occupancy(call: Call, out: int, function: int, configuration: int) -> None:
     shape = Configuration.read(call, configuration).shape
     size = math.prod(shape.cluster or find_kernel(call, function).required_cluster or (1,))

@@ -4,12 +4,13 @@ import heapq
 from collections import defaultdict
 from dataclasses import dataclass, replace
 
+from racetrace_collector.runtime.call import Call, Placement
 from racetrace_collector.runtime.calls.allocation import Allocate, release
-from racetrace_collector.runtime.calls.graphs import ChildGraph, both, clone, graph_at
+from racetrace_collector.runtime.calls.graphs import ChildGraph, clone, graph_at
 from racetrace_collector.runtime.errors import Code, CudaError, look_up, require
 from racetrace_collector.runtime.graph import Graph, Node, NodeType, Work
-from racetrace_collector.runtime.registry import Unsigned, api
-from racetrace_collector.runtime.state import Call, Placement, Stream
+from racetrace_collector.runtime.registry import Unsigned, api, both
+from racetrace_collector.runtime.state import Stream
 from racetrace_trace.vocabulary import CallKind
 
 _AUTO_FREE = 1

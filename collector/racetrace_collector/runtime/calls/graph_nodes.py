@@ -6,13 +6,13 @@ from dataclasses import replace
 from typing import TypeVar
 
 from racetrace_collector.executor.specials import Shape
+from racetrace_collector.runtime.call import Call
 from racetrace_collector.runtime.calls import copies
 from racetrace_collector.runtime.calls.allocation import Allocate, Free
 from racetrace_collector.runtime.calls.execution import Configuration, Launch, check_launch, prepare_launch
 from racetrace_collector.runtime.calls.graph_execution import executable_at, instantiated
 from racetrace_collector.runtime.calls.graphs import (
     ChildGraph,
-    both,
     clone,
     graph_at,
     node_at,
@@ -23,8 +23,7 @@ from racetrace_collector.runtime.calls.graphs import (
 from racetrace_collector.runtime.calls.streams import HostFunction, RecordEvent, WaitEvent
 from racetrace_collector.runtime.errors import Code, CudaError, look_up, require
 from racetrace_collector.runtime.graph import NodeType, Work
-from racetrace_collector.runtime.registry import ENTRIES, WORD, Entry, Int, api, parameters_of
-from racetrace_collector.runtime.state import Call
+from racetrace_collector.runtime.registry import ENTRIES, WORD, Entry, Int, api, both, parameters_of
 
 _Work = TypeVar("_Work", bound=Work)
 _KERNEL, _SET, _HOST = "Q7IQQ", "QQIIQQ", "QQ"

@@ -1,23 +1,16 @@
-"""The shape of graphs: their nodes and edges, and capturing them from streams."""
+"""The shape of graphs: their nodes and edges."""
 
 import struct
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from racetrace_collector.runtime.calls.allocation import RELAXED_CAPTURE
-from racetrace_collector.runtime.errors import Code, CudaError, look_up, require
-from racetrace_collector.runtime.graph import Capture, Edges, Graph, Node, NodeType, Work, merged
-from racetrace_collector.runtime.registry import Int, api
-from racetrace_collector.runtime.state import Call
+from racetrace_collector.runtime.call import Call
+from racetrace_collector.runtime.errors import Code, look_up, require
+from racetrace_collector.runtime.graph import Edges, Graph, Node, NodeType, Work
+from racetrace_collector.runtime.registry import api, both
 
 _EDGE_DATA = struct.Struct("3B5x")
 """cudaGraphEdgeData: the port that the edge leaves, the port that it enters, and its type."""
-_SET_DEPENDENCIES = 1
-
-
-def both(*names: str) -> list[str]:
-    """Each name as the runtime and as the driver spell it."""
-    return [prefix + name for name in names for prefix in ("cuda", "cu")]
 
 
 def revised(*names: str) -> list[str]:
@@ -54,18 +47,18 @@ def read_edges(call: Call, graph: Graph, nodes: int, count: int, data: int = 0) 
     return dict(zip(found, _programmatic(call, data, count), strict=True))
 
 
-def _edge_data(edges: Sequence[bool]) -> bytes:
+def edge_data(edges: Sequence[bool]) -> bytes:
     return b"".join(_EDGE_DATA.pack(early, 0, early) for early in edges)
 
 
-def _new_graph(call: Call) -> Graph:
+def new_graph(call: Call) -> Graph:
     graph = Graph(call.new_handle())
     call.process.graphs[graph.handle] = graph
     return graph
 
 
 def clone(call: Call, original: Graph) -> Graph:
-    graph = _new_graph(call)
+    graph = new_graph(call)
     copies = {n: replace(n, handle=call.new_handle(), graph=graph, original=n) for n in original.nodes}
     for node in copies.values():
         node.edges = {copies[other]: early for other, early in node.edges.items()}
@@ -78,7 +71,7 @@ def clone(call: Call, original: Graph) -> Graph:
 
 @api(*both("GraphCreate"))
 def create_graph(call: Call, out: int) -> None:
-    call.put(out, "Q", _new_graph(call).handle)
+    call.put(out, "Q", new_graph(call).handle)
 
 
 @api(*both("GraphClone"))
@@ -124,7 +117,7 @@ def _list(call: Call, count: int, columns: dict[int, list[Node]], data: int = 0,
         for out, nodes in columns.items():
             call.put(out, f"{room}Q", *([node.handle for node in nodes] + [0] * room)[:room])
         total = min(total, room)
-        call.put_if_asked(data, f"{total * _EDGE_DATA.size}s", _edge_data(early))
+        call.put_if_asked(data, f"{total * _EDGE_DATA.size}s", edge_data(early))
     call.put(count, "Q", total)
 
 
@@ -162,102 +155,3 @@ def change_edges(call: Call, handle: int, sources: int, targets: int, data: int,
             target.edges[source] = early
         else:
             del target.edges[source]
-
-
-def _begin_capture(call: Call, handle: int, graph: Graph | None, edges: Edges, mode: int) -> None:
-    stream = call.stream(handle)
-    require(0 <= mode <= RELAXED_CAPTURE)
-    require(stream is not call.process.legacy, Code.StreamCaptureUnsupported)
-    require(not stream.capture, Code.IllegalState)
-    stream.capture = Capture(
-        call.new_handle(),
-        graph or _new_graph(call),
-        stream,
-        call.thread.number,
-        mode == RELAXED_CAPTURE,
-        {stream: edges},
-    )
-    call.process.captures.append(stream.capture)
-
-
-@api("cudaStreamBeginCapture", "cuStreamBeginCapture_v2")
-def begin_capture(call: Call, stream: int, mode: Int) -> None:
-    _begin_capture(call, stream, None, {}, mode)
-
-
-@api(*both("StreamBeginCaptureToGraph"))
-def capture_into(call: Call, stream: int, handle: int, nodes: int, data: int, count: int, mode: Int) -> None:
-    graph = graph_at(call, handle)
-    _begin_capture(call, stream, graph, read_edges(call, graph, nodes, count, data), mode)
-
-
-def _joined(capture: Capture) -> bool:
-    """Whether the stream that began the capture follows the work of all the others."""
-    reached, pending = set(), list(capture.frontiers[capture.origin])
-    while pending:
-        if (node := pending.pop()) not in reached:
-            reached.add(node)
-            pending += node.edges
-    return all(reached.issuperset(frontier) for frontier in capture.frontiers.values())
-
-
-@api(*both("StreamEndCapture"))
-def end_capture(call: Call, handle: int, out: int) -> None:
-    stream = call.stream(handle)
-    if (capture := stream.capture) is None:
-        raise CudaError(Code.IllegalState)
-    if stream is not capture.origin:
-        call.forbid_in([capture], Code.StreamCaptureUnmatched)
-    require(capture.relaxed or capture.thread == call.thread.number, Code.StreamCaptureWrongThread)
-    call.process.captures.remove(capture)
-    for member in capture.frontiers:
-        member.capture = None
-    failure = (
-        Code.StreamCaptureInvalidated
-        if capture.invalidated
-        else None
-        if _joined(capture)
-        else Code.StreamCaptureUnjoined
-    )
-    call.put_if_asked(out, "Q", 0 if failure else capture.graph.handle)
-    if failure:
-        raise call.refuse(f"the capture of a graph failed: {failure.text}", failure)
-
-
-@api(*both("StreamIsCapturing"))
-def capture_status(call: Call, handle: int, out: int) -> None:
-    capture = call.stream(handle).capture
-    call.put(out, "i", 1 + capture.invalidated if capture else 0)
-
-
-@api(*revised("StreamGetCaptureInfo"), *both("StreamGetCaptureInfo_v3"))
-def capture_info(
-    call: Call, handle: int, status: int, id_out: int, graph: int, nodes: int, data: int, count: int
-) -> None:
-    capture_status(call, handle, status)
-    stream = call.stream(handle)
-    if capture := stream.capture:
-        call.put_if_asked(id_out, "Q", capture.id)
-        if call.version >= 13 or call.name[-1].isdigit():
-            data, count = (data, count) if takes_edge_data(call, "_v3") else (0, data)
-            edges = capture.frontiers[stream]
-            call.put_if_asked(graph, "Q", capture.graph.handle)
-            call.put_if_asked(nodes, "Q", call.keep(struct.pack(f"{len(edges)}Q", *(node.handle for node in edges))))
-            call.put_if_asked(data, "Q", call.keep(_edge_data(list(edges.values()))))
-            call.put_if_asked(count, "Q", len(edges))
-
-
-@api(*revised("StreamUpdateCaptureDependencies"))
-def update_frontier(call: Call, handle: int, nodes: int, data: int, count: int, flags: Int) -> None:
-    data, count, flags = (data, count, flags) if takes_edge_data(call) else (0, data, count % (1 << 32))
-    stream = call.stream(handle)
-    if (capture := stream.capture) is None:
-        raise CudaError(Code.IllegalState)
-    kept = {} if flags == _SET_DEPENDENCIES else capture.frontiers[stream]
-    capture.frontiers[stream] = merged(kept, read_edges(call, capture.graph, nodes, count, data))
-
-
-@api(*both("ThreadExchangeStreamCaptureMode"))
-def exchange_capture_mode(call: Call, mode: int) -> None:
-    old, (call.thread.capture_mode,) = call.thread.capture_mode, call.get(mode, "i")
-    call.put(mode, "i", old)

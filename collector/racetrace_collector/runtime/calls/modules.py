@@ -4,11 +4,12 @@ import struct
 from pathlib import Path
 
 from racetrace_collector.executor.memory import MemoryKind
+from racetrace_collector.runtime.call import Call
 from racetrace_collector.runtime.calls.registration import HOST_ACCESSES, add_binary, image_of
 from racetrace_collector.runtime.errors import Code, CudaError, look_up, require
 from racetrace_collector.runtime.fatbin import ELF_MAGIC, MAGIC, EmbeddedPtx, plain_ptx, ptx_in, read_module
 from racetrace_collector.runtime.registry import Int, Unsigned, api
-from racetrace_collector.runtime.state import Binary, Call, DeviceName
+from racetrace_collector.runtime.state import Binary, DeviceName
 
 _LINKED, _BETWEEN = b"// Linked by racetrace\n", b"\f"
 """What cuLinkComplete gives in place of a cubin: this line, and the PTX of each input."""

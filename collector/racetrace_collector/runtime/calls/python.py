@@ -7,8 +7,8 @@ from racetrace_collector.executor.image import Routine
 from racetrace_collector.executor.memory import MemoryKind
 from racetrace_collector.executor.specials import Shape
 from racetrace_collector.locations import Frame, in_toolkit
+from racetrace_collector.runtime.call import Call
 from racetrace_collector.runtime.registry import api
-from racetrace_collector.runtime.state import Call
 from racetrace_trace.cache import cache_folder
 from racetrace_trace.errors import RacetraceError
 from racetrace_trace.vocabulary import WARP_SIZE, CallKind, Space

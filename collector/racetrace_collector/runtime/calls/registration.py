@@ -5,11 +5,13 @@ from racetrace_collector.executor.image import Image
 from racetrace_collector.executor.memory import Allocation, MemoryKind
 from racetrace_collector.ptx.parser import parse_module
 from racetrace_collector.ptx.syntax import PtxError
+from racetrace_collector.runtime.call import Call
 from racetrace_collector.runtime.errors import Code, CudaError, look_up
 from racetrace_collector.runtime.fatbin import REBUILD_WITH_PTX, EmbeddedPtx, ptx_in, read_module
 from racetrace_collector.runtime.registry import api
-from racetrace_collector.runtime.state import Binary, Call, DeviceName
+from racetrace_collector.runtime.state import Binary, DeviceName
 
+HOST_KINDS = (MemoryKind.PINNED, MemoryKind.REGISTERED, MemoryKind.MANAGED)
 HOST_ACCESSES = "the host's own loads and stores to {} memory"
 
 

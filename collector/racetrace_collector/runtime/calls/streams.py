@@ -3,11 +3,12 @@
 import time
 from dataclasses import dataclass
 
+from racetrace_collector.runtime.call import Call
 from racetrace_collector.runtime.channel import HOST_FUNCTION_SECONDS
 from racetrace_collector.runtime.errors import Code, CudaError, look_up, require
 from racetrace_collector.runtime.graph import NodeType, Work, merged
 from racetrace_collector.runtime.registry import Int, api
-from racetrace_collector.runtime.state import Call, Event, Stream
+from racetrace_collector.runtime.state import Event, Stream
 from racetrace_trace.vocabulary import CallKind
 
 _NON_BLOCKING = 1

@@ -1,9 +1,9 @@
 """Tensor maps."""
 
 from racetrace_collector.executor.engines.numbers import BITS
+from racetrace_collector.runtime.call import Call
 from racetrace_collector.runtime.errors import require
 from racetrace_collector.runtime.registry import Int, api
-from racetrace_collector.runtime.state import Call
 from racetrace_collector.tensor_map import DRIVER_TYPES, ELEMENT_TYPES, encode_tensor_map
 
 
