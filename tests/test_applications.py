@@ -32,7 +32,7 @@ def test_a_spoiled_capture_gives_the_documented_error_and_is_incomplete(shop, ca
     report = shop.run(PROGRAMS / "graphs.cu", "errors").report
     assert capfd.readouterr().out == "OK\n"
     assert report.exit_code == 3
-    assert all("the capture of a graph failed" in gap for gap in report.gaps)
+    assert {gap.partition(":")[0] for gap in report.gaps} == {"the capture of a graph failed", "cudaMemset failed"}
 
 
 @pytest.mark.parametrize("form", ["ptx", "fatbin", "cubin"])

@@ -148,10 +148,12 @@ int main(int, char** argv) {
   cudaStreamCreateWithFlags(&stream, cudaStreamDefault);
   if (*argv[1] == 'n') return 0;
   fill<<<1, 64>>>(data);
+  if (*argv[1] == 'd') cudaStreamDestroy(stream);
   fill<<<1, *argv[1] == 'l' ? 2048 : 64, 0, stream>>>(data);
   cudaIpcMemHandle_t handle;
   if (*argv[1] == 'u') cudaIpcGetMemHandle(&handle, data);
   if (*argv[1] == 'c') cudaMemset(data, 0, 257);
+  if (*argv[1] == 'w') cudaMemcpy(data, data + 1, 4, cudaMemcpyKind(7));
   if (*argv[1] == 'k') __builtin_trap();
   return *argv[1] == 'f';
 }
@@ -163,6 +165,8 @@ int main(int, char** argv) {
     [
         ("none", "no kernel ran"),
         ("launch", "a launch of fill failed"),
+        ("destroyed stream", "LaunchKernel failed: invalid resource handle"),
+        ("wrong direction", "cudaMemcpy failed: invalid copy direction"),
         ("unsupported", "cudaIpcGetMemHandle, which is not supported"),
         ("copy", "cudaMemset failed: 257 bytes"),
         ("killed", "the program itself failed"),

@@ -147,6 +147,15 @@ def test_blocks_that_were_left_out_still_pass_releases_on(shop, gpu, monkeypatch
     assert run.query("SELECT DISTINCT op FROM accesses WHERE block = 0") == [("atomic",)]
 
 
+def test_a_kernel_that_can_launch_others_is_incomplete(shop, gpu, monkeypatch):
+    """The executor cannot launch from the device, so the double only names the function that nvcc links for it."""
+    Nvbit(gpu, monkeypatch)
+    text, related = session._text, "\n1 __cuda_syscall_cnpv2LaunchDeviceV2"
+    monkeypatch.setattr(session, "_text", lambda call, what, of: text(call, what, of) + related * (what == "describe"))
+    (gap,) = kernel(shop, "handover", "fixed").report.gaps
+    assert "can launch kernels from the device" in gap
+
+
 @pytest.mark.slow
 def test_a_graph_is_incomplete(shop, gpu, monkeypatch):
     Nvbit(gpu, monkeypatch)

@@ -39,7 +39,9 @@ def test_an_untested_version_is_named_and_one_without_the_hooks_is_refused(shop,
 
     (shop.folder / "triton").mkdir()
     (shop.folder / "triton" / "__init__.py").write_text("__version__ = '2.0.0'")
-    gap = shop.run("new.py").report.gaps[0]
+    report = shop.run("new.py").report
+    gap = report.gaps[0]
+    assert report.exit_code == 3
     assert gap.startswith("Triton 2.0.0 cannot be checked") and "Use Triton 3." in gap
 
 

@@ -141,6 +141,21 @@ int atomics(CUdeviceptr a, CUdeviceptr) {
   return at(a, 0);
 }
 
+// Nothing follows the node that cannot be replayed.
+int last_node(CUdeviceptr a, CUdeviceptr) {
+  CUstream captured = stream();
+  CUgraph graph;
+  CUgraphExec executable;
+  DO(cuStreamBeginCapture(captured, CU_STREAM_CAPTURE_MODE_GLOBAL));
+  launch(handle(fill), captured, a, 0);
+  if (racy) DO(cuLaunchHostFunc(captured, [](void*) {}, nullptr));
+  DO(cuStreamEndCapture(captured, &graph));
+  DO(cuGraphInstantiate(&executable, graph, 0));
+  DO(cuGraphLaunch(executable, captured));
+  DO(cuLaunchHostFunc(captured, [](void*) {}, nullptr));
+  return at(a, 0);
+}
+
 int killed(CUdeviceptr a, CUdeviceptr b) { return indices(a, b), raise(SIGKILL); }
 
 int main(int, char** arguments) {
@@ -156,5 +171,6 @@ int main(int, char** arguments) {
   SCENARIO(cubin);
   SCENARIO(threads);
   SCENARIO(atomics);
+  SCENARIO(last_node);
   SCENARIO(killed);
 }

@@ -169,6 +169,7 @@ def _replay_graph(call: Call, replayer: Replayer, graph: _Graph, stream: Stream,
                     if live:
                         replayer.transfer(inner, part, work.pattern)
             elif not isinstance(work, Launch):
+                call.gap(f"a graph was checked only in part: it has {work}")  # A conditional one hides its kernels.
                 raise work
             elif not live:
                 pass_over(inner, work.symbol, work.request.shape, chain, blocked)

@@ -9,6 +9,7 @@ from racetrace_collector.gpu.process import Call, Stream
 from racetrace_collector.gpu.structs import CONSTANTS, COPY_2D, COPY_3D
 from racetrace_collector.gpu.watches import Watches
 from racetrace_collector.runtime.calls.registration import HOST_ACCESSES, HOST_KINDS
+from racetrace_collector.runtime.calls.streams import HOST_FUNCTIONS
 from racetrace_trace.vocabulary import CallKind
 
 WATCHES = Watches()
@@ -196,6 +197,11 @@ def await_event(call: Call, stream: int, handle: int) -> None:
     if event in captures:
         captures[queue] = captures[event]
     call.record(CallKind.WAIT_EVENT, queue, event=event)
+
+
+@WATCHES.after("", "cuLaunchHostFunc", "cuStreamAddCallback")
+def call_host_function(call: Call) -> None:
+    call.device.writer.add_unchecked(HOST_FUNCTIONS)
 
 
 @WATCHES.before("Q", "cuStreamDestroy_v2")

@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 import struct
 from collections import defaultdict
 from collections.abc import Iterator
@@ -35,8 +36,9 @@ from racetrace_trace.vocabulary import WARP_SIZE, CallKind, Space
 
 _DEFAULT_LOG_MB = 1024
 _INSERTION = struct.Struct(f"<{3 + 2 * MAX_ARGUMENTS}I")
-_DRIVER_FUNCTIONS = ("vprintf", "vfprintf", "malloc", "free", "__assertfail", "__cuda_syscall", "cnp")
+_DRIVER_FUNCTIONS = re.compile(r"vprintf|malloc|free|__assertfail|(vfprintf|__cuda_syscall|cnp[A-Z]).*")
 """The driver's own device functions synchronise in ways of their own, and are no concern of the user's."""
+_DEVICE_LAUNCH = re.compile(r"(__)?cuda\w*(LaunchDevice|GraphLaunch)")
 
 
 def log_bytes() -> int:
@@ -81,6 +83,8 @@ class Session:
             pass_over(call, symbol, request.shape, stream, error)
             return None
         device.selector.takes(symbol)
+        if any(_DEVICE_LAUNCH.match(function) for _, function in functions):
+            call.gap(f"kernel {name} can launch kernels from the device, and those are not instrumented")
         if blocks := device.selector.blocks:
             device.writer.add_unchecked(f"blocks other than {device.selector.selection.blocks}, as --only-blocks asked")
         driver.call("enable", request.function, log)
@@ -112,7 +116,7 @@ class Session:
 
     def _instrument(self, call: Call, handle: int, name: str) -> None:
         key = (call.process, call.driver.context, handle)
-        if self._instrumented.get(key) == name or name.startswith(_DRIVER_FUNCTIONS):
+        if self._instrumented.get(key) == name or _DRIVER_FUNCTIONS.fullmatch(name):
             return
         with scratch_folder() as folder:
             path = folder / "function.cubin"

@@ -180,7 +180,7 @@ class Call:
         process = self.process
         process.fault_seen |= observe and process.fault is not None
         if process.fault and process.fault_seen:
-            raise CudaError(process.fault)
+            raise CudaError(process.fault, reported=True)
 
     def flush_output(self) -> None:
         output, self.process.output = self.process.output, Output()
@@ -196,4 +196,4 @@ class Call:
     def refuse(self, reason: str, code: Code = Code.NotSupported) -> CudaError:
         """Marks the run as incomplete, and returns the error to raise."""
         self.device.writer.add_gap(reason)
-        return CudaError(code)
+        return CudaError(code, reported=True)

@@ -104,10 +104,10 @@ _DRIVER_NAMES = {
 
 
 class CudaError(Exception):
-    """Makes the current call return `code`."""
+    """Makes the current call return `code`. It is `reported` if the trace has a gap or a fault that explains it."""
 
-    def __init__(self, code: Code) -> None:
-        self.code = code
+    def __init__(self, code: Code, reported: bool = False) -> None:
+        self.code, self.reported = code, reported
 
 
 def require(condition: object, code: Code = Code.InvalidValue) -> None:

@@ -27,6 +27,8 @@ _IDLE_SECONDS = 1.0
 _POLL_SECONDS = 0.05
 GRACE_SECONDS = 5.0
 """How long processes that outlive the program may go without a CUDA call."""
+_WORK = ("Launch", "GraphLaunch", "Memcpy", "Memset")
+"""If one of these fails, for whatever reason, work that the program meant to do goes unchecked."""
 _Identity = tuple[int, str]
 
 
@@ -169,6 +171,8 @@ def _dispatch(call: Call, words: bytes) -> int:
             call.check_device()
         return entry.function(call, *entry.decode(words)) or 0
     except CudaError as error:
+        if not error.reported and call.name.lstrip("_").removeprefix("cuda").removeprefix("cu").startswith(_WORK):
+            call.device.writer.add_gap(f"{call.name} failed: {error.code.text}")
         if call.driver:
             return error.code.in_driver
         if error.code != Code.NotReady:

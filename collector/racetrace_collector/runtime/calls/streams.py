@@ -11,6 +11,7 @@ from racetrace_collector.runtime.registry import Int, api
 from racetrace_collector.runtime.state import Event, Stream
 from racetrace_trace.vocabulary import CallKind
 
+HOST_FUNCTIONS = "what host functions do, and what the host learns from them"
 _NON_BLOCKING = 1
 _DISABLE_TIMING = 2
 _EVENT_FLAGS = 7
@@ -34,7 +35,7 @@ class HostFunction(Work):
             call.device.writer.add_gap(
                 f"a host function did not return within {HOST_FUNCTION_SECONDS} seconds, and later work ran without it"
             )
-        call.device.writer.add_unchecked("what host functions do, and what the host learns from them")
+        call.device.writer.add_unchecked(HOST_FUNCTIONS)
 
 
 @dataclass(frozen=True)
