@@ -11,7 +11,7 @@ import pytest
 from harness import SAMPLES, ptx_kernel, racetrace
 from racetrace_collector import supported
 from racetrace_collector.builds.nvcc_arguments import traceable
-from racetrace_collector.frontends.dependencies import named_files
+from racetrace_collector.frontends.dependencies import named_files, surroundings
 from racetrace_collector.frontends.nvcc import find_compiler
 from racetrace_collector.options import Build
 
@@ -127,6 +127,14 @@ def test_a_static_library_is_found_however_it_is_named(flags):
     Path("lib").mkdir()
     Path("lib/libpart.a").touch()
     assert str(Path("lib/libpart.a").absolute()) in named_files(Build(nvcc_flags=tuple(flags.split())))
+
+
+@pytest.mark.parametrize("flag, shared", [("-lcuda", True), ("-Iinclude", False), ("-Xcompiler=-isystem.", False)])
+def test_a_build_serves_other_folders_only_if_no_flag_can_name_a_path(monkeypatch, flag, shared):
+    here = surroundings(Build(nvcc_flags=(flag,)))
+    Path("other").mkdir()
+    monkeypatch.chdir("other")
+    assert (surroundings(Build(nvcc_flags=(flag,))) == here) == shared
 
 
 def test_the_table_of_what_is_supported_is_current():

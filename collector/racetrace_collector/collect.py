@@ -3,18 +3,25 @@
 from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from racetrace_collector.executor.device import Device, check_architecture
 from racetrace_collector.frontends import prepare
-from racetrace_collector.frontends.values import HostValue
 from racetrace_collector.options import Options
 from racetrace_collector.selection import Selector
 from racetrace_trace.progress import Progress, no_progress
 from racetrace_trace.writer import TraceWriter, check_destination
 
+if TYPE_CHECKING:
+    from racetrace_collector.frontends.values import HostValue
+
 
 def collect(
-    program: str, arguments: Sequence[str | HostValue], output: Path, options: Options, progress: Progress = no_progress
+    program: str,
+    arguments: Sequence["str | HostValue"],
+    output: Path,
+    options: Options,
+    progress: Progress = no_progress,
 ) -> int:
     """Returns the program's exit status. Bad input is refused before anything is written."""
     check_destination(output, options.force)

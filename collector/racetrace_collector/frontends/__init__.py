@@ -2,17 +2,20 @@
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from racetrace_collector.executor.device import Device
 from racetrace_collector.frontends import command, nvcc, python
-from racetrace_collector.frontends.values import HostValue
 from racetrace_collector.options import DEFAULT_ARCH, Backend, Build, Options, SingleLaunch
 from racetrace_trace.errors import RacetraceError
 from racetrace_trace.progress import Progress
 
+if TYPE_CHECKING:
+    from racetrace_collector.frontends.values import HostValue
+
 
 def prepare(
-    program: str, arguments: Sequence[str | HostValue], options: Options, progress: Progress
+    program: str, arguments: Sequence["str | HostValue"], options: Options, progress: Progress
 ) -> Callable[[Device], int]:
     """Builds and checks all that it can, and returns what runs the program and gives its exit status."""
     path, single = Path(program), options.launch != SingleLaunch()

@@ -8,6 +8,7 @@ from racetrace_collector.options import Build
 from racetrace_trace.cache import digest
 
 _SOURCES = (".cu", ".c", ".cc", ".cpp", ".cxx")
+_NAMES_NO_PATH = re.compile(r"-gencode=[\w=,]+|-l\w+|-O\d|-G|-std=[\w+]+|-rdc=true")
 
 
 def _words(settings: Build) -> list[str]:
@@ -28,6 +29,12 @@ def named_files(settings: Build) -> list[str]:
     names = [name for word in _words(settings) for name in (word, f"lib{word}.a")]
     paths = (folder / name for folder in (Path.cwd(), *named_folders(settings)) for name in names)
     return list(filter(os.path.isfile, map(str, paths)))
+
+
+def surroundings(settings: Build) -> list[str]:
+    """What else the same flags may mean from one run to the next."""
+    anywhere = not settings.includes and all(map(_NAMES_NO_PATH.fullmatch, settings.nvcc_flags))
+    return ["" if anywhere else str(Path.cwd()), *named_files(settings)]
 
 
 def has_other_sources(settings: Build) -> bool:

@@ -11,13 +11,13 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from racetrace_collector.builds.nvcc_arguments import HOST_LINES
 from racetrace_collector.frontends.dependencies import (
     content_key,
     files_in_rules,
     has_other_sources,
     named_files,
     named_folders,
+    surroundings,
 )
 from racetrace_collector.options import Build
 from racetrace_collector.runtime.libraries import RUNTIME_VERSIONS, driver_library, runtime_library
@@ -66,10 +66,8 @@ def build(source: Path, arch: str, settings: Build, ptx_only: bool, progress: Pr
     """Returns the executable or the PTX file. It is rebuilt when a flag, the compiler or any included file changes."""
     compiler, source = find_compiler(), source.absolute()
     variables = [os.environ.get(name, "") for name in _ENVIRONMENT]
-    place = str(Path.cwd()) if settings.includes or settings.nvcc_flags else ""
-    key = digest(
-        compiler.identity, str(source), arch, repr((settings, ptx_only, variables)), place, Path(__file__).read_bytes()
-    )
+    asked = repr((settings, ptx_only, variables, surroundings(settings)))
+    key = digest(compiler.identity, str(source), arch, asked, Path(__file__).read_bytes())
     folder = cache_folder(f"builds/{key}")
     index, searched = folder / "dependencies.json", [source.parent, *named_folders(settings)]
     try:
@@ -96,6 +94,8 @@ def build(source: Path, arch: str, settings: Build, ptx_only: bool, progress: Pr
 
 def _compile(compiler: Compiler, source: Path, arch: str, settings: Build, ptx_only: bool, scratch: Path) -> list[str]:
     """Writes `scratch/output`, and returns the files that it was made from."""
+    from racetrace_collector.builds.nvcc_arguments import HOST_LINES
+
     # A plain -arch=sm_90a would also compile a compute_90 pass, which rejects that architecture's own instructions.
     virtual = "compute_" + arch.partition("_")[2]
     target = ["-gencode", f"arch={virtual},code={virtual}"]
