@@ -133,6 +133,18 @@ def test_a_child_that_ends_of_its_own_accord_is_not_taken_for_killed(shop, capfd
     assert capfd.readouterr().out == "execvp\nexecve 1\nexeclp\nexecle 1\n"
 
 
+@pytest.mark.parametrize("call, gaps", [("racetraceForgetTensor", 0), ("cudaFree", 1)])
+def test_a_pool_that_terminates_its_workers_loses_only_those_that_used_cuda(shop, call, gaps):
+    (shop.folder / "pool.py").write_text(
+        "import ctypes, multiprocessing, signal\n"
+        "context = multiprocessing.get_context('fork')\n"
+        "begun = context.Event()\n"
+        f"def work(): ctypes.CDLL('libcudart.so.13').{call}(None), begun.set(), signal.pause()\n"
+        "with context.Pool(1, work): begun.wait()\n"
+    )
+    assert len(shop.collect("pool.py", python=sys.executable).gaps) == gaps
+
+
 PIECES = """
 import subprocess, sys
 from racetrace_collector.companion import Companion
