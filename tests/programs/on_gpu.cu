@@ -3,6 +3,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <csignal>
 #include <cstdio>
 #include <cstring>
 #include <thread>
@@ -140,6 +141,23 @@ int atomics(CUdeviceptr a, CUdeviceptr) {
   return at(a, 0);
 }
 
+// Nothing follows the node that cannot be replayed.
+int last_node(CUdeviceptr a, CUdeviceptr) {
+  CUstream captured = stream();
+  CUgraph graph;
+  CUgraphExec executable;
+  DO(cuStreamBeginCapture(captured, CU_STREAM_CAPTURE_MODE_GLOBAL));
+  launch(handle(fill), captured, a, 0);
+  if (racy) DO(cuLaunchHostFunc(captured, [](void*) {}, nullptr));
+  DO(cuStreamEndCapture(captured, &graph));
+  DO(cuGraphInstantiate(&executable, graph, 0));
+  DO(cuGraphLaunch(executable, captured));
+  DO(cuLaunchHostFunc(captured, [](void*) {}, nullptr));
+  return at(a, 0);
+}
+
+int killed(CUdeviceptr a, CUdeviceptr b) { return indices(a, b), raise(SIGKILL); }
+
 int main(int, char** arguments) {
   racy = !strcmp(arguments[2], "racy");
   cudaFree(nullptr);
@@ -153,4 +171,6 @@ int main(int, char** arguments) {
   SCENARIO(cubin);
   SCENARIO(threads);
   SCENARIO(atomics);
+  SCENARIO(last_node);
+  SCENARIO(killed);
 }

@@ -14,10 +14,10 @@ from racetrace_collector.gpu.link import SOCKET_VARIABLE
 from racetrace_collector.gpu.machine import INJECTION_VARIABLE, Gpu, find_gpu
 from racetrace_collector.gpu.server import Server
 from racetrace_collector.gpu.toolkit import find_files, find_nvdisasm
-from racetrace_collector.native import plain_folder
 from racetrace_collector.nvbit import session as nvbit
 from racetrace_collector.nvbit.build import build_tool, find_sdk
 from racetrace_collector.options import Backend, Options, SingleLaunch
+from racetrace_collector.scratch import scratch_folder
 from racetrace_trace.errors import RacetraceError
 from racetrace_trace.progress import Progress
 
@@ -48,7 +48,7 @@ def prepare(program: str, arguments: Sequence[str], options: Options, progress: 
             else:
                 watches = cupti.Session(device).watches
             server = stack.enter_context(closing(Server(device, watches, explain_refusal)))
-            folder = stack.enter_context(plain_folder())
+            folder = stack.enter_context(scratch_folder())
             return command.supervise(native, (SOCKET_VARIABLE, server.name), folder, device.writer, server.serve)
 
     return run
@@ -62,7 +62,7 @@ def native_program(
     if path.suffix.lower() == ".py":
         interpreter = python.find_interpreter(options.python)
         return command.Program(interpreter, [str(interpreter), "--", program, *arguments], {}, options.quiet)
-    if path.suffix != ".cu":
+    if path.suffix.lower() != ".cu":
         executable = command.find_executable(program, stand_ins=False)
         return command.Program(executable, [program, *arguments], {}, options.quiet)
     arch = options.arch or gpu.arch
@@ -72,9 +72,7 @@ def native_program(
         f"-gencode=arch=compute_{suffix},code=sm_{suffix if suffix[-1] == 'a' else gpu.number}",
         *options.build.nvcc_flags,
     )
-    progress(f"compiling {path.name}", 0, 1)
-    built = nvcc.build(path, arch, replace(options.build, nvcc_flags=flags), ptx_only=False)
-    progress(f"compiling {path.name}", 1, 1)
+    built = nvcc.build(path, arch, replace(options.build, nvcc_flags=flags), ptx_only=False, progress=progress)
     name = f"libcudart.so.{nvcc.find_compiler().major}"
     runtime = next(find_files(f"lib64/{name}", f"lib/{name}"), None)
     environment = {"LD_LIBRARY_PATH": _appended("LD_LIBRARY_PATH", runtime.parent)} if runtime else {}
