@@ -22,10 +22,10 @@ from racetrace_collector.collect import collect
 from racetrace_collector.executor import recorder
 from racetrace_collector.frontends import nvcc
 from racetrace_collector.options import DEFAULT_ARCH, Build, Options, SingleLaunch
-from racetrace_collector.scratch import scratch_folder
 from racetrace_trace.consistency import check_consistency
 from racetrace_trace.errors import TraceError
 from racetrace_trace.reader import open_trace
+from racetrace_trace.scratch import scratch_folder
 from racetrace_trace.writer import TraceWriter
 
 CUT_SHORT = ("the trace was cut short: the collector did not finish",)
@@ -163,9 +163,7 @@ def test_a_killed_child_is_a_gap_in_only_the_piece_in_which_it_died():
 
 
 def test_a_later_run_removes_the_scratch_folders_of_a_killed_one_and_no_others(tmp_path, monkeypatch):
-    hold = (
-        "from racetrace_collector.scratch import *\nwith scratch_folder() as folder: print(folder, flush=True); input()"
-    )
+    hold = "from racetrace_trace.scratch import *\nwith scratch_folder() as folder: print(folder, flush=True); input()"
     monkeypatch.setenv("TMPDIR", str(tmp_path))
     start = partial(
         subprocess.Popen, [sys.executable, "-c", hold], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
@@ -235,12 +233,12 @@ def test_ctrl_c_in_a_query_is_not_taken_for_a_failure_and_caches_nothing(shop, n
 def test_ctrl_c_stops_an_endless_query(shop, seed):
     query = "SELECT sum(hash(range)) FROM range(1000000000000)"
     with started("sql", shop.ptx("").trace.folder, query, env=os.environ | {"TMPDIR": str(shop.folder)}) as process:
-        while process.poll() is None and not list(shop.folder.glob("racetrace-spill-*")):
+        while process.poll() is None and not list(shop.folder.glob("racetrace-*")):
             time.sleep(0.005)
         time.sleep(random.Random(seed).uniform(0.2, 0.6))
         process.send_signal(signal.SIGINT)
         assert (process.communicate(timeout=PATIENCE)[1], process.returncode) == ("", 130)
-    assert not list(shop.folder.glob("racetrace-spill-*"))
+    assert not list(shop.folder.glob("racetrace-*"))
 
 
 @pytest.mark.parametrize("seed", seeds(1))

@@ -10,7 +10,8 @@ import numpy as np
 import pytest
 
 from harness import ptx_kernel
-from racetrace_collector.executor.device import Architecture, Device
+from racetrace_collector.executor.device import Device
+from racetrace_collector.executor.limits import Architecture
 from racetrace_collector.executor.memory import MemoryKind
 from racetrace_collector.executor.specials import Shape
 from racetrace_collector.ptx.parser import parse_module

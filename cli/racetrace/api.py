@@ -149,7 +149,7 @@ def launch(
     only_blocks: Blocks | None = None,
 ) -> Trace:
     """Runs one kernel of a .cu or .ptx file. What it writes to the arrays among `arguments` lands in them."""
-    if Path(source).suffix not in (".cu", ".ptx", ".PTX"):
+    if Path(source).suffix.lower() not in (".cu", ".ptx"):
         raise RacetraceError(f"launch takes the path of a .cu or .ptx file, which {os.fspath(source)[:80]!r} is not")
     size = keywords.size
     options = Options(

@@ -1,7 +1,6 @@
 """Collects and analyzes a program under one schedule or several."""
 
 import os
-import tempfile
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -14,6 +13,7 @@ from racetrace_collector.collect import collect
 from racetrace_collector.options import Options
 from racetrace_trace.progress import Progress
 from racetrace_trace.reader import open_trace
+from racetrace_trace.scratch import scratch_folder
 from racetrace_trace.writer import check_destination, move_trace
 
 
@@ -34,8 +34,8 @@ def check_schedules(
     for seed in range(options.seed, options.seed + count):
         if reports and start is not None:
             os.lseek(0, start, os.SEEK_SET)
-        with tempfile.TemporaryDirectory(prefix="racetrace-") as scratch:
-            folder = output if output and not reports else Path(scratch)
+        with scratch_folder(large=True) as scratch:
+            folder = output if output and not reports else scratch
             head_start = HeadStart(folder, memory)
             with head_start.following():
                 collect(program, arguments, folder, replace(options, seed=seed), progress)

@@ -5,7 +5,8 @@ from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from racetrace_collector.executor.device import Device, check_architecture
+from racetrace_collector.executor.device import Device
+from racetrace_collector.executor.limits import check_architecture
 from racetrace_collector.frontends import prepare
 from racetrace_collector.options import Options
 from racetrace_collector.selection import Selector

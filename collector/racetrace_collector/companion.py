@@ -18,10 +18,10 @@ from pathlib import Path
 from racetrace_collector.hooks import imports, link
 from racetrace_collector.options import Options
 from racetrace_collector.processes import FAREWELL_LIBRARY, ROLL_VARIABLE, is_running, killed_processes
-from racetrace_collector.scratch import scratch_folder
 from racetrace_trace.errors import RacetraceError
 from racetrace_trace.manifest import TableFile, load_manifest
 from racetrace_trace.reader import Trace
+from racetrace_trace.scratch import scratch_folder
 
 _VARIABLES = ("LD_PRELOAD", "ASAN_OPTIONS", "PYTHONPATH", "RACETRACE_SOCKET", ROLL_VARIABLE)
 _PLACEHOLDER = "import json, os, sys; print(json.dumps([sys.argv[1], dict(os.environ)]), flush=True); sys.stdin.read()"

@@ -26,10 +26,10 @@ from racetrace_collector.runtime.fatbin import embedded_ptx
 from racetrace_collector.runtime.libraries import IN_CLIENT, driver_library
 from racetrace_collector.runtime.registry import base_name
 from racetrace_collector.runtime.symbols import DRIVER, RUNTIME
-from racetrace_collector.scratch import scratch_folder
 from racetrace_trace.cache import cache_folder
 from racetrace_trace.errors import RacetraceError
 from racetrace_trace.progress import no_progress
+from racetrace_trace.scratch import scratch_folder
 from racetrace_trace.writer import TraceWriter
 
 _MAX_NAMES = 12

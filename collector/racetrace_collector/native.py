@@ -7,9 +7,9 @@ from collections.abc import Mapping, Sequence
 from functools import cache
 from pathlib import Path
 
-from racetrace_collector.scratch import scratch_folder
 from racetrace_trace.cache import cache_folder, digest, holds_build, store_build
 from racetrace_trace.errors import RacetraceError
+from racetrace_trace.scratch import scratch_folder
 
 
 @cache

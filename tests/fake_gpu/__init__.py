@@ -13,7 +13,8 @@ import pytest
 from harness import SAMPLES
 from racetrace.catalogue import load_sample
 from racetrace_collector.cupti.build import find_cupti
-from racetrace_collector.executor.device import Architecture, Device
+from racetrace_collector.executor.device import Device
+from racetrace_collector.executor.limits import Architecture
 from racetrace_collector.frontends.nvcc import find_compiler
 from racetrace_collector.native import build_library
 from racetrace_collector.options import DEFAULT_MAX_STEPS

@@ -2,7 +2,6 @@
 
 import os
 import re
-import tempfile
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -16,6 +15,7 @@ from racetrace_trace.errors import TraceError
 from racetrace_trace.interrupts import stopped_by_interrupts
 from racetrace_trace.manifest import Manifest, TableFile, load_manifest
 from racetrace_trace.schema import TABLES
+from racetrace_trace.scratch import scratch_folder
 from racetrace_trace.vocabulary import FaultKind, Scope, Space, SyncKind
 
 DEFAULT_MEMORY = 2 << 30
@@ -57,8 +57,8 @@ class Trace:
         A `confined` connection can reach no file but the trace's.
         """
         with (
-            tempfile.TemporaryDirectory(prefix="racetrace-spill-") as scratch,
-            _plainly_named(Path(scratch)) as spill,
+            scratch_folder(large=True) as scratch,
+            _plainly_named(scratch) as spill,
             _plainly_named(self.folder) as folder,
         ):
             share = max(self.memory // 2, _THREAD_MEMORY)

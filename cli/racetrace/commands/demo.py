@@ -1,6 +1,4 @@
 import sys
-import tempfile
-from pathlib import Path
 
 import typer
 
@@ -17,15 +15,16 @@ def command() -> None:
     from racetrace_analyzer.explain import explain
     from racetrace_analyzer.reports.text import short_path
     from racetrace_trace.reader import open_trace
+    from racetrace_trace.scratch import scratch_folder
 
     samples, failures = [load_sample(name) for name in QUICK], 0
     for sample in samples:
         for fixed in (False, True):
             shown = sample is samples[0] and not fixed
-            with tempfile.TemporaryDirectory(prefix="racetrace-") as scratch, progress_bar() as progress:
-                report = sample.check(fixed, Path(scratch), progress)
+            with scratch_folder() as scratch, progress_bar() as progress:
+                report = sample.check(fixed, scratch, progress)
                 if shown:
-                    report = explain(open_trace(Path(scratch)), report, progress)
+                    report = explain(open_trace(scratch), report, progress)
             if shown:
                 print(f"$ racetrace run {short_path(str(sample.path))}")
                 print_report(report, ReportFormat.TEXT, False, sys.stdout)

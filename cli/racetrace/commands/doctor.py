@@ -1,4 +1,3 @@
-import tempfile
 from pathlib import Path
 from typing import Annotated
 
@@ -43,8 +42,9 @@ def _self_test() -> str:
     from racetrace_analyzer.analysis import analyze
     from racetrace_collector.collect import collect
     from racetrace_trace.reader import open_trace
+    from racetrace_trace.scratch import scratch_folder
 
-    with tempfile.TemporaryDirectory(prefix="racetrace-") as scratch:
+    with scratch_folder() as scratch:
         kernel, trace = Path(scratch, "race.ptx"), Path(scratch, "trace")
         kernel.write_text(_RACY_KERNEL)
         collect(str(kernel), [], trace, Options(launch=SingleLaunch(grid="1", block="2")))

@@ -198,5 +198,5 @@ def reporting(
 def note_misplaced(program: str, arguments: list[str]) -> None:
     """nvcc takes its options after the file, so they are easily typed there, where they change nothing in the build."""
     late = [word for word in arguments if word.startswith(("-D", "-I", "-arch", "--arch", "--nvcc-flag"))]
-    if late and program.endswith(".cu"):
+    if late and program.lower().endswith(".cu"):
         typer.echo(f"racetrace: note: {late[0]!r} goes to the program. Build options come before PROGRAM.", err=True)

@@ -10,14 +10,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from racetrace_collector.builds import nvcc_arguments
-from racetrace_collector.executor.device import check_architecture
+from racetrace_collector.executor.limits import check_architecture
 from racetrace_collector.frontends.command import exit_status
 from racetrace_collector.frontends.nvcc import find_compiler
 from racetrace_collector.native import build_library
 from racetrace_collector.runtime.libraries import driver_library, runtime_library
-from racetrace_collector.scratch import scratch_folder
 from racetrace_trace.cache import cache_folder, digest
 from racetrace_trace.errors import RacetraceError
+from racetrace_trace.scratch import scratch_folder
 
 
 @dataclass(frozen=True)

@@ -14,8 +14,9 @@ from racetrace_collector.cupti.mirror import Bytes, Mirror
 from racetrace_collector.cupti.tensor_maps import TensorMaps
 from racetrace_collector.demangle import variable_name
 from racetrace_collector.executor.callgraph import parse_call
-from racetrace_collector.executor.device import Kernel, Outcome
+from racetrace_collector.executor.device import Outcome
 from racetrace_collector.executor.image import Image, Routine
+from racetrace_collector.executor.limits import Kernel
 from racetrace_collector.executor.linker import parameter_area
 from racetrace_collector.executor.memory import Allocation, Memory, MemoryKind
 from racetrace_collector.executor.specials import Shape

@@ -12,8 +12,9 @@ from racetrace_collector.cupti.comparison import compare
 from racetrace_collector.cupti.graphs import Launch, Node, Transfers, launch_of, read_graph
 from racetrace_collector.cupti.replay import Captured, Replayer, ReplayError, Stage
 from racetrace_collector.cupti.tensor_maps import TensorMaps
-from racetrace_collector.executor.device import Device, Kernel
+from racetrace_collector.executor.device import Device
 from racetrace_collector.executor.effects import effect_of
+from racetrace_collector.executor.limits import Kernel
 from racetrace_collector.gpu import host_calls
 from racetrace_collector.gpu.launches import Request, pass_over, wait_until_idle, watch_launches
 from racetrace_collector.gpu.link import DriverError

@@ -1,7 +1,6 @@
 """The simulated GPU: loads PTX, runs launches and records them."""
 
 import math
-import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from itertools import count
@@ -14,97 +13,23 @@ from racetrace_collector.executor.core import Core, record
 from racetrace_collector.executor.engines.regions import RegionPatterns
 from racetrace_collector.executor.engines.request import FaultError, Launch, Request
 from racetrace_collector.executor.image import Image, Routine
+from racetrace_collector.executor.limits import MAX_GRID, MAX_PARAMETER_BYTES, Architecture, Kernel
 from racetrace_collector.executor.linker import UNSUPPORTED, link
 from racetrace_collector.executor.memory import Memory
 from racetrace_collector.executor.op import UnsupportedError
-from racetrace_collector.executor.program import Program, Tables
+from racetrace_collector.executor.program import Tables
 from racetrace_collector.executor.recorder import PART_ROWS, Recorder
 from racetrace_collector.executor.services import BUILT_INS, BadFreeError, BadPointerError, Output, threads_of
 from racetrace_collector.executor.sieve import Sieve
-from racetrace_collector.executor.specials import MULTIPROCESSORS, Dim3, Shape, special_value
+from racetrace_collector.executor.specials import MULTIPROCESSORS, Shape, special_value
 from racetrace_collector.locations import frames_of, read_source, user_frame
 from racetrace_collector.options import Selection
 from racetrace_collector.ptx.syntax import Module
 from racetrace_collector.selection import Selector
-from racetrace_trace.errors import RacetraceError
 from racetrace_trace.interrupts import interrupts_held
 from racetrace_trace.progress import Progress
-from racetrace_trace.vocabulary import MAX_CLUSTER, FaultKind, Space
+from racetrace_trace.vocabulary import FaultKind, Space
 from racetrace_trace.writer import TraceWriter
-
-MAX_PARAMETER_BYTES = 32764
-MAX_THREADS = 1024
-MAX_BLOCK = (1024, 1024, 64)
-MAX_GRID = (2**31 - 1, 65535, 65535)
-DEFAULT_SHARED_BYTES = 48 << 10
-_THREADS_PER_MULTIPROCESSOR = 2048
-_BLOCKS_PER_MULTIPROCESSOR = 32
-
-
-@dataclass(frozen=True)
-class Architecture:
-    number: int
-    """80 for sm_80."""
-
-    @staticmethod
-    def parse(name: str) -> "Architecture | None":
-        match = re.fullmatch(r"(?:sm|compute)_(\d{2,3})[af]?", name)
-        return Architecture(int(match[1])) if match else None
-
-    @property
-    def max_shared_bytes(self) -> int:
-        """For one block that opts in."""
-        kib = {70: 96, 75: 64, 80: 163, 87: 163, 90: 227, 100: 227, 103: 227, 110: 227}.get(self.number, 99)
-        return kib << 10
-
-    def blocks_per_multiprocessor(self, threads: int, shared_bytes: int) -> int:
-        by_shared = (self.max_shared_bytes + abi.Layout.SHARED_START) // (shared_bytes + abi.Layout.SHARED_START)
-        return min(_BLOCKS_PER_MULTIPROCESSOR, _THREADS_PER_MULTIPROCESSOR // (threads + -threads % 32), by_shared)
-
-
-def check_architecture(name: str | None) -> None:
-    if name and not Architecture.parse(name):
-        raise RacetraceError(f"--arch {name} is not an architecture such as sm_80, sm_90a or sm_100a")
-
-
-@dataclass(frozen=True, eq=False)
-class Kernel:
-    name: str
-    program: Program
-    tables: Tables
-    handle: int
-
-    @property
-    def required_cluster(self) -> Dim3 | None:
-        x, y, z, *_ = (*(sizes := self.program.kernel.function.directives.get("reqnctapercluster", ())), 1, 1, 1)
-        return (x, y, z) if sizes else None
-
-    def refusal(self, shape: Shape, shared_limit: int) -> str | None:
-        """Why a device would not start this launch."""
-        directives, threads = self.program.kernel.function.directives, math.prod(shape.block)
-        most = min(MAX_THREADS, math.prod(directives.get("maxntid", (MAX_THREADS,))))
-        required = (*directives.get("reqntid", shape.block), 1, 1)[:3]
-        shared = self.program.shared.bytes + shape.dynamic_shared
-        if not all(0 < n <= limit for n, limit in zip(shape.grid + shape.block, MAX_GRID + MAX_BLOCK, strict=True)):
-            return f"grid {shape.grid} and block {shape.block} must be positive and within {MAX_GRID} and {MAX_BLOCK}"
-        if threads > most:
-            return f"a block of {threads} threads is above the limit of {most}"
-        if required != shape.block:
-            return f"the kernel requires a block of {required}, not {shape.block}"
-        cluster = shape.cluster_shape
-        if (
-            min(cluster) < 1
-            or math.prod(cluster) > MAX_CLUSTER
-            or any(g % c for g, c in zip(shape.grid, cluster, strict=True))
-        ):
-            return f"a cluster of {cluster} must divide the grid {shape.grid} and have at most {MAX_CLUSTER} blocks"
-        if self.required_cluster not in (None, cluster):
-            return f"the kernel requires a cluster of {self.required_cluster}, not {cluster}"
-        if shared > shared_limit:
-            return f"{shared} bytes of shared memory are above the limit of {shared_limit}"
-        if self.program.parameters.bytes > MAX_PARAMETER_BYTES:
-            return f"its parameters are above the limit of {MAX_PARAMETER_BYTES} bytes"
-        return None
 
 
 @dataclass

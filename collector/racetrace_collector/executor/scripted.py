@@ -8,33 +8,26 @@ that only record a region. The first lane of a warp plays each thread.
 import re
 import zlib
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from itertools import count
-from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
-
-import numpy as np
 
 from racetrace_collector.executor.abi import Layout
 from racetrace_collector.executor.assembler import Assembler
 from racetrace_collector.executor.effects import Effect
 from racetrace_collector.executor.engines.mbarrier import COMPLETION, complete
 from racetrace_collector.executor.engines.operands import call_engine, items
-from racetrace_collector.executor.engines.regions import Region
 from racetrace_collector.executor.engines.request import FaultError, Request
-from racetrace_collector.executor.engines.tensor_memory import LANES
 from racetrace_collector.executor.lowering import lowers
 from racetrace_collector.executor.op import UnsupportedError
 from racetrace_collector.executor.program import Step
+from racetrace_collector.executor.script import BARRIER_BYTES, Script, ScriptStep
 from racetrace_collector.ptx.parser import parse_module
 from racetrace_collector.ptx.syntax import Instruction, Module
 from racetrace_trace.vocabulary import RANK_SHIFT, Engine, FaultKind, Op, Proxy, Space, SyncKind
 
-Box = list[list[int]]
 _COPY_BYTES = 16
 """What each copy announces and delivers. Pallas derives the count from the copy, so the two cannot differ."""
-_BARRIER_BYTES = 8
-_SPACES = {"gmem": Space.GLOBAL, "smem": Space.SHARED, "tmem": Space.TENSOR}
 _INSTRUCTIONS = {
     "barrier_arrive": "mbarrier.arrive.release.cluster.shared::cluster.b64 _, [%barrier];",
     "barrier_wait": "{ again: mbarrier.try_wait.parity.acquire.cluster.b64 %p, [%generic], %value; @!%p bra again; }",
@@ -63,76 +56,6 @@ _WAITS = {
     "wait_load_tmem": Engine.TENSOR_LOAD,
     "commit_tmem": Engine.TENSOR_STORE,
 }
-
-
-class ScriptStep(NamedTuple):
-    site: int
-    value: int
-    barrier: tuple[int, int] | None
-    """Its number, and the rank of its block."""
-    boxes: list[tuple[int, Box]]
-
-
-@dataclass
-class Buffer:
-    name: str
-    space: Space
-    shape: list[int]
-    element_bytes: int
-    address: int
-    bytes: int
-    allocation: int = -1
-
-    def region(self, box: Box) -> Region | None:
-        """Elements lie row by row, except in tensor memory, where a row is a lane."""
-        order, sizes = list(range(len(box))), list(self.shape)
-        if self.space == Space.TENSOR and len(box) > 1:
-            order[-2:], sizes[-2] = order[:-3:-1], max(LANES, sizes[-2])
-        starts, run, stride = np.array([self.address]), self.element_bytes, self.element_bytes
-        for axis in reversed(order):
-            indices = range(*box[axis])
-            if not indices:
-                return None
-            if run == stride and indices.step == 1:
-                starts, run = starts + indices.start * stride, len(indices) * stride
-            else:
-                starts = np.add.outer(np.array(indices) * stride, starts)
-            stride *= sizes[axis]
-        return Region.of(starts, run)
-
-
-@dataclass
-class Script:
-    """hooks/pallas_recording.py writes one."""
-
-    name: str
-    clusters: int
-    cluster: int
-    warps: int
-    sites: list[tuple[str, list[tuple[str, int, str]]]]
-    buffers: list[Buffer]
-    barriers: list[tuple[str, int]]
-    threads: dict[tuple[int, int], Iterator[ScriptStep]]
-    current: dict[tuple[int, int], ScriptStep] = field(default_factory=dict)
-
-    @staticmethod
-    def from_json(data: dict[str, Any]) -> "Script":
-        barriers = _BARRIER_BYTES * len(data["barriers"])
-        starts = {"smem": Layout.SHARED_START + barriers + -barriers % 1024}
-        buffers = [
-            Buffer(b["name"], _SPACES[b["space"]], b["shape"], b["element_bytes"], b["offset"] + start, b["bytes"])
-            for b in data["buffers"]
-            for start in [starts.get(b["space"], 0)]
-        ]
-        threads = {(block, warp): map(ScriptStep._make, steps) for block, warp, steps in data["threads"]}
-        return Script(**{**data, "buffers": buffers, "threads": threads})
-
-    @property
-    def dynamic_shared(self) -> int:
-        ends = (buffer.address + buffer.bytes for buffer in self.buffers if buffer.space == Space.SHARED)
-        return max(0, max(ends, default=0) - Layout.SHARED_START - _BARRIER_BYTES * len(self.barriers))
-
-
 _scripts: WeakKeyDictionary[Module, Script] = WeakKeyDictionary()
 
 
@@ -201,7 +124,7 @@ def _step(request: Request) -> ScriptStep:
 
 def _barrier_address(step: ScriptStep) -> int:
     number, rank = step.barrier or (0, 0)
-    return rank << RANK_SHIFT | Layout.SHARED_START + _BARRIER_BYTES * number
+    return rank << RANK_SHIFT | Layout.SHARED_START + BARRIER_BYTES * number
 
 
 @lowers("pallas")

@@ -10,7 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from racetrace_collector import processes
-from racetrace_collector.executor.device import Architecture, Device
+from racetrace_collector.executor.device import Device
+from racetrace_collector.executor.limits import Architecture
 from racetrace_collector.frontends.executables import read_executable
 from racetrace_collector.frontends.python import hook_environment
 from racetrace_collector.native import build_library
@@ -18,8 +19,8 @@ from racetrace_collector.options import Options
 from racetrace_collector.runtime.libraries import RUNTIME_VERSIONS, closed_libraries, driver_library, runtime_library
 from racetrace_collector.runtime.server import GRACE_SECONDS, Server
 from racetrace_collector.runtime.state import Runtime
-from racetrace_collector.scratch import scratch_folder
 from racetrace_trace.errors import RacetraceError
+from racetrace_trace.scratch import scratch_folder
 from racetrace_trace.writer import TraceWriter
 
 _SIGNALLED = 128

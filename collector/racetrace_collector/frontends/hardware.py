@@ -17,9 +17,9 @@ from racetrace_collector.gpu.toolkit import find_files, find_nvdisasm
 from racetrace_collector.nvbit import session as nvbit
 from racetrace_collector.nvbit.build import build_tool, find_sdk
 from racetrace_collector.options import Backend, Options, SingleLaunch
-from racetrace_collector.scratch import scratch_folder
 from racetrace_trace.errors import RacetraceError
 from racetrace_trace.progress import Progress
+from racetrace_trace.scratch import scratch_folder
 
 
 def prepare(program: str, arguments: Sequence[str], options: Options, progress: Progress) -> Callable[[Device], int]:

@@ -21,10 +21,10 @@ from racetrace_collector.frontends.dependencies import (
 )
 from racetrace_collector.options import Build
 from racetrace_collector.runtime.libraries import RUNTIME_VERSIONS, driver_library, runtime_library
-from racetrace_collector.scratch import scratch_folder
 from racetrace_trace.cache import cache_folder, digest, holds_build, store_build, write_atomically
 from racetrace_trace.errors import RacetraceError
 from racetrace_trace.progress import Progress, no_progress
+from racetrace_trace.scratch import scratch_folder
 
 _WHEEL_NVCC = "nvidia/cu13/bin/nvcc"
 _ENVIRONMENT = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "NVCC_CCBIN", "CPATH", "CPLUS_INCLUDE_PATH", "LIBRARY_PATH")

@@ -10,8 +10,9 @@ from pathlib import Path
 import numpy as np
 
 from racetrace_collector.demangle import demangle, function_name
-from racetrace_collector.executor.device import Architecture, Device
+from racetrace_collector.executor.device import Device
 from racetrace_collector.executor.image import Routine
+from racetrace_collector.executor.limits import Architecture
 from racetrace_collector.executor.linker import parameter_area
 from racetrace_collector.executor.memory import MAX_ALLOCATION, MemoryKind
 from racetrace_collector.executor.specials import Dim3, Shape

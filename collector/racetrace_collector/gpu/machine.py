@@ -5,7 +5,7 @@ import subprocess
 import sys
 from dataclasses import dataclass
 
-from racetrace_collector.executor.device import Architecture
+from racetrace_collector.executor.limits import Architecture
 from racetrace_collector.gpu.structs import CONSTANTS
 from racetrace_trace.errors import RacetraceError
 

@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from itertools import count
 from typing import Any
 
-from racetrace_collector.executor.device import Architecture, Device
+from racetrace_collector.executor.device import Device
+from racetrace_collector.executor.limits import Architecture
 from racetrace_collector.executor.memory import MemoryKind
 from racetrace_collector.gpu.link import Driver, Link
 from racetrace_collector.gpu.structs import CONSTANTS, parse

@@ -29,9 +29,9 @@ from racetrace_collector.nvbit.decoder import LOG_SIZE_VARIABLE, Decoder
 from racetrace_collector.nvbit.launch import Launch, Windows
 from racetrace_collector.nvbit.log import HEADER, Layout, Mode
 from racetrace_collector.nvbit.probes import MAX_ARGUMENTS, Argument, Probe
-from racetrace_collector.scratch import scratch_folder
 from racetrace_trace.errors import RacetraceError
 from racetrace_trace.progress import Progress
+from racetrace_trace.scratch import scratch_folder
 from racetrace_trace.vocabulary import WARP_SIZE, CallKind, Space
 
 _DEFAULT_LOG_MB = 1024

@@ -4,7 +4,8 @@ import struct
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from racetrace_collector.executor.device import Architecture, Device
+from racetrace_collector.executor.device import Device
+from racetrace_collector.executor.limits import Architecture
 from racetrace_collector.executor.memory import HOST_VISIBLE_BYTES, HOST_VISIBLE_START
 from racetrace_collector.executor.services import Output
 from racetrace_collector.runtime.channel import Channel, Command

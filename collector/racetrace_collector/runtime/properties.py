@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cache
 
 from racetrace_collector.executor.abi import Layout
-from racetrace_collector.executor.device import DEFAULT_SHARED_BYTES, MAX_BLOCK, MAX_GRID, MAX_THREADS, Architecture
+from racetrace_collector.executor.limits import DEFAULT_SHARED_BYTES, MAX_BLOCK, MAX_GRID, MAX_THREADS, Architecture
 from racetrace_collector.executor.specials import MULTIPROCESSORS
 
 TOTAL_MEMORY = 40 << 30

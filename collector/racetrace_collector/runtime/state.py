@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 from itertools import count
 from typing import TYPE_CHECKING
 
-from racetrace_collector.executor.device import Architecture, Device
+from racetrace_collector.executor.device import Device
 from racetrace_collector.executor.image import Image
+from racetrace_collector.executor.limits import Architecture
 from racetrace_collector.executor.memory import Allocation, MemoryKind
 from racetrace_collector.executor.services import Output
 from racetrace_collector.runtime.callers import Callers

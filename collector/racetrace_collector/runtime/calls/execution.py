@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from racetrace_collector.executor.device import DEFAULT_SHARED_BYTES, Kernel
+from racetrace_collector.executor.limits import DEFAULT_SHARED_BYTES, Kernel
 from racetrace_collector.executor.memory import DEFAULT_HEAP_BYTES, MemoryKind
 from racetrace_collector.executor.specials import MULTIPROCESSORS, Shape
 from racetrace_collector.runtime.call import Call

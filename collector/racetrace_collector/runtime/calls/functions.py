@@ -2,7 +2,7 @@
 
 import math
 
-from racetrace_collector.executor.device import MAX_THREADS
+from racetrace_collector.executor.limits import MAX_THREADS
 from racetrace_collector.executor.specials import MULTIPROCESSORS
 from racetrace_collector.runtime.call import Call
 from racetrace_collector.runtime.calls.execution import Configuration, dynamic_limit

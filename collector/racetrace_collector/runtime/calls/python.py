@@ -5,6 +5,7 @@ import json
 from racetrace_collector.executor import scripted
 from racetrace_collector.executor.image import Routine
 from racetrace_collector.executor.memory import MemoryKind
+from racetrace_collector.executor.script import Script
 from racetrace_collector.executor.specials import Shape
 from racetrace_collector.locations import Frame, in_toolkit
 from racetrace_collector.runtime.call import Call
@@ -58,7 +59,7 @@ def resume(call: Call, gaps: int) -> None:
 @api("racetraceScript", needs_device=False)
 def play_script(call: Call, text: int) -> None:
     """The kernel has had its effects already, so a fault here fails nothing in the program."""
-    device, script = call.device, scripted.Script.from_json(json.loads(call.channel.read_string(text)))
+    device, script = call.device, Script.from_json(json.loads(call.channel.read_string(text)))
     module = scripted.module_for(script, device.name_module())
     kernel = device.kernel(device.load([module]), Routine(module, *module.entries.values()))
     grid, block = (script.clusters * script.cluster, 1, 1), (WARP_SIZE * script.warps, 1, 1)

@@ -1,7 +1,7 @@
 """How a program tells the runtime of its kernels and variables (crt/host_runtime.h)."""
 
-from racetrace_collector.executor.device import Kernel
 from racetrace_collector.executor.image import Image
+from racetrace_collector.executor.limits import Kernel
 from racetrace_collector.executor.memory import Allocation, MemoryKind
 from racetrace_collector.ptx.parser import parse_module
 from racetrace_collector.ptx.syntax import PtxError

@@ -16,13 +16,14 @@ _CONTENT = "files"
 
 
 @contextmanager
-def scratch_folder() -> Iterator[Path]:
-    """An empty folder whose path is safe in LD_PRELOAD and in the shell commands that nvcc composes.
+def scratch_folder(large: bool = False) -> Iterator[Path]:
+    """An empty folder. Its parent holds nothing else, and is locked for as long as it is in use.
 
-    Its parent holds nothing else, and is locked for as long as it is in use.
+    One for `large` files is always where TMPDIR says. Any other has a path that is safe in LD_PRELOAD and in the shell
+    commands that nvcc composes.
     """
     root = tempfile.gettempdir()
-    root = root if re.fullmatch(r"[\w./-]+", root, re.ASCII) else "/tmp"
+    root = root if large or re.fullmatch(r"[\w./-]+", root, re.ASCII) else "/tmp"
     # Machines that share the folder may not see each other's locks, so each clears only its own.
     prefix = f"racetrace-{digest(os.uname().nodename)[:8]}-"
     _remove_abandoned(root, prefix)
