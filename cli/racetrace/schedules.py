@@ -1,18 +1,19 @@
 """Collects and analyzes a program under one schedule or several."""
 
 import os
-import tempfile
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from racetrace_analyzer.conflicts.tallies import HeadStart
 from racetrace_analyzer.findings import Report
-from racetrace_analyzer.results import examine, report_for
+from racetrace_analyzer.results import examine, remember
 from racetrace_collector.collect import collect
 from racetrace_collector.options import Options
 from racetrace_trace.progress import Progress
 from racetrace_trace.reader import open_trace
+from racetrace_trace.scratch import scratch_folder
 from racetrace_trace.writer import check_destination, move_trace
 
 
@@ -33,11 +34,15 @@ def check_schedules(
     for seed in range(options.seed, options.seed + count):
         if reports and start is not None:
             os.lseek(0, start, os.SEEK_SET)
-        with tempfile.TemporaryDirectory(prefix="racetrace-") as scratch:
-            folder = output if output and not reports else Path(scratch)
-            collect(program, arguments, folder, replace(options, seed=seed), progress)
-            # The report on a trace that is kept is cached, so that `tui` and `sql` start at once.
-            report = (report_for if output else examine)(open_trace(folder, memory), progress)
+        with scratch_folder(large=True) as scratch:
+            folder = output if output and not reports else scratch
+            head_start = HeadStart(folder, memory)
+            with head_start.following():
+                collect(program, arguments, folder, replace(options, seed=seed), progress)
+            trace = open_trace(folder, memory)
+            report = examine(trace, progress, head_start=head_start)
+            if output:
+                remember(trace, report)  # So that `tui` and `sql` start at once.
             if output and reports and _failures(report) > max(map(_failures, reports)):
                 move_trace(folder, output)
         reports.append(report)

@@ -2,7 +2,6 @@
 
 import re
 import shutil
-import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
@@ -30,6 +29,7 @@ from racetrace_collector.runtime.symbols import DRIVER, RUNTIME
 from racetrace_trace.cache import cache_folder
 from racetrace_trace.errors import RacetraceError
 from racetrace_trace.progress import no_progress
+from racetrace_trace.scratch import scratch_folder
 from racetrace_trace.writer import TraceWriter
 
 _MAX_NAMES = 12
@@ -82,7 +82,7 @@ def check_program(program: str, options: Options) -> Iterator[Check]:
         if path.suffix.lower() == ".ptx":
             yield from _check_code([parse_file(path.name, path)])
             return
-        if path.suffix == ".cu":
+        if path.suffix.lower() == ".cu":
             has_main = re.search(rb"\bmain\s*\(", path.read_bytes())
             path = nvcc.build(path, options.arch or DEFAULT_ARCH, options.build, ptx_only=not has_main)
             yield Check(Health.OK, "build", "nvcc builds it")
@@ -131,8 +131,8 @@ def _check_code(modules: list[Module]) -> Iterator[Check]:
     else:
         yield Check(Health.NOTE, "lines", "reports will point at PTX. Add -lineinfo, or use `racetrace build`.")
     missing: set[str] = set()
-    with tempfile.TemporaryDirectory(prefix="racetrace-") as unused:
-        writer = TraceWriter(Path(unused), "cpu", [])
+    with scratch_folder() as unused:
+        writer = TraceWriter(unused, "cpu", [])
         with closing(Device(writer, DEFAULT_MAX_STEPS, no_progress)) as device:
             image = device.load(modules)
             for step in (step for kernel in kernels for step in device.kernel(image, kernel).program.steps):

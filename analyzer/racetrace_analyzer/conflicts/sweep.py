@@ -264,7 +264,7 @@ def _sweep_rows(
                     lane += 1
             start = rows[row, c.BASE] + offsets[0, piece]
             end = min(start + (offsets[1, piece] or sites[site, c.BYTES]), span[3])
-            clock = order.states[rows[row, c.STATE], 32 if sites[site, c.WARP_WIDE] else lane]
+            clock = order.states[rows[row, c.STATE], c.WHOLE_WARP if sites[site, c.WARP_WIDE] else lane]
             for line in range(max(start, span[2]) // _CELL * _CELL, end, _CELL):
                 address = max(start, line)
                 now = Access(used[c.ENTRIES], row, lane, clock, (1 << min(end - line, _CELL)) - (1 << address - line))
@@ -312,10 +312,11 @@ def _has_room(
     )
 
 
-def _rehash(old: Table, new: Table) -> None:
+def _move(old: Table, new: Table, hashed: bool) -> None:
+    """Assigning a slice would make numba compile its error messages, which takes seconds."""
     for row in range(len(old)):
-        if old[row, c.KEY]:
-            slot = _slot(new, old[row, c.KEY])
+        if old[row, c.KEY] or not hashed:
+            slot = _slot(new, old[row, c.KEY]) if hashed else row
             for column in range(old.shape[1]):
                 new[slot, column] = old[row, column]
 
@@ -327,10 +328,7 @@ def grown(table: Table, needed: int, hashed: bool) -> Table:
     if size == len(table):
         return table
     larger = np.zeros((size, table.shape[1]), np.int64)
-    if hashed:
-        _rehash(table, larger)
-    else:
-        larger.reshape(-1)[: table.size] = table.reshape(-1)
+    _move(table, larger, hashed)
     return larger
 
 

@@ -4,13 +4,14 @@ Knowledge is kept at three reaches: for the thread's own block, its cluster, and
 The run-time order of fence.sc pairs gives no edge, since it would let a lucky schedule hide a race.
 """
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from racetrace_analyzer.catalog import Site
 from racetrace_analyzer.ordering.clocks import EMPTY
 from racetrace_analyzer.ordering.events import Row
 from racetrace_analyzer.ordering.rules import Assume
-from racetrace_analyzer.ordering.threads import Threads, Warp
+from racetrace_analyzer.ordering.threads import Threads, Warp, lanes_by_value
 from racetrace_trace.vocabulary import WARP_SIZE, Scope, lanes_of
 
 SECTOR_BITS = 5
@@ -30,11 +31,12 @@ def up_to(scope: Scope, clock: int) -> Reach:
     return ((clock,) * _reaches(scope) + NOTHING)[:3]
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, slots=True)
 class _Moment:
     """A warp at a releasing fence. Each lane's release is made from it only if that lane goes on to write."""
 
     clocks: tuple[int, ...]
+    private: int
     seq: int
     epoch: int
 
@@ -68,20 +70,17 @@ class _Sequence(Releases):
 
     def is_strong_with(self, size: int, scope: Scope, warp: Warp) -> bool:
         assert self.writer
-        needed = (
-            Scope.CTA
-            if warp.block == self.writer.block
-            else Scope.CLUSTER
-            if warp.cluster == self.writer.cluster
-            else Scope.GPU
-        )
+        needed = Scope.CLUSTER if warp.cluster == self.writer.cluster else Scope.GPU
+        if warp.block == self.writer.block:
+            needed = Scope.CTA
         return size == self.size and min(scope, self.scope) >= needed
 
 
 class Atomics:
-    def __init__(self, threads: Threads, assume: Assume, narrow: bool) -> None:
-        """Unless some scope is `narrow`, the block and the cluster can know nothing that the device does not."""
-        self._narrow = narrow
+    def __init__(self, threads: Threads, assume: Assume, sites: Collection[Site]) -> None:
+        self._narrow = any(Scope.NONE < assume.scope(site) < Scope.GPU for site in sites)
+        """Otherwise the block and the cluster can know nothing that the device does not."""
+        self._acquiring_reads = any(site.observes and assume.acquires(site) for site in sites)
         self._threads, self._assume, self._join = threads, assume, threads.clocks.join
         self._reads_acquire = Assume.READS_ACQUIRE in assume
         self._lanes: dict[Warp, _Lanes] = {}
@@ -93,10 +92,10 @@ class Atomics:
     def fence(self, warp: Warp, row: Row, site: Site) -> None:
         state, scope = self._state(warp), self._assume.scope(site)
         if site.semantics.acquires:
-            for lane in lanes_of(row.mask):
-                self._acquire(warp, 1 << lane, state.observed[lane], scope)
+            for seen, lanes in lanes_by_value(state.observed, row.mask).items():
+                self._acquire(warp, lanes, seen, scope)
         if site.semantics.releases:
-            moments = (_Moment(tuple(warp.clocks), row.seq, row.epoch),) * _reaches(scope)
+            moments = (_Moment(tuple(warp.clocks), warp.private, row.seq, row.epoch),) * _reaches(scope)
             for lane in lanes_of(row.mask):
                 state.fenced[lane] = moments + state.fenced[lane][len(moments) :]
 
@@ -114,7 +113,8 @@ class Atomics:
                 # An acquire pattern ends with a fence, or with an acquiring read of the same location.
                 seen = self.merge(self._observed.get(key, NOTHING), sequence.seen_by(warp) if sequence else NOTHING)
                 if seen != NOTHING:
-                    self._observed[key] = seen
+                    if self._acquiring_reads:
+                        self._observed[key] = seen
                     self.observe(warp, row.mask, seen, scope if acquires else Scope.NONE)
             if not site.writes:
                 continue
@@ -142,19 +142,23 @@ class Atomics:
 
     def fenced(self, warp: Warp, mask: int) -> Reach:
         """What these lanes' earlier fences release through a strong write."""
-        state, threads, released = self._lanes.get(warp), self._threads, NOTHING
-        for lane in lanes_of(mask) if state else ():
-            assert state
-            clocks, last = [], None
-            for moment in state.fenced[lane]:
-                if moment is None or moment is last:
-                    clocks.append(clocks[-1] if moment else EMPTY)
-                else:
-                    earlier = self._join(moment.clocks[lane], threads.earlier_epochs(warp, moment.epoch))
-                    clocks.append(self._join(earlier, threads.own_work(warp, 1 << lane, moment.seq)))
-                last = moment
+        state, released = self._lanes.get(warp), NOTHING
+        for moments, lanes in lanes_by_value(state.fenced, mask).items() if state else ():
+            clocks, clock, last = [], EMPTY, None
+            for moment in moments:
+                if moment is not last:
+                    clock, last = self._released_at(moment, warp, lanes) if moment else EMPTY, moment
+                clocks.append(clock)
             released = self.merge(released, tuple(clocks))
         return released
+
+    def _released_at(self, moment: _Moment, warp: Warp, lanes: int) -> int:
+        threads = self._threads
+        known = threads.clocks.restrict(moment.private, lanes)
+        for clock in lanes_by_value(moment.clocks, lanes):
+            known = self._join(known, clock)
+        earlier = self._join(known, threads.earlier_epochs(warp, moment.epoch))
+        return self._join(earlier, threads.own_work(warp, lanes, moment.seq))
 
     def add(self, releases: Releases, warp: Warp, released: Reach) -> None:
         audiences = zip(((0, warp.block), (1, warp.cluster), (2, 0)), released, strict=True)
@@ -163,13 +167,9 @@ class Atomics:
                 releases.clocks[audience] = self._join(releases.clocks.get(audience, EMPTY), clock)
 
     def merge(self, first: Reach, second: Reach) -> Reach:
-        return (
-            second
-            if first in (NOTHING, second)
-            else first
-            if second == NOTHING
-            else tuple(map(self._join, first, second))
-        )
+        if first in (NOTHING, second):
+            return second
+        return first if second == NOTHING else tuple(map(self._join, first, second))
 
     def _acquire(self, warp: Warp, mask: int, seen: Reach, scope: Scope) -> None:
         if scope and seen != NOTHING:

@@ -1,4 +1,3 @@
-import tempfile
 from pathlib import Path
 from typing import Annotated
 
@@ -15,14 +14,14 @@ _RACY_KERNEL = """.version 8.0
 """
 
 
+@o.with_groups(build=o.build)
 def command(
+    *,
     program: Annotated[
-        str | None, typer.Argument(metavar="[PROGRAM]", help="A program to look at. It is not run.")
+        str | None, typer.Argument(metavar="PROGRAM", help="A program to look at. It is not run.")
     ] = None,
     arch: o.Arch = None,
-    defines: o.Defines = None,
-    includes: o.Includes = None,
-    nvcc_flags: o.NvccFlags = None,
+    build: Build,
 ) -> None:
     """Say what works on this machine, and how to mend the rest.
 
@@ -31,8 +30,7 @@ def command(
     from racetrace_analyzer.reports.words import printable
     from racetrace_collector.diagnosis import Health, attempt, check_hardware, check_machine, check_program
 
-    options = Options(arch=arch, build=Build(*(tuple(words or ()) for words in (defines, includes, nvcc_flags))))
-    own = list(check_program(program, options)) if program else []
+    own = list(check_program(program, Options(arch=arch, build=build))) if program else []
     checks = [*check_machine(), attempt("--backend cpu", _self_test), *check_hardware(), *own]
     for check in checks:
         words = printable(check.words).replace("\n", "\n" + " " * 26)
@@ -44,8 +42,9 @@ def _self_test() -> str:
     from racetrace_analyzer.analysis import analyze
     from racetrace_collector.collect import collect
     from racetrace_trace.reader import open_trace
+    from racetrace_trace.scratch import scratch_folder
 
-    with tempfile.TemporaryDirectory(prefix="racetrace-") as scratch:
+    with scratch_folder() as scratch:
         kernel, trace = Path(scratch, "race.ptx"), Path(scratch, "trace")
         kernel.write_text(_RACY_KERNEL)
         collect(str(kernel), [], trace, Options(launch=SingleLaunch(grid="1", block="2")))

@@ -1,6 +1,7 @@
 """What Python and the dispatch core share. The core's header is generated from these definitions."""
 
 from enum import IntEnum, IntFlag
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -193,7 +194,7 @@ LAUNCH = _struct(
     max_steps=_I64,
     seed=_I64,
 )
-PROGRESS = _struct(blocks_done=_I64, lane_accesses=_I64, clock=_I64, pc=_I32)
+PROGRESS = _struct(blocks_done=_I64, clock=_I64, pc=_I32)
 HOST_CALL = _struct(
     registers=_I64,
     local=_I64,
@@ -213,6 +214,8 @@ HOST_CALL = _struct(
 SITE = _struct(instruction=_I32, context=_I32)
 CONTEXT = _struct(parent=_I32, call=_I32, reported=_I32)
 """One call path. `call` is an instruction number, and `reported` the same path without its recursion."""
+EXPOSED = _struct(data=_I64, count=_I64, capacity=_I64)
+"""A row buffer. `capacity` is set for those that are kept as columns, which dispatch/columns.h describes."""
 
 ROWS = {
     Table.GLOBAL_ACCESSES: _row("accesses"),
@@ -239,11 +242,17 @@ _STRUCTS = {
     "HostCall": HOST_CALL,
     "Site": SITE,
     "Context": CONTEXT,
+    "Rows": EXPOSED,
     "AccessRow": ROWS[Table.GLOBAL_ACCESSES],
     "SyncRow": ROWS[Table.SYNCS],
     "UnusedRow": ROWS[Table.UNUSED_LOADS],
     "FaultRow": ROWS[Table.FAULTS],
 }
+
+
+def layout(struct: np.dtype[Any]) -> list[tuple[str, np.dtype[Any], int]]:
+    """Each field's name, type and offset."""
+    return [(name, kind, offset) for name, (kind, offset, *_) in (struct.fields or {}).items()]
 
 
 def header() -> str:
@@ -267,9 +276,12 @@ def header() -> str:
         lines.append(f"namespace {enum.__name__} {{ constexpr int64_t {members}; }}")
     for name, struct in _STRUCTS.items():
         fields = []
-        for field, (kind, *_) in (struct.fields or {}).items():
+        for field, kind, _ in layout(struct):
             base = next((n for n, s in _STRUCTS.items() if s == kind.base), f"{kind.base.name}_t")
             fields.append(f"{base} {field}{''.join(f'[{n}]' for n in kind.shape)};")
         lines.append(f"struct {name} {{ {' '.join(fields)} }};")
         lines.append(f"static_assert(sizeof({name}) == {struct.itemsize});")
+        if name.endswith("Row"):
+            visits = "".join(f" visit({offset}, row.{field});" for field, _, offset in layout(struct))
+            lines.append(f"template <class F> inline void each_field(const {name}& row, F visit) {{{visits} }}")
     return "\n".join(lines) + "\n"

@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 import struct
 from collections import defaultdict
 from collections.abc import Iterator
@@ -9,7 +10,6 @@ from contextlib import suppress
 from copy import copy
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 
 from racetrace_collector.demangle import function_name
 from racetrace_collector.executor.abi import Layout as SharedLayout
@@ -23,7 +23,6 @@ from racetrace_collector.gpu.process import Call, Process, Stream
 from racetrace_collector.gpu.sass import parse_listing
 from racetrace_collector.gpu.structs import CONSTANTS
 from racetrace_collector.gpu.watches import Finish, Watches
-from racetrace_collector.native import plain_folder
 from racetrace_collector.nvbit.allocations import Allocations
 from racetrace_collector.nvbit.code import Code, recover
 from racetrace_collector.nvbit.decoder import LOG_SIZE_VARIABLE, Decoder
@@ -32,12 +31,14 @@ from racetrace_collector.nvbit.log import HEADER, Layout, Mode
 from racetrace_collector.nvbit.probes import MAX_ARGUMENTS, Argument, Probe
 from racetrace_trace.errors import RacetraceError
 from racetrace_trace.progress import Progress
+from racetrace_trace.scratch import scratch_folder
 from racetrace_trace.vocabulary import WARP_SIZE, CallKind, Space
 
 _DEFAULT_LOG_MB = 1024
 _INSERTION = struct.Struct(f"<{3 + 2 * MAX_ARGUMENTS}I")
-_DRIVER_FUNCTIONS = ("vprintf", "vfprintf", "malloc", "free", "__assertfail", "__cuda_syscall", "cnp")
+_DRIVER_FUNCTIONS = re.compile(r"vprintf|malloc|free|__assertfail|(vfprintf|__cuda_syscall|cnp[A-Z]).*")
 """The driver's own device functions synchronise in ways of their own, and are no concern of the user's."""
+_DEVICE_LAUNCH = re.compile(r"(__)?cuda\w*(LaunchDevice|GraphLaunch)")
 
 
 def log_bytes() -> int:
@@ -82,6 +83,8 @@ class Session:
             pass_over(call, symbol, request.shape, stream, error)
             return None
         device.selector.takes(symbol)
+        if any(_DEVICE_LAUNCH.match(function) for _, function in functions):
+            call.gap(f"kernel {name} can launch kernels from the device, and those are not instrumented")
         if blocks := device.selector.blocks:
             device.writer.add_unchecked(f"blocks other than {device.selector.selection.blocks}, as --only-blocks asked")
         driver.call("enable", request.function, log)
@@ -113,10 +116,10 @@ class Session:
 
     def _instrument(self, call: Call, handle: int, name: str) -> None:
         key = (call.process, call.driver.context, handle)
-        if self._instrumented.get(key) == name or name.startswith(_DRIVER_FUNCTIONS):
+        if self._instrumented.get(key) == name or _DRIVER_FUNCTIONS.fullmatch(name):
             return
-        with plain_folder() as folder:
-            path = Path(folder, "function.cubin")
+        with scratch_folder() as folder:
+            path = folder / "function.cubin"
             call.driver.call("dump", handle, os.fsencode(path) + b"\0")
             cubin = Cubin(path.read_bytes() if path.exists() else b"")
         code = recover(name, parse_listing(_text(call, "list", handle)).get("", []), cubin)

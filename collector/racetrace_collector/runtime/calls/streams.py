@@ -3,13 +3,15 @@
 import time
 from dataclasses import dataclass
 
+from racetrace_collector.runtime.call import Call
 from racetrace_collector.runtime.channel import HOST_FUNCTION_SECONDS
 from racetrace_collector.runtime.errors import Code, CudaError, look_up, require
 from racetrace_collector.runtime.graph import NodeType, Work, merged
 from racetrace_collector.runtime.registry import Int, api
-from racetrace_collector.runtime.state import Call, Event, Stream
+from racetrace_collector.runtime.state import Event, Stream
 from racetrace_trace.vocabulary import CallKind
 
+HOST_FUNCTIONS = "what host functions do, and what the host learns from them"
 _NON_BLOCKING = 1
 _DISABLE_TIMING = 2
 _EVENT_FLAGS = 7
@@ -33,7 +35,7 @@ class HostFunction(Work):
             call.device.writer.add_gap(
                 f"a host function did not return within {HOST_FUNCTION_SECONDS} seconds, and later work ran without it"
             )
-        call.device.writer.add_unchecked("what host functions do, and what the host learns from them")
+        call.device.writer.add_unchecked(HOST_FUNCTIONS)
 
 
 @dataclass(frozen=True)
