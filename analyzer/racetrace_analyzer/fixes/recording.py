@@ -1,11 +1,9 @@
 """A kernel's events in memory, where they can be edited and analyzed again."""
 
-import tempfile
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
@@ -17,6 +15,7 @@ from racetrace_analyzer.findings import Finding
 from racetrace_analyzer.reports.words import plural
 from racetrace_trace.reader import open_trace
 from racetrace_trace.schema import TABLES
+from racetrace_trace.scratch import scratch_folder
 from racetrace_trace.vocabulary import WARP_SIZE
 from racetrace_trace.writer import TraceWriter
 
@@ -126,9 +125,9 @@ class Recording:
             columns = dict(zip(Moment._fields, zip(*rows, strict=True), strict=False))
             values = [columns.get(_COLUMNS.get(column, column), ()) for column in TABLES[name].names]
             tables[name] = pa.table(list(map(list, values)), schema=TABLES[name])
-        with tempfile.TemporaryDirectory(prefix="racetrace-fix-") as scratch:
-            writer = TraceWriter(Path(scratch), "cpu", [])
+        with scratch_folder(large=True) as scratch:
+            writer = TraceWriter(scratch, "cpu", [])
             writer.begin()
             writer.write_part({name: [table] for name, table in tables.items()})
             writer.finish(0)
-            return {finding.id: finding for finding in analyze(open_trace(Path(scratch))).listed(pedantic=False)}
+            return {finding.id: finding for finding in analyze(open_trace(scratch)).listed(pedantic=False)}
