@@ -13,10 +13,17 @@ from racetrace_analyzer.checks.barrier_phase import PhaseCheck
 from racetrace_analyzer.checks.block_lifetime import LifetimeCheck
 from racetrace_analyzer.checks.execution import check_execution, timed_launches
 from racetrace_analyzer.conflicts import candidates, search
+from racetrace_analyzer.conflicts.tallies import find_domains
 from racetrace_analyzer.conflicts.units import UNIT_ROWS, plan
 from racetrace_analyzer.ordering.rules import Assume
 from racetrace_collector.options import SingleLaunch
 from random_programs import Generator
+
+
+@pytest.fixture(autouse=True)
+def interpreted(monkeypatch):
+    """Otherwise the cache would decide which form of the sweep a test covers."""
+    monkeypatch.setattr(candidates, "LOAD_LANES", candidates.COMPILE_LANES)
 
 
 def compare(shop, seed, unit_rows=UNIT_ROWS):
@@ -28,6 +35,7 @@ def compare(shop, seed, unit_rows=UNIT_ROWS):
     with trace.connect() as db:
         expected, with_acquires = reference.races(db), reference.races(db, reads_acquire=True)
         finder = search.Search(Catalog(db))
+        find_domains(db, trace)
         found, uncured, capped = Counter(), set(), set()
         for race in (race for unit in plan(db, unit_rows, finder.races).units for race in finder.races(unit)):
             sites = race.examples[0].first.site, race.examples[0].second.site
@@ -55,7 +63,7 @@ def test_random_programs(shop, first):
 
 
 def test_compiled_sweep_in_several_passes(shop, monkeypatch):
-    monkeypatch.setattr(candidates, "INTERPRETED_LANES", 0)
+    monkeypatch.setattr(candidates, "COMPILE_LANES", 0)
     monkeypatch.setattr(candidates, "SPAN_LANES", 16)
     assert sum(compare(shop, seed)[0] for seed in range(200, 250))
 
@@ -78,6 +86,7 @@ def compare_engines(shop, seed):
     assert not trace.gaps
     with trace.connect() as db:
         finder = search.Search(Catalog(db))
+        find_domains(db, trace)
         examples = [race.examples[0] for unit in plan(db, UNIT_ROWS, finder.races).units for race in finder.races(unit)]
         races = {(example.first.site, example.second.site) for example in examples}
         assert races == reference_engines.races(db), seed
@@ -89,7 +98,9 @@ def compare_engines(shop, seed):
     return bool(races), bool(barriers), bool(sites)
 
 
-@pytest.mark.parametrize("first", [0, 50])
-def test_random_pipelines(shop, first):
+@pytest.mark.parametrize("first, compiled", [(0, False), (50, True)])
+def test_random_pipelines(shop, monkeypatch, first, compiled):
+    if compiled:
+        monkeypatch.setattr(candidates, "COMPILE_LANES", 0)
     results = [compare_engines(shop, seed) for seed in range(first, first + 50)]
     assert all(set(outcomes) == {False, True} for outcomes in zip(*results, strict=True))

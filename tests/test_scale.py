@@ -140,3 +140,10 @@ def test_a_cluster_that_cannot_work_gets_one_message(shop, scheduler, monkeypatc
         analyze(trace, scheduler=scheduler)
     with pytest.raises(RacetraceError, match="cannot reach a Dask scheduler"):
         analyze(trace, scheduler="novel://127.0.0.1:1")
+
+
+def test_the_cached_sweep_gives_the_same_counts_without_numba(shop):
+    run = shop.ptx(TURNS.format(odd_turn="%r4"), grid=8)
+    result = racetrace("analyze", "--format=json", run.trace.folder, PYTHONPROFILEIMPORTTIME="1")
+    assert [finding["count"] for finding in json.loads(result.stdout)["findings"]] == [8 * 100 * 64]
+    assert ("llvmlite" in result.stderr, "numba" in result.stderr) == (True, False)

@@ -4,8 +4,7 @@ import hashlib
 import os
 import stat
 import tempfile
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable
 from pathlib import Path
 
 from racetrace_trace.errors import RacetraceError
@@ -69,19 +68,6 @@ def holds_build(path: Path) -> bool:
         return _seal(path, path.read_bytes()).exists() and bool(path.stat().st_mode & stat.S_IXUSR)
     except OSError:
         return False
-
-
-@contextmanager
-def sealed_files(folder: Path, pattern: str) -> Iterator[None]:
-    """For files that another library keeps: drops the damaged ones before it reads, and seals what it has written."""
-    for path in list(folder.rglob(pattern)):
-        with suppress(FileNotFoundError):
-            if not _seal(path, path.read_bytes()).exists():
-                path.unlink()
-    yield
-    for path in list(folder.rglob(pattern)):
-        with suppress(FileNotFoundError):
-            _seal(path, path.read_bytes()).touch()
 
 
 def _seal(path: Path, data: bytes) -> Path:

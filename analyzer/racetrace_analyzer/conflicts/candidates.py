@@ -3,16 +3,18 @@
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
-from itertools import pairwise
+from itertools import chain, pairwise
 
 import numpy as np
 import pyarrow as pa
 
 from racetrace_analyzer.catalog import Catalog, Event
 from racetrace_analyzer.conflicts import columns as c
+from racetrace_analyzer.conflicts import compiled
 from racetrace_analyzer.conflicts.precedence import Order, Table
-from racetrace_analyzer.conflicts.sweep import sweep
+from racetrace_analyzer.conflicts.sweep import advance
 from racetrace_analyzer.conflicts.units import Unit
+from racetrace_analyzer.conflicts.workspace import sweep
 from racetrace_analyzer.ordering.clocks import LEAF_BYTES
 from racetrace_analyzer.ordering.groups import queue_of
 from racetrace_analyzer.ordering.proxies import plane_for
@@ -23,8 +25,9 @@ from racetrace_analyzer.ordering.threads import BLOCK_BITS, WARP_BITS, WHOLE_BLO
 from racetrace_analyzer.queries import run
 from racetrace_trace.vocabulary import ALL_LANES, RANK_SHIFT, Engine, Semantics, Space
 
-INTERPRETED_LANES = 1 << 13
-"""Up to here, running the sweep as Python is quicker than loading its machine code."""
+COMPILE_LANES = 1 << 14
+LOAD_LANES = 1 << 8
+"""Up to these sizes the sweep runs as Python, rather than wait to compile its machine code or to load it."""
 SPAN_LANES = 1 << 22
 _REGION_SHARE = 3
 
@@ -148,19 +151,18 @@ class Candidates:
                 s.engine.warp_wide,
                 plane_for(s),
             )
-        function = sweep
-        if self._lanes > INTERPRETED_LANES:
-            from racetrace_analyzer.conflicts.compiled import sweep as function
+        native = self._lanes > COMPILE_LANES or (self._lanes > LOAD_LANES and compiled.is_ready())
+        step = compiled.advance if native else advance
         if (grain := self._grain(sites)) > 1:
             # With a byte for each grain it finds the same races in far fewer cells. Only counts need the full size.
             small_rows, small_sites = rows.copy(), sites.copy()
             small_rows[:, c.BASE] //= grain
             small_sites[:, c.BYTES] //= grain
             spans = self._spans // np.array([1, 1, grain, grain])
-            results = function(small_rows, spans, self._offsets // grain, small_sites, order, self._polled)
+            results = sweep(step, small_rows, spans, self._offsets // grain, small_sites, order, self._polled)
             if not results[:, c.KEY].any():
                 return results
-        return function(rows, self._spans, self._offsets, sites, order, self._polled)
+        return sweep(step, rows, self._spans, self._offsets, sites, order, self._polled)
 
     def _grain(self, sites: Table) -> int:
         """A size that divides every address and length, if most of the work is in regions."""
@@ -184,7 +186,10 @@ class Candidates:
 
 def _as_tables(threads: Threads, wanted: list[int]) -> Order:
     clocks, states = threads.clocks, np.array([threads.clocks_in(state) for state in wanted], np.int64)
-    known, nodes = (np.array(pool.items, np.int64) for pool in (clocks.clocks, clocks.nodes))
+    known, nodes = (
+        np.fromiter(chain.from_iterable(pool.items), np.int64).reshape(len(pool.items), -1)
+        for pool in (clocks.clocks, clocks.nodes)
+    )
     reached, _, outside = known[np.unique(states)].T
     for _ in range(clocks.depth):
         reached = nodes[np.unique(reached)].reshape(-1)

@@ -23,7 +23,8 @@ ENTRY_COLUMNS = 5
 NEXT, OWNER, BITS, DROPPED, FIRST, LAST, LENGTH, ONE_BLOCK, CHANGED = range(9)
 CLEAN_CLOCK, CLEAN_BLOCK, CLEAN_EPOCH, CLEAN_UP_TO = range(9, 13)
 """The last viewpoint from which the history was wholly ordered, and its last entry then."""
-HISTORY_COLUMNS = 13
+CELL = 13
+HISTORY_COLUMNS = 14
 
 # One row for each pair of sites and Nature. NEAR and FAR each start an example: row, lane, row, lane, address.
 KEY, PAIRS, CAPPED, DISTANCE, NEAR, FAR = 0, 1, 2, 3, 4, 9
@@ -32,8 +33,10 @@ RESULT_COLUMNS = 14
 # One row for each cell, in a hash table like the results: KEY, and the cell's newest history.
 HEAD = 1
 
-# How many rows of each table are in use.
-CELLS, HISTORIES, ENTRIES, RESULTS = range(4)
+# How far the sweep has come: the rows in use of each table, and then these.
+CELLS, HISTORIES, ENTRIES, RESULTS, SLOTS, SPAN, REACH = range(7)
+"""SLOTS: how much of the cells' table serves the current SPAN. REACH: the cells that the next row may touch."""
+PROGRESS_COLUMNS = 7
 
 PLAIN, EQUAL_STORES, UNUSED_LOAD, ONLY_VOLATILE, IN_FLIGHT, NO_PROXY_FENCE = range(6)
 NATURES = 6

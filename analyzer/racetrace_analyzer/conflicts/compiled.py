@@ -1,47 +1,64 @@
-"""The sweep as machine code. Importing numba takes half a second, so this is loaded only for large inputs."""
+"""The sweep as machine code. It is kept in the cache, because even importing numba takes a good part of a second."""
 
-import inspect
-from collections.abc import Callable
+import ctypes
+import os
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
-from typing import TypeVar, cast
+from typing import Any
 
-import numba
-from numba.extending import register_jitable
+import numpy as np
 
-from racetrace_analyzer.conflicts import precedence
-from racetrace_analyzer.conflicts import sweep as source
-from racetrace_trace.cache import cache_folder, digest_files, sealed_files
+from racetrace_analyzer.conflicts.precedence import Order, Table
+from racetrace_trace import vocabulary
+from racetrace_trace.cache import cache_folder, digest, digest_files, holds_build, store_build
+from racetrace_trace.errors import RacetraceError
 
-_HERE = Path(__file__).parent
-_Function = TypeVar("_Function", bound=Callable[..., object])
-
-
-def _compiled(function: _Function) -> _Function:
-    """numba trusts its cache, so a damaged file there would crash every analysis until someone removed it."""
-    dispatcher = numba.njit(cache=True, nogil=True)(function)
-
-    def call(*arguments: object) -> object:
-        if not dispatcher.signatures:
-            with suppress(OSError), sealed_files(_CACHE, "*.nb[ic]"):  # A full cache only costs time.
-                dispatcher.compile(tuple(map(numba.typeof, arguments)))
-        return dispatcher(*arguments)
-
-    return cast(_Function, call)
+_SYMBOL = "racetrace_sweep"
+_SOURCES = ("columns.py", "compiled.py", "compiler.py", "precedence.py", "sweep.py", "../ordering/clocks.py")
+_ENTRY = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64)
 
 
-for _name, _function in {**vars(precedence), **vars(source)}.items():
-    if (
-        inspect.isfunction(_function)
-        and _function.__module__.startswith(__package__)
-        and _name not in ("grown", "sweep")
-    ):
-        # These allocate nothing, and counting references to their arrays would take most of the time.
-        register_jitable(_nrt=False, forceinline=True)(_function)
-register_jitable(source.grown)
+def advance(rows: Table, spans: Table, offsets: Table, sites: Table, order: Order, *rest: Table) -> None:
+    """As `sweep.advance`."""
+    arrays = (rows, spans, offsets, sites, *rest, *order[:-1])
+    assert all(array.dtype == np.int64 and array.flags.c_contiguous for array in arrays)
+    data = np.array([array.ctypes.data for array in arrays], np.uintp)
+    sizes = np.array([(array.shape[0], array.shape[-1]) for array in arrays], np.int64)
+    _ENTRY(_engine().get_function_address(_SYMBOL))(data.ctypes.data, sizes.ctypes.data, order.depth)
 
-# numba notices changes to one file only, so the folder is named after the others that the code depends on.
-_SOURCES = ("columns.py", "compiled.py", "precedence.py", "sweep.py", "../ordering/clocks.py")
-_CACHE = cache_folder(f"numba/{digest_files(_HERE / name for name in _SOURCES)}")
-numba.config.CACHE_DIR = str(_CACHE)
-sweep = _compiled(source.sweep)
+
+def is_ready() -> bool:
+    """Whether `advance` can start without compiling."""
+    return _engine.cache_info().currsize > 0 or _cached_code() is not None
+
+
+@cache
+def _engine() -> Any:
+    import llvmlite.binding as llvm
+
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    # The code is for any processor of this kind, since a cache may be shared between machines.
+    machine = llvm.Target.from_default_triple().create_target_machine(opt=3, jit=True)
+    if (code := _cached_code()) is None:
+        from racetrace_analyzer.conflicts.compiler import object_code
+
+        code = object_code(machine, _SYMBOL)
+        with suppress(RacetraceError):  # A cache that cannot be used only costs time.
+            store_build(_path(), code)
+    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
+    engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+    engine.finalize_object()
+    return engine
+
+
+def _cached_code() -> bytes | None:
+    with suppress(OSError, RacetraceError):
+        return path.read_bytes() if holds_build(path := _path()) else None
+    return None
+
+
+def _path() -> Path:
+    sources = digest_files([Path(vocabulary.__file__), *(Path(__file__).parent / name for name in _SOURCES)])
+    return cache_folder("sweep") / digest(sources, os.uname().machine)

@@ -1,13 +1,12 @@
 """The exact check: every candidate lane access against the earlier ones on its bytes.
 
-These functions run as plain Python on a small input, and compiled by numba on a large one.
+These functions run as plain Python on a small input, and compiled by numba on a large one. They allocate nothing:
+workspace.py gives them their tables.
 
 Three things keep the work linear. An entry remembers how much of its history precedes it, so one ordered entry
 vouches for all those. A history remembers the last viewpoint that found it ordered. And an access is paired
 with at most PARTNERS racing entries of one history, after which the count is marked as a lower bound.
 """
-
-import numpy as np
 
 from racetrace_analyzer.conflicts import columns as c
 from racetrace_analyzer.conflicts.precedence import (
@@ -24,7 +23,8 @@ from racetrace_analyzer.conflicts.precedence import (
 from racetrace_trace.vocabulary import Scope
 
 PARTNERS = 64
-_CELL = 16
+CELL_BYTES = 16
+FEWEST_SLOTS = 512
 _CTA, _GPU = int(Scope.CTA), int(Scope.GPU)
 
 
@@ -215,16 +215,16 @@ def _survey(
     return count, own, last_write, changed
 
 
-def _start_history(rows: Table, histories: Table, history: int, head: int, now: Access) -> None:
+def _start_history(rows: Table, histories: Table, history: int, head: int, cell: int, now: Access) -> None:
     for column in range(c.HISTORY_COLUMNS):
         histories[history, column] = -1
     histories[history, c.NEXT], histories[history, c.OWNER] = head, rows[now.row, c.SITE]
     histories[history, c.BITS], histories[history, c.DROPPED] = now.bits, rows[now.row, c.UNUSED] >> now.lane & 1
     histories[history, c.FIRST], histories[history, c.LENGTH] = now.entry, 0
-    histories[history, c.ONE_BLOCK] = rows[now.row, c.BLOCK]
+    histories[history, c.ONE_BLOCK], histories[history, c.CELL] = rows[now.row, c.BLOCK], cell
 
 
-def _slot(table: Table, key: int) -> int:
+def slot_of(table: Table, key: int) -> int:
     """The row of an open hash table that holds `key`, or else the empty one where it belongs. Keys are positive."""
     slot = (key ^ key >> 21 ^ key >> 42) % (1 << 31) * 0x9E3779B1 >> 16 & len(table) - 1
     while table[slot, c.KEY] != key and table[slot, c.KEY] != 0:
@@ -265,10 +265,11 @@ def _sweep_rows(
             start = rows[row, c.BASE] + offsets[0, piece]
             end = min(start + (offsets[1, piece] or sites[site, c.BYTES]), span[3])
             clock = order.states[rows[row, c.STATE], c.WHOLE_WARP if sites[site, c.WARP_WIDE] else lane]
-            for line in range(max(start, span[2]) // _CELL * _CELL, end, _CELL):
+            for line in range(max(start, span[2]) // CELL_BYTES * CELL_BYTES, end, CELL_BYTES):
                 address = max(start, line)
-                now = Access(used[c.ENTRIES], row, lane, clock, (1 << min(end - line, _CELL)) - (1 << address - line))
-                cell = _slot(cells, address // _CELL + 1)
+                bits = (1 << min(end - line, CELL_BYTES)) - (1 << address - line)
+                now = Access(used[c.ENTRIES], row, lane, clock, bits)
+                cell = slot_of(cells, address // CELL_BYTES + 1)
                 head = cells[cell, c.HEAD] if cells[cell, c.KEY] else -1
                 count, own, last_write, changed = _survey(rows, sites, histories, head, now, rivals)
                 watched = count > 0 and _is_polled(polled, address + rows[row, c.POLL_BIAS])
@@ -277,7 +278,7 @@ def _sweep_rows(
                     for entry in partners[: min(found, PARTNERS)]:
                         pair = histories[rival, c.OWNER] * len(sites) + site + 1
                         key = pair * c.NATURES + _nature(rows, sites, order, entries, entry, now, changed)
-                        slot = _slot(results, key)
+                        slot = slot_of(results, key)
                         used[c.RESULTS] += results[slot, c.KEY] == 0
                         results[slot, c.KEY] = key
                         results[slot, c.CAPPED] |= found > PARTNERS
@@ -286,8 +287,8 @@ def _sweep_rows(
                     own = used[c.HISTORIES]
                     used[c.HISTORIES] += 1
                     used[c.CELLS] += head < 0
-                    cells[cell, c.KEY], cells[cell, c.HEAD] = address // _CELL + 1, own
-                    _start_history(rows, histories, own, head, now)
+                    cells[cell, c.KEY], cells[cell, c.HEAD] = address // CELL_BYTES + 1, own
+                    _start_history(rows, histories, own, head, cells[cell, c.KEY], now)
                 _append(rows, sites, order, histories, entries, own, now, last_write)
                 used[c.ENTRIES] += 1
 
@@ -296,7 +297,7 @@ def _reach(rows: Table, offsets: Table, row: int) -> int:
     """At least as many cells as the row touches."""
     cells = 64
     for run in range(rows[row, c.OFFSETS], rows[row, c.OFFSETS] + rows[row, c.RUNS]):
-        cells += offsets[1, run] // _CELL + 2
+        cells += offsets[1, run] // CELL_BYTES + 2
     return cells
 
 
@@ -312,39 +313,43 @@ def _has_room(
     )
 
 
-def _move(old: Table, new: Table, hashed: bool) -> None:
-    """Assigning a slice would make numba compile its error messages, which takes seconds."""
-    for row in range(len(old)):
-        if old[row, c.KEY] or not hashed:
-            slot = _slot(new, old[row, c.KEY]) if hashed else row
-            for column in range(old.shape[1]):
-                new[slot, column] = old[row, column]
+def _index_cells(cells: Table, histories: Table, count: int) -> None:
+    cells[:, c.KEY] = 0
+    for history in range(count):
+        slot = slot_of(cells, histories[history, c.CELL])
+        cells[slot, c.KEY], cells[slot, c.HEAD] = histories[history, c.CELL], history
 
 
-def grown(table: Table, needed: int, hashed: bool) -> Table:
-    size = len(table)
-    while size < needed:
-        size *= 2
-    if size == len(table):
-        return table
-    larger = np.zeros((size, table.shape[1]), np.int64)
-    _move(table, larger, hashed)
-    return larger
-
-
-def sweep(rows: Table, spans: Table, offsets: Table, sites: Table, order: Order, polled: Table) -> Table:
-    """Each of `spans` is a range of rows in one domain, and a range of addresses in it. Returns the results table."""
-    histories, entries = np.zeros((256, c.HISTORY_COLUMNS), np.int64), np.zeros((256, c.ENTRY_COLUMNS), np.int64)
-    results, used = np.zeros((64, c.RESULT_COLUMNS), np.int64), np.zeros(4, np.int64)
-    scratch = np.zeros(PARTNERS + 1 + _CELL * _CELL * len(sites), np.int64)
-    for span in spans.copy():
-        cells = np.zeros((512, 2), np.int64)
-        used[c.CELLS] = used[c.HISTORIES] = used[c.ENTRIES] = 0
-        while span[0] < span[1]:
-            reach = _reach(rows, offsets, span[0])
-            cells = grown(cells, 2 * (used[c.CELLS] + reach), True)
-            histories = grown(histories, used[c.HISTORIES] + reach, False)
-            entries = grown(entries, used[c.ENTRIES] + reach, False)
-            results = grown(results, 2 * (used[c.RESULTS] + c.NATURES * len(sites)), True)
-            _sweep_rows(rows, span, offsets, sites, order, polled, cells, histories, entries, results, scratch, used)
-    return results
+def advance(
+    rows: Table,
+    spans: Table,
+    offsets: Table,
+    sites: Table,
+    order: Order,
+    polled: Table,
+    cells: Table,
+    histories: Table,
+    entries: Table,
+    results: Table,
+    scratch: Table,
+    used: Table,
+) -> None:
+    """Works through `spans` until they are done, or until a table has to grow."""
+    while used[c.SPAN] < len(spans):
+        span = spans[used[c.SPAN]]
+        if span[0] == span[1]:
+            used[c.SPAN] += 1
+            used[c.CELLS] = used[c.HISTORIES] = used[c.ENTRIES] = used[c.SLOTS] = 0
+            continue
+        reach = used[c.REACH] = _reach(rows, offsets, span[0])
+        if not _has_room(cells, histories, entries, results, sites, used, reach):
+            return
+        slots = used[c.SLOTS] or FEWEST_SLOTS
+        while slots < 2 * (used[c.CELLS] + reach):
+            slots *= 2
+        if slots != used[c.SLOTS]:
+            used[c.SLOTS] = slots
+            _index_cells(cells[:slots], histories, used[c.HISTORIES])
+        _sweep_rows(
+            rows, span, offsets, sites, order, polled, cells[:slots], histories, entries, results, scratch, used
+        )
