@@ -43,8 +43,8 @@ class Pool(Generic[_Item]):
         self._numbers = {empty: EMPTY}
 
     def number(self, item: _Item) -> int:
-        number = self._numbers.setdefault(item, len(self.items))
-        if number == len(self.items):
+        fresh = len(self.items)
+        if (number := self._numbers.setdefault(item, fresh)) == fresh:
             self.items.append(item)
         return number
 

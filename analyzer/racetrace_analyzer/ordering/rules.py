@@ -1,6 +1,7 @@
 """Variations of the ordering rules. A race that one of them removes tells what the program is missing."""
 
 from enum import Flag, auto
+from functools import cached_property
 
 from racetrace_analyzer.catalog import Site
 from racetrace_trace.vocabulary import Op, Scope
@@ -20,13 +21,22 @@ class Assume(Flag):
     EXECUTION = auto()
     """Execution order: whatever makes one thread wait for another is an edge. It never orders data."""
 
+    @cached_property
+    def _all_wide(self) -> bool:
+        """Operations on flags are slow, and a replay asks these at every event."""
+        return bool(self & (Assume.WIDE_SCOPES | Assume.EXECUTION))
+
+    @cached_property
+    def _all_acquire(self) -> bool:
+        return bool(self & (Assume.READS_ACQUIRE | Assume.EXECUTION))
+
     def scope(self, site: Site) -> Scope:
-        if site.scope and self & (Assume.WIDE_SCOPES | Assume.EXECUTION):
+        if site.scope and self._all_wide:
             return Scope.SYS
         return max(site.scope, Scope.CLUSTER) if site.op == Op.BARRIER and Assume.PRODUCTION in self else site.scope
 
     def acquires(self, site: Site) -> bool:
-        return site.semantics.acquires or bool(self & (Assume.READS_ACQUIRE | Assume.EXECUTION))
+        return self._all_acquire or site.semantics.acquires
 
     def releases(self, site: Site) -> bool:
         return site.semantics.releases or Assume.EXECUTION in self

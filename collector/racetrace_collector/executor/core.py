@@ -2,7 +2,7 @@
 
 import ctypes
 from collections.abc import Callable
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -53,6 +53,10 @@ def view(address: int, dtype: np.dtype[Any] | type, count: int = 1) -> NDArray[A
     return np.frombuffer(memoryview((ctypes.c_char * size).from_address(address) if size else b""), dtype)
 
 
+reused_view = lru_cache(4096)(view)
+"""For the few that every call to an engine needs."""
+
+
 def record(dtype: np.dtype[np.void], **fields: object) -> NDArray[np.void]:
     return np.array([tuple(fields[name] for name in dtype.names or ())], dtype)
 
@@ -66,7 +70,7 @@ class Core:
 
         def serve(request: int) -> int:
             try:
-                return bool(self._signals) or not on_host_call(view(request, abi.HOST_CALL)[0])
+                return bool(self._signals) or not on_host_call(reused_view(request, abi.HOST_CALL)[0])
             except BaseException as error:  # ctypes would print and drop it; run() raises it again.
                 self._error = error
                 return True

@@ -139,9 +139,10 @@ class Device:
             seed=self._seed,
         )
         progress = self._core.start(kernel.handle, spec)
-        while (status := self._core.run(PART_ROWS)) == abi.Status.PAUSED:
-            self._recorder.write_if_due()
-            self._progress(f"running {kernel.name}", int(progress["blocks_done"]), blocks)
+        with np.errstate(all="ignore"):  # The engines' numbers overflow as a GPU's do.
+            while (status := self._core.run(PART_ROWS)) == abi.Status.PAUSED:
+                self._recorder.write_if_due()
+                self._progress(f"running {kernel.name}", int(progress["blocks_done"]), blocks)
         self._progress(f"running {kernel.name}", blocks, blocks)
         if status == abi.Status.LIMIT:
             step = program.steps[progress["pc"]]
@@ -240,8 +241,7 @@ class Device:
     def _run_engine(self, engine: Callable[[Request], None], call: np.void) -> bool:
         request = Request(self._running.engines, call)
         try:
-            with np.errstate(all="ignore"):
-                engine(request)
+            engine(request)
         except FaultError as fault:
             request.fail(fault)
         except UnsupportedError:

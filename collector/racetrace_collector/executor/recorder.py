@@ -2,7 +2,7 @@
 
 import time
 from bisect import bisect_right
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
@@ -151,7 +151,7 @@ class Recorder:
             proxy=effect.proxy,
             file=frame.file,
             line=frame.line,
-            stack=[asdict(other) for other in stack],
+            stack=[vars(other) for other in stack],
             module=self.module_id(step.routine.module),
             ptx_line=origin.line,
             aligned=effect.aligned,

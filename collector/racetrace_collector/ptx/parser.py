@@ -73,7 +73,7 @@ def _statement(module: Module, tokens: Tokens) -> None:
         section, content = tokens.take(), tokens.skip_braces()
         if section == ".debug_str":
             for label, data in _DEBUG_STRING.findall(content):
-                codes = bytes(int(code[:3]) & 0xFF for code in re.findall(r"\b\d+", data))
+                codes = bytes([int(code[:3]) & 0xFF for code in data.replace(".b8", " ").replace(",", " ").split()])
                 module.strings[label] = codes.partition(b"\0")[0].decode(errors="replace")
     elif tokens.accept(".alias"):
         alias = tokens.name()

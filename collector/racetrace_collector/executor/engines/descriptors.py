@@ -1,7 +1,7 @@
 """Matrices in shared memory, as the descriptors of wgmma and tcgen05 lay them out (ISA 9.7.15.5.1 and 9.7.16.3)."""
 
-from dataclasses import dataclass, replace
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,8 +15,7 @@ _SWIZZLES = {0: (16, 16), 1: (128, 32), 2: (128, 16), 4: (64, 16), 6: (32, 16)}
 """By a descriptor's top three bits: the width of the swizzle and its atom. wgmma has only the upper two."""
 
 
-@dataclass(frozen=True)
-class Operand:
+class Operand(NamedTuple):
     descriptor: int
     first_row: int
     rows: int
@@ -46,5 +45,5 @@ def read_operand(request: Request, part: int, operation: int, mask: int, rank: i
     """One row of bytes along K for each row of the matrix."""
     demand(operand.descriptor >> 61 & 7 in _SWIZZLES, "its matrix descriptor has an invalid swizzle mode")
     (indices, region), place, base = _locate(operand), request.shared(rank), rank << RANK_SHIFT
-    request.access(part, operation, mask, place, replace(region, start=region.start + base, end=region.end + base))
-    return place.data[indices]
+    request.access(part, operation, mask, place, region.moved(base))
+    return place.data.take(indices)

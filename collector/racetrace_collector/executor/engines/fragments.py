@@ -28,4 +28,4 @@ def to_matrix(elements: Numbers, rows: int, columns: int, run: int) -> Numbers:
 
 def from_matrix(matrix: Numbers) -> Numbers:
     """An accumulator's elements, as the lanes hold them."""
-    return matrix.ravel()[layout(matrix.shape[0], matrix.shape[1], 2)]
+    return matrix.take(layout(matrix.shape[0], matrix.shape[1], 2))

@@ -35,6 +35,7 @@ def _table(name: str) -> Numbers:
     return np.where(codes >> form.sign, -values, values)
 
 
+@cache
 def native(name: str) -> np.dtype[Any]:
     return np.dtype({"s": "i", "b": "u"}.get(name[0], name[0]) + str(BITS[name] // 8))
 

@@ -1,6 +1,6 @@
 """Sets of bytes, as the runs that the trace stores."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,8 +11,7 @@ Indices = NDArray[np.int64]
 _REMEMBERED = 1 << 12
 
 
-@dataclass(frozen=True)
-class Region:
+class Region(NamedTuple):
     start: int
     end: int
     runs: bytes
@@ -22,9 +21,13 @@ class Region:
     def of(starts: Indices, size: int) -> "Region":
         """Pieces of `size` bytes each, of which there is at least one."""
         ordered = np.sort(starts, axis=None)
-        breaks = np.flatnonzero(np.diff(ordered) > size)
-        firsts, ends = ordered[np.append(0, breaks + 1)], ordered[np.append(breaks, -1)] + size
-        return Region(int(firsts[0]), int(ends[-1]), np.concatenate([firsts - firsts[0], ends - firsts]).tobytes())
+        apart = np.ones(len(ordered) + 1, np.bool_)
+        np.greater(ordered[1:] - ordered[:-1], size, out=apart[1:-1])
+        firsts, ends = ordered[apart[:-1]], ordered[apart[1:]] + size
+        return Region(int(firsts[0]), int(ends[-1]), (firsts - firsts[0]).tobytes() + (ends - firsts).tobytes())
+
+    def moved(self, distance: int) -> "Region":
+        return Region(self.start + distance, self.end + distance, self.runs)
 
     @staticmethod
     def span(start: int, size: int) -> "Region":

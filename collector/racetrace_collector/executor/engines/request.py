@@ -4,13 +4,13 @@ import math
 from collections import defaultdict
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, TypeVar, cast
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from racetrace_collector.executor.abi import Layout, Patience, Window
-from racetrace_collector.executor.core import Core, view
+from racetrace_collector.executor.core import Core, reused_view
 from racetrace_collector.executor.engines.regions import Region, RegionPatterns
 from racetrace_collector.executor.memory import Memory, MemoryKind
 from racetrace_collector.executor.program import Program, Value
@@ -43,8 +43,7 @@ class Pointer:
     window: Window
 
 
-@dataclass(frozen=True)
-class Place:
+class Place(NamedTuple):
     """An address, and all the memory around it that may be accessed."""
 
     space: Space
@@ -64,7 +63,7 @@ class Place:
                 FaultKind.BAD_OPERAND, f"the address {self.address:#x} is not a multiple of {align}", self.space
             )
         self.check(Region(self.address, self.address + size, b""))
-        return self.data[self.address - self.origin :][:size]
+        return self.data[self.address - self.origin : self.address - self.origin + size]
 
 
 @dataclass
@@ -94,12 +93,10 @@ class Launch:
 class Request:
     def __init__(self, launch: Launch, call: np.void) -> None:
         self.launch, self._call = launch, call
-        fields = cast("tuple[int, ...]", call.item())
-        registers, _, self._shared, self._cluster, self.rank, self.block, self.warp, _, self.mask, patience = fields[
-            :10
-        ]
-        self.patience = Patience(patience)
-        self.words: NDArray[np.uint32] = view(registers, np.uint32, launch.program.register_bytes // 4)
+        registers, _, self._shared, self._cluster, self.rank, self.block, self.warp, _, self.mask, self.patience = cast(
+            "tuple[int, ...]", call.item()
+        )[:10]
+        self.words: NDArray[np.uint32] = reused_view(registers, np.uint32, launch.program.register_bytes // 4)
 
     @property
     def lanes(self) -> tuple[int, ...]:
@@ -107,10 +104,10 @@ class Request:
 
     def state(self, kind: type[_State], key: int = 0) -> _State:
         """An engine's state in this cluster, made when first asked for."""
-        clusters = self.launch.clusters
-        if clusters.get(self._shared, (None,))[0] != self._cluster:
-            clusters[self._shared] = (self._cluster, {})
-        states = clusters[self._shared][1]
+        cluster, states = self.launch.clusters.get(self._shared) or (None, {})
+        if cluster != self._cluster:
+            states = {}
+            self.launch.clusters[self._shared] = (self._cluster, states)
         if (kind, key) not in states:
             states[kind, key] = kind()
         found: _State = states[kind, key]
@@ -166,8 +163,9 @@ class Request:
 
     def shared(self, rank: int, offset: int = 0) -> Place:
         launch = self.launch
-        demand(rank < launch.cluster_size, f"it names block {rank} of a cluster of {launch.cluster_size}")
-        data = view(self._shared + rank * launch.shared_bytes, np.uint8, launch.shared_bytes)
+        if rank >= launch.cluster_size:
+            raise FaultError(FaultKind.BAD_OPERAND, f"it names block {rank} of a cluster of {launch.cluster_size}")
+        data = reused_view(self._shared + rank * launch.shared_bytes, np.uint8, launch.shared_bytes)
         return Place(
             Space.SHARED,
             launch.shared_allocation,

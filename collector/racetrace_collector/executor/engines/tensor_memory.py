@@ -86,9 +86,7 @@ def touch(
         Space.TENSOR,
     )
     first, origin = column * LANES + lane, rank << RANK_SHIFT
-    region = replace(
-        shape.region, start=origin + 4 * first + shape.region.start, end=origin + 4 * first + shape.region.end
-    )
+    region = shape.region.moved(origin + 4 * first)
     request.access(part, operation, mask, Place(Space.TENSOR, -1, origin, origin, memory.cells.view(np.uint8)), region)
     return memory.cells, shape.indices + first
 

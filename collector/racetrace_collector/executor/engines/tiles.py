@@ -2,7 +2,8 @@
 
 import math
 from dataclasses import dataclass
-from functools import reduce
+from functools import lru_cache, reduce
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -42,13 +43,28 @@ class Tile:
     fill: int
 
 
+@lru_cache(256)
+def _fields(encoded: bytes) -> dict[str, Any]:
+    record = np.frombuffer(encoded, TENSOR_MAP)[0]
+    return {name: record[name].tolist() for name in TENSOR_MAP.names or ()}
+
+
+@lru_cache(64)
+def _slots(shared: int, rows: int, count: int, size: int, padded: bool, mode: int, atomicity: int) -> Indices:
+    width, spread, columns = 16 << mode, 1 + padded, size * np.arange(count)
+    pitch = max(width if mode else 0, count * size * spread)
+    slots = np.add.outer(shared + pitch * np.arange(rows), columns // 8 * 8 * spread + columns % 8).ravel()
+    slots = swizzle(slots, width, _ATOMS[atomicity]) if mode else slots
+    return slots ^ slots >> 4 & 8 if mode and atomicity == _FLIPPED else slots
+
+
 def locate_tile(encoded: Bytes, coordinates: list[int], shared: int, gathered: bool = False) -> Tile:
     """A `gathered` tile is four separate rows, and its coordinates are a column and each of those (5.5.3.4)."""
     rows, coordinates = (coordinates[1:], coordinates[:2]) if gathered else ([], coordinates)
-    fields = encoded.view(TENSOR_MAP)[0]
-    rank, mode, atomicity = len(coordinates), int(fields["swizzle_mode"]), int(fields["swizzle_atomicity"])
-    box, dims, steps = (fields[name][:rank].tolist() for name in ("box_dim", "global_dim", "element_stride"))
-    valid = fields["rank"] + 1 == rank and all(0 < n <= _MAX_BOX for n in box) and np.prod(box) <= 1 << 19
+    fields = _fields(encoded.tobytes())
+    rank, mode, atomicity = len(coordinates), fields["swizzle_mode"], fields["swizzle_atomicity"]
+    box, dims, steps = (fields[name][:rank] for name in ("box_dim", "global_dim", "element_stride"))
+    valid = fields["rank"] + 1 == rank and all(0 < n <= _MAX_BOX for n in box) and math.prod(box) <= 1 << 19
     demand(valid, f"its tensor map does not describe a tile of {rank} dimensions", Space.GLOBAL)
     if fields["interleave_layout"] or fields["elemtype"] >= len(ELEMENT_TYPES) or mode > 3 or atomicity not in _ATOMS:
         raise UnsupportedError
@@ -56,8 +72,8 @@ def locate_tile(encoded: Bytes, coordinates: list[int], shared: int, gathered: b
     size = max(1, BITS[kind] // 8)
     if kind == "u4":  # Packed pairs move as bytes.
         box[0], dims[0], coordinates = box[0] // 2, dims[0] // 2, [coordinates[0] // 2, *coordinates[1:]]
-    address, fill = int(fields["global_address"]), _NAN.get(kind, 0) if fields["fill_mode"] else 0
-    pitches = fields["global_stride"][: rank - 1].tolist()
+    address, fill = fields["global_address"], _NAN.get(kind, 0) if fields["fill_mode"] else 0
+    pitches = fields["global_stride"][: rank - 1]
     if not fill and math.gcd(address, *pitches, *(size * row[0] for row in (box, dims, coordinates))) % _WORD == 0:
         box, dims, coordinates = ([row[0] * size // _WORD, *row[1:]] for row in (box, dims, coordinates))
         size = _WORD
@@ -72,12 +88,5 @@ def locate_tile(encoded: Bytes, coordinates: list[int], shared: int, gathered: b
         np.add.outer, [axis * (stride % (1 << 40)) for axis, stride in zip(axes, strides, strict=True)][::-1]
     )
     inside = reduce(np.logical_and.outer, [(axis >= 0) & (axis < n) for axis, n in zip(axes, dims, strict=True)][::-1])
-    width = 16 << mode
-    columns, spread = size * np.arange(box[0]), 1 + (fields["elemtype"] == PADDED_U4)
-    columns = columns // 8 * 8 * spread + columns % 8
-    pitch = max(width if mode else 0, box[0] * size * spread)
-    slots = np.add.outer(shared + pitch * np.arange(sources.size // box[0]), columns).ravel()
-    slots = swizzle(slots, width, _ATOMS[atomicity]) if mode else slots
-    if mode and atomicity == _FLIPPED:
-        slots ^= slots >> 4 & 8
+    slots = _slots(shared, sources.size // box[0], box[0], size, fields["elemtype"] == PADDED_U4, mode, atomicity)
     return Tile(kind, size, address, address % (1 << 62) + sources.ravel(), inside.ravel(), slots, fill)

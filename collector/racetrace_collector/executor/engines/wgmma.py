@@ -24,7 +24,7 @@ _ROWS = 16
 _GROUP = Effect(Op.BARRIER, engine=Engine.WGMMA)
 
 
-@dataclass
+@dataclass(eq=False)
 class Progress:
     """One warp's multiplications, numbered from 1."""
 
@@ -34,6 +34,7 @@ class Progress:
     fenced: bool = False
     meetings: int = 0
     meeting: bool = False
+    group: list["Progress"] = field(default_factory=list, repr=False)
 
 
 def progress_of(request: Request, warp: int | None = None) -> Progress:
@@ -47,7 +48,8 @@ def _meet_warpgroup(request: Request) -> None:
         own.meetings, own.meeting = own.meetings + 1, True
         request.sync(SyncKind.WARPGROUP, request.mask, phase=own.meetings)
         request.signal()
-    if all(progress_of(request, warp).meetings >= own.meetings for warp in range(first, first + _WARPS)):
+    own.group = own.group or [progress_of(request, warp) for warp in range(first, first + _WARPS)]
+    if min([other.meetings for other in own.group]) >= own.meetings:
         own.meeting = False
     else:
         request.wait(request.mask, "for the other warps of its warpgroup")
@@ -85,7 +87,7 @@ def multiply(asm: Assembler, instruction: Instruction) -> Step:
             sign * left @ decode(read_operand(request, 0, operation, mask, request.rank, columns), b_kind).T
         )
         if request.value(accumulates):
-            total += decode(request.words[d], d_kind)
+            total += decode(request.words.take(d), d_kind)
         request.words[d] = encode(total, d_kind, "satfinite" in instruction.modifiers).view(np.uint32)
         request.words[tags] = len(own.sites)
         own.sites.append(request.launch.core.site())
