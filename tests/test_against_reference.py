@@ -15,6 +15,7 @@ from racetrace_analyzer.checks.execution import check_execution, timed_launches
 from racetrace_analyzer.conflicts import candidates, search
 from racetrace_analyzer.conflicts.tallies import find_domains
 from racetrace_analyzer.conflicts.units import UNIT_ROWS, plan
+from racetrace_analyzer.ordering import clocks
 from racetrace_analyzer.ordering.rules import Assume
 from racetrace_collector.options import SingleLaunch
 from random_programs import Generator
@@ -65,6 +66,7 @@ def test_random_programs(shop, first):
 def test_compiled_sweep_in_several_passes(shop, monkeypatch):
     monkeypatch.setattr(candidates, "COMPILE_LANES", 0)
     monkeypatch.setattr(candidates, "SPAN_LANES", 16)
+    monkeypatch.setattr(clocks, "RECENT_ITEMS", 3)
     assert sum(compare(shop, seed)[0] for seed in range(200, 250))
 
 
@@ -98,9 +100,10 @@ def compare_engines(shop, seed):
     return bool(races), bool(barriers), bool(sites)
 
 
-@pytest.mark.parametrize("first, compiled", [(0, False), (50, True)])
-def test_random_pipelines(shop, monkeypatch, first, compiled):
-    if compiled:
+@pytest.mark.parametrize("first, as_if_large", [(0, False), (50, True)])
+def test_random_pipelines(shop, monkeypatch, first, as_if_large):
+    if as_if_large:
         monkeypatch.setattr(candidates, "COMPILE_LANES", 0)
+        monkeypatch.setattr(clocks, "RECENT_ITEMS", 3)
     results = [compare_engines(shop, seed) for seed in range(first, first + 50)]
     assert all(set(outcomes) == {False, True} for outcomes in zip(*results, strict=True))

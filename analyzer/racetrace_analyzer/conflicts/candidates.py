@@ -128,7 +128,8 @@ class Candidates:
             key: times[a:b] for key, (a, b) in zip(keys.tolist(), pairwise([*starts.tolist(), len(order)]), strict=True)
         }
 
-    def sweep(self, events: pa.Table, assume: Assume) -> Table:
+    def _replay(self, events: pa.Table, assume: Assume) -> Order:
+        """Gives each row its state. The clocks that no row needs are gone once this returns."""
         catalog, rows = self._catalog, self._rows
         spare = spare_agents(events, catalog.sites) if catalog.has_engines else 0
         threads = Threads(catalog.launches, self._agents, self._times if events.num_rows else {}, spare)
@@ -136,7 +137,10 @@ class Candidates:
             pass
         states = _states_at(np.array(threads.history, np.int64).reshape(-1, 3), self._viewers, rows[:, c.SEQ])
         used, rows[:, c.STATE] = np.unique(states, return_inverse=True)
-        order = _as_tables(threads, used.tolist())
+        return _as_tables(threads, used.tolist())
+
+    def sweep(self, events: pa.Table, assume: Assume) -> Table:
+        catalog, rows, order = self._catalog, self._rows, self._replay(events, assume)
         sites = np.zeros((max(catalog.sites) + 1, c.SITE_COLUMNS), np.int64)
         for s in catalog.sites.values():
             volatile = s.semantics == Semantics.VOLATILE

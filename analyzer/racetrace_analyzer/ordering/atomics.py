@@ -15,6 +15,8 @@ from racetrace_analyzer.ordering.threads import Threads, Warp, lanes_by_value
 from racetrace_trace.vocabulary import WARP_SIZE, Scope, lanes_of
 
 SECTOR_BITS = 5
+# Looking up an enum's member takes as long as a call, and this code runs for every lane.
+_NONE, _CTA, _CLUSTER, _GPU, _SYS = Scope.NONE, Scope.CTA, Scope.CLUSTER, Scope.GPU, Scope.SYS
 
 Reach = tuple[int, ...]
 """One clock for each of block, cluster and device."""
@@ -24,7 +26,7 @@ _Location = tuple[int, int, int]
 
 
 def _reaches(scope: Scope) -> int:
-    return min(scope, Scope.GPU)
+    return scope if scope < _GPU else _GPU
 
 
 def up_to(scope: Scope, clock: int) -> Reach:
@@ -49,7 +51,7 @@ class _Lanes:
     """What each lane's strong reads saw released: an acquiring fence makes it known."""
 
 
-@dataclass
+@dataclass(slots=True)
 class Releases:
     """What has been released on one location, by whom it may be acquired."""
 
@@ -60,7 +62,7 @@ class Releases:
         return get((0, warp.block), EMPTY), get((1, warp.cluster), EMPTY), get((2, 0), EMPTY)
 
 
-@dataclass
+@dataclass(slots=True)
 class _Sequence(Releases):
     """The last write to a location, with its release and those that its updates carried on."""
 
@@ -70,10 +72,8 @@ class _Sequence(Releases):
 
     def is_strong_with(self, size: int, scope: Scope, warp: Warp) -> bool:
         assert self.writer
-        needed = Scope.CLUSTER if warp.cluster == self.writer.cluster else Scope.GPU
-        if warp.block == self.writer.block:
-            needed = Scope.CTA
-        return size == self.size and min(scope, self.scope) >= needed
+        needed = _CTA if warp.block == self.writer.block else _CLUSTER if warp.cluster == self.writer.cluster else _GPU
+        return size == self.size and scope >= needed and self.scope >= needed
 
 
 class Atomics:
@@ -111,11 +111,11 @@ class Atomics:
                 sequence = None
             if site.observes:
                 # An acquire pattern ends with a fence, or with an acquiring read of the same location.
-                seen = self.merge(self._observed.get(key, NOTHING), sequence.seen_by(warp) if sequence else NOTHING)
+                seen = sequence.seen_by(warp) if sequence else NOTHING
+                if self._acquiring_reads and (seen := self.merge(self._observed.get(key, NOTHING), seen)) != NOTHING:
+                    self._observed[key] = seen
                 if seen != NOTHING:
-                    if self._acquiring_reads:
-                        self._observed[key] = seen
-                    self.observe(warp, row.mask, seen, scope if acquires else Scope.NONE)
+                    self.observe(warp, row.mask, seen, scope if acquires else _NONE)
             if not site.writes:
                 continue
             if not (sequence and scope):  # Otherwise nothing else overlaps it, and it is replaced below.
@@ -128,11 +128,12 @@ class Atomics:
                 if releases:
                     now = up_to(scope, self._threads.publish(warp, row.mask, row.seq + 1, row.epoch))
                     self._released[key] = self.merge(self._released.get(key, NOTHING), now)
-                self.add(sequence, warp, self.merge(self._released.get(key, NOTHING), self.fenced(warp, row.mask)))
+                fenced = self.fenced(warp, row.mask)
+                self.add(sequence, warp, self.merge(self._released[key], fenced) if key in self._released else fenced)
 
     def observe(self, warp: Warp, mask: int, seen: Reach, acquired: Scope) -> None:
         """These lanes read a location. They acquire up to `acquired` now, and a later fence may acquire the rest."""
-        self._acquire(warp, mask, seen, Scope.SYS if self._reads_acquire else acquired)
+        self._acquire(warp, mask, seen, _SYS if self._reads_acquire else acquired)
         if seen != NOTHING and any(seen[_reaches(acquired) :]):
             observed, merged = self._state(warp).observed, {}
             for lane in lanes_of(mask):
@@ -161,10 +162,13 @@ class Atomics:
         return self._join(earlier, threads.own_work(warp, lanes, moment.seq))
 
     def add(self, releases: Releases, warp: Warp, released: Reach) -> None:
-        audiences = zip(((0, warp.block), (1, warp.cluster), (2, 0)), released, strict=True)
-        for audience, clock in audiences if self._narrow else (((2, 0), released[2]),):
-            if clock:
-                releases.clocks[audience] = self._join(releases.clocks.get(audience, EMPTY), clock)
+        clocks = releases.clocks
+        if self._narrow:
+            for audience, clock in (((0, warp.block), released[0]), ((1, warp.cluster), released[1])):
+                if clock:
+                    clocks[audience] = self._join(clocks.get(audience, EMPTY), clock)
+        if released[2]:
+            clocks[2, 0] = self._join(clocks.get((2, 0), EMPTY), released[2])
 
     def merge(self, first: Reach, second: Reach) -> Reach:
         if first in (NOTHING, second):

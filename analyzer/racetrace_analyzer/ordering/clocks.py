@@ -22,6 +22,7 @@ EMPTY = 0
 TIME_BIAS = 4
 """Added to each time in a leaf, since a time can be slightly negative and 0 stands for none."""
 LEAF_BYTES = 8 * WARP_SIZE
+RECENT_ITEMS = 1 << 16
 _FIELD = (1 << 64) - 1
 
 _Item = TypeVar("_Item", bound=Hashable)
@@ -36,16 +37,21 @@ _TOP_BITS = _ones(ALL_LANES) << 63
 
 
 class Pool(Generic[_Item]):
-    """Numbers distinct items, so that equal ones are recognised by one comparison."""
+    """Numbers distinct items, so that equal ones are recognised by one comparison.
 
-    def __init__(self, empty: _Item) -> None:
-        self.items = [empty]
-        self._numbers = {empty: EMPTY}
+    A `forgetful` one recognises only recent items. An equal one that comes much later gets a number of its own.
+    """
+
+    def __init__(self, empty: _Item, forgetful: bool = False) -> None:
+        self.items, self._numbers = [empty], {empty: EMPTY}
+        self._forgetful = forgetful
 
     def number(self, item: _Item) -> int:
         fresh = len(self.items)
         if (number := self._numbers.setdefault(item, fresh)) == fresh:
             self.items.append(item)
+            if fresh % RECENT_ITEMS == 0 and self._forgetful:
+                self._numbers = {self.items[EMPTY]: EMPTY}
         return number
 
 
@@ -54,9 +60,9 @@ class Clocks:
         """With `planes`, the root's branches are whole clocks side by side. Agents' entries go into the first."""
         self.depth = max(1, -(-(agents - 1).bit_length() // FANOUT_BITS)) + planes
         self.capacity = _FANOUT ** (self.depth - planes)
-        self.leaves = Pool(0)
+        self.leaves = Pool(0, forgetful=True)
         self.nodes: Pool[tuple[int, ...]] = Pool((EMPTY,) * _FANOUT)
-        self.clocks = Pool((EMPTY, _NO_AGENT, EMPTY))
+        self.clocks = Pool((EMPTY, _NO_AGENT, EMPTY), forgetful=True)
         """(root node, the agent outside the tree, its leaf)."""
         self._joins: dict[int, int] = {}
         self._restrictions: dict[tuple[int, int, int], int] = {}
@@ -96,6 +102,7 @@ class Clocks:
         return any(((leaves[n] | tops) - wanted) & tops for n in (node, leaf if outside == agent else EMPTY) if n)
 
     def covers(self, clock: int, other: int) -> bool:
+        """A join keeps the first side's leaf unless the second adds to it, and equal nodes have one number."""
         root = self._root(clock)
         return self._join_nodes(root, self._root(other), self.depth) == root
 
@@ -151,7 +158,7 @@ class Clocks:
         if first == second or not first or not second:
             return second or first
         # The same children mean leaves at the lowest level and nodes above it, so the level is part of the key.
-        key = (first << 32 | second if first < second else second << 32 | first) << 5 | level
+        key = (first << 32 | second) << 5 | level
         if (known := self._joins.get(key)) is None:
             children = list(self.nodes.items[first])
             for branch, theirs in enumerate(self.nodes.items[second]):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from enum import IntEnum
+from functools import partial
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -36,4 +37,4 @@ class Row(NamedTuple):
 
 def rows_of(events: pa.Table) -> Iterator[Row]:
     for batch in events.to_batches(_BATCH_ROWS):
-        yield from map(Row._make, zip(*(column.to_pylist() for column in batch.columns), strict=True))
+        yield from map(partial(tuple.__new__, Row), zip(*(column.to_pylist() for column in batch.columns), strict=True))

@@ -18,6 +18,7 @@ from racetrace_analyzer.ordering.threads import WARP_BITS, Threads, Warp
 from racetrace_trace.vocabulary import MAX_CLUSTER, Space, SyncKind
 
 Rule = Callable[[Warp, Row, Site], None]
+_FENCES = frozenset((SyncKind.FENCE, SyncKind.PROXY_FENCE))
 _ENROL_NOBODY = (SyncKind.GROUP_COMMIT, SyncKind.GROUP_WAIT, SyncKind.MBARRIER_PHASE, Derived.TENSOR_RANGE)
 
 
@@ -78,7 +79,7 @@ def replay(
             now = row.seq
         warp = threads.warp(row.key)
         yield warp, row
-        if row.kind in (SyncKind.FENCE, SyncKind.PROXY_FENCE) and not covers(row, space):
+        if row.kind in _FENCES and not covers(row, space):
             continue
         if rule := rules.get(row.kind):
             rule(warp, row, sites[row.site])
