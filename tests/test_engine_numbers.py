@@ -52,9 +52,10 @@ and.b32 %r3, %t, 3; shr.u32 %r4, %t, 2; mad.lo.u32 %r3, %r3, 16, %r4; mad.lo.u32
     assert passes(check(shop, body, 32))
 
 
-def test_st_bulk_zeroes_only_its_bytes(shop):
-    body = f"""st.shared.v4.u32 [tile+16], {{9, 9, 9, 9}}; st.bulk.weak.shared::cta [tile], 24, 0;
-ld.shared.v4.u32 {{%r1, %r2, %r3, %r4}}, [tile+16]; {holds("%r2", 0)} {holds("%r3", 9)}"""
+@pytest.mark.parametrize("size, second", [(24, 0), (0, 9)])
+def test_st_bulk_zeroes_only_its_bytes(shop, size, second):
+    body = f"""st.shared.v4.u32 [tile+16], {{9, 9, 9, 9}}; st.bulk.weak.shared::cta [tile], {size}, 0;
+ld.shared.v4.u32 {{%r1, %r2, %r3, %r4}}, [tile+16]; {holds("%r2", second)} {holds("%r3", 9)}"""
     assert passes(check(shop, body))
 
 
