@@ -12,7 +12,7 @@ from racetrace_analyzer.catalog import Catalog
 from racetrace_analyzer.checks.barrier_phase import PhaseCheck
 from racetrace_analyzer.checks.block_lifetime import LifetimeCheck
 from racetrace_analyzer.checks.execution import check_execution, timed_launches
-from racetrace_analyzer.conflicts import candidates, search
+from racetrace_analyzer.conflicts import candidates, search, units
 from racetrace_analyzer.conflicts.tallies import find_domains
 from racetrace_analyzer.conflicts.units import UNIT_ROWS, plan
 from racetrace_analyzer.ordering import clocks
@@ -75,7 +75,8 @@ def test_release_and_acquire_patterns_need_one_location_of_one_size(shop, seed):
     assert compare(shop, seed)[0]
 
 
-def test_tiny_units(shop):
+def test_tiny_units(shop, monkeypatch):
+    monkeypatch.setattr(units, "ROWS_PER_SIGNAL", 0)
     assert sum(compare(shop, seed, unit_rows=6)[0] for seed in range(250, 275))
 
 

@@ -62,6 +62,23 @@ def test_a_small_memory_budget_gives_the_same_findings(shop):
     assert (refused.returncode, "is not a size" in refused.stderr) == (2, True)
 
 
+TICKETS = """mad.lo.u32 %r1, %b, 64, %t; mad.wide.u32 %d1, %r1, 4, %g; st.global.u32 [%d1], %r1; // [write]
+{before} atom.global.add.u32 %r2, [%g+4096], 1; {after} setp.ne.u32 %p1, %r2, 511; @%p1 exit;
+fence.acq_rel.gpu; mov.u32 %r3, 0; mov.u32 %r4, 0;
+again: mad.wide.u32 %d2, %r3, 4, %g; ld.global.u32 %r5, [%d2]; // [read]
+add.u32 %r4, %r4, %r5; add.u32 %r3, %r3, 1; setp.lt.u32 %p2, %r3, 512; @%p2 bra again;
+st.global.u32 [%g+8192], %r4;"""
+
+
+@pytest.mark.parametrize("fence, verdicts", [("before", []), ("after", ["error data-race read write"])])
+def test_a_launch_is_not_cut_into_units_that_would_each_replay_more_than_they_search(shop, fence, verdicts):
+    run, totals = shop.ptx(TICKETS.format(**{"before": "", "after": "", fence: "fence.acq_rel.gpu;"}), grid=8), []
+    report = analyze(run.trace, lambda activity, done, total: totals.append(total), unit_rows=64)
+    assert run.verdicts() == verdicts
+    assert [finding.count for finding in report.findings] == [finding.count for finding in run.report.findings]
+    assert (max(totals) == 1) == (fence == "before")
+
+
 @pytest.fixture
 def small_batches(monkeypatch):
     for module in (device, recorder):

@@ -16,3 +16,19 @@ CREATE OR REPLACE TEMP MACRO domain_part(launch, space, epoch, allocation) AS
 CREATE OR REPLACE TEMP MACRO memory_key(launch, space, block) AS
     CASE WHEN space != space_code('global') THEN (launch::BIGINT << 32) | (cluster_of(launch, block)::BIGINT + 1)
          WHEN getvariable('launches_meet') THEN 0 ELSE launch::BIGINT << 32 END;
+
+-- The strong writes that may carry a release: those from their warp's first releasing operation on.
+CREATE OR REPLACE TEMP MACRO releasing_writes(first_launch, last_launch, all_release) AS TABLE
+WITH rows AS NOT MATERIALIZED (
+    SELECT a.*, strong, writes, releases FROM stored.accesses a JOIN site_facts USING (site)
+    WHERE launch BETWEEN first_launch AND last_launch AND ordinary AND pattern >= 0
+),
+releasers AS (
+    SELECT launch, block, warp, min(seq) AS since
+    FROM (SELECT launch, block, warp, seq FROM rows WHERE releases OR (all_release AND strong)
+          UNION ALL
+          SELECT launch, block, warp, seq FROM stored.syncs JOIN site_facts USING (site)
+          WHERE launch BETWEEN first_launch AND last_launch AND releases AND kind = sync_code('fence'))
+    GROUP BY ALL
+)
+FROM rows JOIN releasers USING (launch, block, warp) WHERE strong AND writes AND seq >= since;

@@ -1,22 +1,14 @@
 -- Each lane's access to a sector that may carry a release: one that a warp wrote strongly after a releasing operation.
 CREATE OR REPLACE TEMP TABLE signals AS
 WITH rows AS NOT MATERIALIZED (
-    SELECT a.*, f.strong, f.writes, f.releases, memory_key(launch, space, block) AS memory
+    SELECT a.*, f.strong, f.writes, memory_key(launch, space, block) AS memory
     FROM stored.accesses a JOIN site_facts f USING (site)
     WHERE launch BETWEEN $first_launch AND $last_launch AND launch IN (SELECT launch FROM involved) AND ordinary AND pattern >= 0
 ),
-releasers AS (
-    SELECT launch, block, warp, min(seq) AS since
-    FROM (SELECT launch, block, warp, seq FROM rows WHERE releases OR ($execution AND strong)
-          UNION ALL
-          SELECT launch, block, warp, seq FROM stored.syncs JOIN site_facts USING (site)
-          WHERE launch BETWEEN $first_launch AND $last_launch AND releases AND kind = sync_code('fence'))
-    GROUP BY ALL
-),
 sectors AS MATERIALIZED (
     SELECT DISTINCT memory, allocation, (base + unnest(offsets)) >> 5 AS sector
-    FROM (SELECT DISTINCT memory, allocation, base, pattern
-          FROM rows JOIN releasers USING (launch, block, warp) WHERE strong AND writes AND seq >= since)
+    FROM (SELECT DISTINCT memory_key(launch, space, block) AS memory, allocation, base, pattern
+          FROM releasing_writes($first_launch, $last_launch, $execution) SEMI JOIN involved USING (launch))
     JOIN stored.patterns USING (pattern)
 ),
 lanes AS (
