@@ -76,7 +76,7 @@ def test_release_and_acquire_patterns_need_one_location_of_one_size(shop, seed):
 
 
 def test_tiny_units(shop, monkeypatch):
-    monkeypatch.setattr(units, "ROWS_PER_SIGNAL", 0)
+    monkeypatch.setattr(units, "ROWS_PER_EVENT", 0)
     assert sum(compare(shop, seed, unit_rows=6)[0] for seed in range(250, 275))
 
 

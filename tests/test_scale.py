@@ -62,6 +62,13 @@ def test_a_small_memory_budget_gives_the_same_findings(shop):
     assert (refused.returncode, "is not a size" in refused.stderr) == (2, True)
 
 
+def jobs_with_small_units(run, rows=64):
+    totals = []
+    report = analyze(run.trace, lambda activity, done, total: totals.append(total), unit_rows=rows)
+    assert [finding.count for finding in report.findings] == [finding.count for finding in run.report.findings]
+    return max(totals)
+
+
 TICKETS = """mad.lo.u32 %r1, %b, 64, %t; mad.wide.u32 %d1, %r1, 4, %g; st.global.u32 [%d1], %r1; // [write]
 {before} atom.global.add.u32 %r2, [%g+4096], 1; {after} setp.ne.u32 %p1, %r2, 511; @%p1 exit;
 fence.acq_rel.gpu; mov.u32 %r3, 0; mov.u32 %r4, 0;
@@ -72,11 +79,17 @@ st.global.u32 [%g+8192], %r4;"""
 
 @pytest.mark.parametrize("fence, verdicts", [("before", []), ("after", ["error data-race read write"])])
 def test_a_launch_is_not_cut_into_units_that_would_each_replay_more_than_they_search(shop, fence, verdicts):
-    run, totals = shop.ptx(TICKETS.format(**{"before": "", "after": "", fence: "fence.acq_rel.gpu;"}), grid=8), []
-    report = analyze(run.trace, lambda activity, done, total: totals.append(total), unit_rows=64)
+    run = shop.ptx(TICKETS.format(**{"before": "", "after": "", fence: "fence.acq_rel.gpu;"}), grid=8)
     assert run.verdicts() == verdicts
-    assert [finding.count for finding in report.findings] == [finding.count for finding in run.report.findings]
-    assert (max(totals) == 1) == (fence == "before")
+    assert (jobs_with_small_units(run) == 1) == (fence == "before")
+
+
+@pytest.mark.parametrize("order, jobs", [("release", 1 + 1), ("relaxed", 8 + 1)])
+def test_barriers_count_too_if_a_signal_makes_every_unit_replay_them(shop, order, jobs):
+    """The last job is the global buffer."""
+    turns = TURNS.format(odd_turn="%r4").replace("bar.sync 0", "bar.sync 0; bar.warp.sync -1")
+    run = shop.ptx(f"{turns} setp.eq.u32 %p3, %t, 0; @%p3 red.{order}.gpu.global.add.u32 [%g+4096], 1;", grid=8)
+    assert jobs_with_small_units(run, 700) == jobs
 
 
 @pytest.fixture

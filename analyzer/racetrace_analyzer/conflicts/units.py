@@ -12,8 +12,8 @@ UNIT_ROWS = 1 << 20
 _ROW_BYTES = 2048
 """What a row of a unit may take, in DuckDB and in the sweep together."""
 _FEWEST_ROWS = 1 << 15
-ROWS_PER_SIGNAL = 1
-"""Every unit of a launch replays all its signals. Units grow with them, or the time would be quadratic."""
+ROWS_PER_EVENT = 1
+"""Units grow with the events that all those of a launch must replay, or the time would be quadratic."""
 _LAST = (1 << 31) - 1
 _END = 1 << 62
 _LINE = 64
@@ -111,8 +111,8 @@ def _units(db: Database, limit: int) -> list[Unit]:
 def _launch_limit(db: Database, parts: list[_Part], limit: int) -> int:
     if sum(part.rows for part in parts) <= limit:
         return limit
-    ((signals,),) = run(db, "conflicts/signal_count", launch=parts[0].launch).fetchall()
-    return limit + ROWS_PER_SIGNAL * int(signals)
+    ((events,),) = run(db, "conflicts/common_events", launch=parts[0].launch).fetchall()
+    return limit + ROWS_PER_EVENT * int(events)
 
 
 def _batches(groups: list[list[_Part]], limit: int) -> Iterator[list[list[_Part]]]:
