@@ -13,6 +13,7 @@ import pytest
 
 from fuzz_traces import rewrite
 from harness import Workshop, ptx_kernel, racetrace
+from racetrace_analyzer.conflicts.candidates import COMPILE_LANES
 from racetrace_analyzer.results import examine, report_for
 from racetrace_analyzer.session import open_session
 from racetrace_collector.frontends import nvcc
@@ -25,8 +26,8 @@ from racetrace_trace.writer import TraceWriter
 
 FAULTY = "st.u32 [0], 1;"
 RACY = "st.shared.u32 [s], %t;"
-MANY_RACE = """__global__ void k(int* g) { *g = threadIdx.x; }
-int main() { int* g; cudaMalloc(&g, 4); k<<<64, 256>>>(g); }"""
+MANY_RACE = f"""__global__ void k(int* g) {{ *g = threadIdx.x; }}
+int main() {{ int* g; cudaMalloc(&g, 4); k<<<{2 * COMPILE_LANES // 256}, 256>>>(g); }}"""
 AWKWARD = 'it\'s a "[x]" {y,z} *? $HOME %s é'
 
 
