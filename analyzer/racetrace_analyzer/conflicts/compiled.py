@@ -60,5 +60,10 @@ def _cached_code() -> bytes | None:
 
 
 def _path() -> Path:
+    return cache_folder("sweep") / _key()
+
+
+@cache
+def _key() -> str:
     sources = digest_files([Path(vocabulary.__file__), *(Path(__file__).parent / name for name in _SOURCES)])
-    return cache_folder("sweep") / digest(sources, os.uname().machine)
+    return digest(sources, os.uname().machine)
