@@ -21,11 +21,12 @@ from racetrace_collector.frontends.dependencies import (
 )
 from racetrace_collector.options import Build
 from racetrace_collector.runtime.libraries import RUNTIME_VERSIONS, driver_library, runtime_library
-from racetrace_trace.cache import cache_folder, digest, holds_build, store_build, write_atomically
+from racetrace_trace.cache import cache_folder, digest, digest_files, holds_build, store_build, write_atomically
 from racetrace_trace.errors import RacetraceError
 from racetrace_trace.progress import Progress, no_progress
 from racetrace_trace.scratch import scratch_folder
 
+_OWN_CODE = (Path(__file__), Path(__file__).with_name("dependencies.py"))
 _WHEEL_NVCC = "nvidia/cu13/bin/nvcc"
 _ENVIRONMENT = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "NVCC_CCBIN", "CPATH", "CPLUS_INCLUDE_PATH", "LIBRARY_PATH")
 # nvcc pastes its arguments into shell commands, and splits them at commas.
@@ -67,7 +68,7 @@ def build(source: Path, arch: str, settings: Build, ptx_only: bool, progress: Pr
     compiler, source = find_compiler(), source.absolute()
     variables = [os.environ.get(name, "") for name in _ENVIRONMENT]
     asked = repr((settings, ptx_only, variables, surroundings(settings)))
-    key = digest(compiler.identity, str(source), arch, asked, Path(__file__).read_bytes())
+    key = digest(compiler.identity, str(source), arch, asked, digest_files(_OWN_CODE))
     folder = cache_folder(f"builds/{key}")
     index, searched = folder / "dependencies.json", [source.parent, *named_folders(settings)]
     try:
