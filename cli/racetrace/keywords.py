@@ -3,11 +3,11 @@
 import operator
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import groupby
 from typing import SupportsIndex
 
 import numpy as np
 
+from racetrace_analyzer.reports.words import ranges
 from racetrace_collector.options import Backend, Build, Selection
 from racetrace_trace.errors import RacetraceError
 
@@ -54,8 +54,7 @@ def selection(
 
 
 def _ranges(blocks: Iterable[SupportsIndex]) -> str:
-    numbers = sorted(set(map(operator.index, blocks)))
-    if not numbers or numbers[0] < 0:
+    numbers = list(map(operator.index, blocks))
+    if not numbers or min(numbers) < 0:
         raise RacetraceError("only_blocks needs at least one block, and blocks are numbered from 0")
-    runs = ([block for _, block in run] for _, run in groupby(enumerate(numbers), lambda pair: pair[1] - pair[0]))
-    return ",".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
+    return ranges(numbers)

@@ -1,12 +1,11 @@
 """Short forms that several panes use."""
 
-from collections.abc import Iterable
 from pathlib import PurePath
 from string import ascii_uppercase
 
 from rich.text import Text
 
-from racetrace_analyzer.reports.words import printable, run_name, runs_of
+from racetrace_analyzer.reports.words import printable
 
 SIDE_STYLES = ("bold reverse yellow", "bold reverse cyan")
 
@@ -27,8 +26,3 @@ def one_line(text: str, style: str = "") -> Text:
 
 def place(file: str, line: int) -> str:
     return f"{PurePath(file).name}:{line}"
-
-
-def ranges(numbers: Iterable[int]) -> str:
-    """0, 1, 2 and 5 give 0-2,5."""
-    return ",".join(map(run_name, runs_of(numbers)))

@@ -43,3 +43,8 @@ def runs_of(numbers: Iterable[int]) -> list[range]:
 
 def run_name(run: range) -> str:
     return f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0])
+
+
+def ranges(numbers: Iterable[int]) -> str:
+    """0, 1, 2 and 5 give 0-2,5."""
+    return ",".join(map(run_name, runs_of(numbers)))

@@ -10,9 +10,10 @@ from racetrace_analyzer.explanations.moments import ACCESS, BLOCK_BARRIERS, GROU
 from racetrace_analyzer.explanations.scene import Scene, Stage
 from racetrace_analyzer.explanations.story import is_notable, last_shared
 from racetrace_analyzer.findings import Finding, Kind
+from racetrace_analyzer.reports.words import ranges
 from racetrace_trace.vocabulary import MAX_CLUSTER, Engine, SyncKind, lanes_of
 from racetrace_tui.data.timeline import MARGIN, MAX_COLUMNS, UNORDERED, Column, Timeline
-from racetrace_tui.words import letter, ranges
+from racetrace_tui.words import letter
 
 _MAX_OTHER_WARPS, _MAX_MBARRIERS, _MAX_SIDES = 2, 4, 8
 _LEFT_OUT = "steps left out"

@@ -10,13 +10,13 @@ from textual.widget import Widget
 from textual.widgets import Static
 
 from racetrace_analyzer.findings import Finding
-from racetrace_analyzer.reports.words import plural
+from racetrace_analyzer.reports.words import plural, ranges
 from racetrace_tui.data.memory import Region, cells, history, region_of
 from racetrace_tui.legend import Legend
 from racetrace_tui.memory_map import PAGE_CELLS, MemoryMap
 from racetrace_tui.paged_table import PAGE_ROWS, PagedTable, Rows
 from racetrace_tui.panes.pane import Pane
-from racetrace_tui.words import badge, one_line, ranges
+from racetrace_tui.words import badge, one_line
 
 
 class MemoryPane(Pane):
