@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 from racetrace_trace.errors import TraceError
 from racetrace_trace.manifest import TableFile
 from racetrace_trace.reader import Trace
-from racetrace_trace.schema import TABLES
+from racetrace_trace.schema import tables_of
 from racetrace_trace.vocabulary import MAX_CLUSTER, CallKind, Engine, Op, Proxy, Semantics, Uncertain
 
 _WORDS = {
@@ -24,8 +24,9 @@ _WORDS = {
 
 def check_consistency(trace: Trace) -> None:
     """The analyzer's joins would drop a row that refers to nothing, and its compiled code checks no index."""
+    tables = tables_of(trace.manifest.version)
     for file in trace.files:
-        if not _has_columns(trace.folder, file):
+        if not _has_columns(trace.folder, file, tables[file.table]):
             raise _inconsistent(trace, f"{file.table}/{file.name} does not hold the table that the manifest lists")
     parameters = {name: [word.value for word in words] for name, words in _WORDS.items()} | {"cluster": MAX_CLUSTER}
     with trace.connect() as db:
@@ -39,13 +40,13 @@ def check_consistency(trace: Trace) -> None:
         raise _inconsistent(trace, problem[0])
 
 
-def _has_columns(folder: Path, file: TableFile) -> bool:
+def _has_columns(folder: Path, file: TableFile, columns: pa.Schema) -> bool:
     try:
         with file.path(folder).open("rb") as data, pq.ParquetFile(data) as parquet:
             found, rows = {field.name: field for field in parquet.schema_arrow}, parquet.metadata.num_rows
     except (OSError, ValueError, pa.ArrowException):
         return False
-    return rows == file.rows and all(field.name in found and found[field.name] == field for field in TABLES[file.table])
+    return rows == file.rows and all(field.name in found and found[field.name] == field for field in columns)
 
 
 def _inconsistent(trace: Trace, problem: str) -> TraceError:

@@ -4,12 +4,13 @@ import json
 import re
 import stat
 import zlib
+from collections.abc import Container
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from racetrace_trace.cache import write_atomically
 from racetrace_trace.errors import TraceError
-from racetrace_trace.schema import FORMAT_VERSION, TABLES
+from racetrace_trace.schema import FORMAT_VERSION, tables_of
 
 MANIFEST = "manifest.json"
 _FORMAT = "racetrace"
@@ -42,9 +43,10 @@ class Manifest:
     """Each part refers only to itself and earlier parts, so every prefix is a valid trace."""
     seed: int = 0
     """Of the executor's schedule."""
+    version: int = FORMAT_VERSION
 
     def save(self, trace: Path) -> None:
-        content = {"format": _FORMAT, "version": FORMAT_VERSION, **vars(self)}
+        content = {"format": _FORMAT, **vars(self)}
         content["parts"] = [[vars(file) for file in part] for part in self.parts]
         # It is written again after every part, and only without indentation does the fast encoder run.
         write_atomically(trace / MANIFEST, json.dumps({**content, "crc32": _checksum(content)}).encode())
@@ -73,7 +75,7 @@ def load_manifest(trace: Path) -> Manifest:
         )
     match content:
         case {
-            "version": 1,
+            "version": int(version),
             "backend": str(backend),
             "command": list(command),
             "finished": bool(finished),
@@ -82,11 +84,12 @@ def load_manifest(trace: Path) -> Manifest:
             "unchecked": list(unchecked),
             "parts": list(parts),
             "seed": int(seed),
-        } if all(isinstance(text, str) for text in command + gaps + unchecked) and 0 <= seed < 1 << 63:
-            files = [_part(trace, part) for part in parts]
+        } if version > 0 and all(isinstance(text, str) for text in command + gaps + unchecked) and 0 <= seed < 1 << 63:
+            tables = tables_of(version)
+            files = [_part(trace, part, tables) for part in parts]
             if content.pop("crc32", None) != _checksum(content):
                 gaps = [*gaps, f"{MANIFEST} was altered or damaged, so it may not list the whole run"]
-            return Manifest(backend, command, finished, status, gaps, unchecked, files, seed)
+            return Manifest(backend, command, finished, status, gaps, unchecked, files, seed, version)
     raise _damaged(trace)
 
 
@@ -108,14 +111,14 @@ def _content(trace: Path) -> dict[str, object]:
     return content
 
 
-def _part(trace: Path, part: object) -> list[TableFile]:
+def _part(trace: Path, part: object, tables: Container[str]) -> list[TableFile]:
     if not isinstance(part, list):
         raise _damaged(trace)
     files = []
     for entry in part:
         match entry:
             case {"table": str(table), "name": str(name), "rows": int(rows), "bytes": int(size), "crc32": int(crc)} if (
-                table in TABLES and PART_NAME.fullmatch(name)
+                table in tables and PART_NAME.fullmatch(name)
             ):
                 files.append(TableFile(table, name, rows, size, crc))
             case _:

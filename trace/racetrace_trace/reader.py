@@ -14,7 +14,7 @@ from racetrace_trace.cache import digest
 from racetrace_trace.errors import TraceError
 from racetrace_trace.interrupts import stopped_by_interrupts
 from racetrace_trace.manifest import Manifest, TableFile, load_manifest
-from racetrace_trace.schema import TABLES
+from racetrace_trace.schema import TABLES, tables_of
 from racetrace_trace.scratch import scratch_folder
 from racetrace_trace.vocabulary import FaultKind, Scope, Space, SyncKind
 
@@ -83,26 +83,34 @@ class Trace:
     def excerpt(self, db: duckdb.DuckDBPyConnection, first: int) -> Iterator[None]:
         """Presents the accesses that lie in `files[first:]` as `stored.excerpt`, once for each connection."""
         with _plainly_named(self.folder) as folder:
-            _attach(db, "stored.excerpt", "accesses", folder, self.files[first:])
+            self._attach(db, "stored.excerpt", "accesses", folder, self.files[first:])
             yield
 
     def _define_views(self, db: duckdb.DuckDBPyConnection, folder: Path) -> None:
         for table in TABLES:
-            _attach(db, f"stored.{table}", table, folder, self.files)
+            self._attach(db, f"stored.{table}", table, folder, self.files)
         for name, members in (("space", Space), ("scope", Scope), ("sync", SyncKind), ("fault", FaultKind)):
             names = [member.name.lower() for member in members]
             db.execute(f"CREATE MACRO {name}_name(code) AS {names}[code + 1]")
             db.execute(f"CREATE MACRO {name}_code(name) AS (list_position({names}, name) - 1)::TINYINT")
         db.execute(Path(__file__).with_name("views.sql").read_text())
 
-
-def _attach(db: duckdb.DuckDBPyConnection, view: str, table: str, folder: Path, files: Iterable[TableFile]) -> None:
-    if paths := [str(file.path(folder)) for file in files if file.table == table]:
+    def _attach(
+        self, db: duckdb.DuckDBPyConnection, view: str, table: str, folder: Path, files: Iterable[TableFile]
+    ) -> None:
+        """The view has today's columns. Those that are newer than the trace hold nulls."""
+        empty = TABLES[table].empty_table
+        if not (paths := [str(file.path(folder)) for file in files if file.table == table]):
+            db.from_arrow(empty()).create(view)
+            return
+        columns = ["*"]
+        if newer := TABLES[table].names[len(tables_of(self.manifest.version)[table]) :]:
+            kinds = db.from_arrow(empty().select(newer)).types
+            columns += (f'NULL::{kind} AS "{name}"' for name, kind in zip(newer, kinds, strict=True))
         # A view cannot take bound parameters, so DuckDB's own literal writer quotes the paths.
         literals = ", ".join(str(duckdb.ConstantExpression(path)) for path in paths)
-        db.execute(f"CREATE VIEW {view} AS FROM read_parquet([{literals}], hive_partitioning = false)")
-    else:
-        db.from_arrow(TABLES[table].empty_table()).create(view)
+        source = f"read_parquet([{literals}], hive_partitioning = false)"
+        db.execute(f"CREATE VIEW {view} AS SELECT {', '.join(columns)} FROM {source}")
 
 
 @contextmanager

@@ -2,8 +2,6 @@
 
 import pyarrow as pa
 
-FORMAT_VERSION = 1
-
 _I8, _I32, _I64, _U32, _TEXT, _BOOL = pa.int8(), pa.int32(), pa.int64(), pa.uint32(), pa.string(), pa.bool_()
 
 
@@ -21,7 +19,7 @@ _FRAME = pa.struct(_optional(file=_TEXT, line=_I32, column=_I32, function=_TEXT,
 _ACCESSES = pa.schema(_EVENT + _required(space=_I8, allocation=_I32, base=_I64, pattern=_I64, unchanged=_U32))
 _SHAPE = {f"{level}_{axis}": _I32 for level in ("grid", "block", "cluster") for axis in "xyz"}
 
-TABLES: dict[str, pa.Schema] = {
+_FIRST_FORMAT: dict[str, pa.Schema] = {
     "accesses": _ACCESSES,
     "constant_reads": _ACCESSES,
     "patterns": pa.schema(_required(pattern=_I64, offsets=pa.list_(_I64)) + _optional(lengths=pa.list_(_I32))),
@@ -57,3 +55,25 @@ TABLES: dict[str, pa.Schema] = {
     "modules": pa.schema(_required(module=_I32, name=_TEXT, target=_TEXT, ptx=_TEXT)),
     "sources": pa.schema(_required(file=_TEXT, text=_TEXT)),
 }
+
+_ADDED: dict[int, dict[str, list[pa.Field]]] = {
+    2: {
+        "sites": _optional(noncoherent=_BOOL, unread=_BOOL),
+        "launches": _optional(domain=_I32),
+        "host_calls": _optional(staged=_BOOL),
+    },
+}
+"""The tables and columns that each later version brought. A column that joins an older table must be optional."""
+
+
+def tables_of(version: int) -> dict[str, pa.Schema]:
+    """What a trace of this version stores. The reader supplies the rest, as nulls and empty tables."""
+    tables = dict(_FIRST_FORMAT)
+    for later in range(2, version + 1):
+        for name, fields in _ADDED[later].items():
+            tables[name] = pa.schema([*tables.get(name, ()), *fields])
+    return tables
+
+
+FORMAT_VERSION = max(_ADDED)
+TABLES = tables_of(FORMAT_VERSION)

@@ -142,7 +142,10 @@ class Covers(IntEnum):
     ALL = 0
     GLOBAL = 1
     SHARED = 2
+    """That of the whole cluster."""
     TENSOR = 3
+    OWN_SHARED = 4
+    """That of the fencing thread's block."""
 
 
 class FaultKind(IntEnum):
