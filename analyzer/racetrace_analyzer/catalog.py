@@ -3,56 +3,17 @@
 import math
 import re
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import PurePath
-from typing import Any
 
-from racetrace_analyzer.findings import Dim3, Frame, Kind, Side
+from racetrace_analyzer.findings import Dim3, Kind, Side
 from racetrace_analyzer.queries import Database
+from racetrace_analyzer.sites import site_of
 from racetrace_trace.cache import digest
-from racetrace_trace.vocabulary import WARP_SIZE, Engine, Op, Proxy, Scope, Semantics, Uncertain
+from racetrace_trace.vocabulary import WARP_SIZE, Engine, Op, Proxy
 
 _STRING = r'("(?:[^"\\]|\\.)*+"?)'
 _COMMENT = re.compile(rf"{_STRING}|//.*|/\*.*?(?:\*/\s*|$)")
 _PYTHON_COMMENT = re.compile(rf"{_STRING}|#.*")
-
-
-@dataclass(frozen=True)
-class Site:
-    id: int
-    instruction: int
-    opcode: str
-    op: Op
-    semantics: Semantics
-    scope: Scope
-    bytes: int
-    element_bytes: int
-    file: str
-    line: int
-    stack: tuple[Frame, ...]
-    polls: bool | None
-    inputs: tuple[int, ...] | None
-    pooled: bool | None
-    engine: Engine
-    proxy: Proxy
-    uncertain: Uncertain | None = None
-
-    @cached_property
-    def writes(self) -> bool:
-        return self.op in (Op.WRITE, Op.ATOMIC, Op.REDUCTION)
-
-    @cached_property
-    def updates(self) -> bool:
-        return self.op in (Op.ATOMIC, Op.REDUCTION)
-
-    @cached_property
-    def observes(self) -> bool:
-        """A strong read whose value the thread gets. A reduction has none (ISA 8.8)."""
-        return self.scope != Scope.NONE and self.op in (Op.READ, Op.ATOMIC)
-
-    @property
-    def place(self) -> tuple[str, int]:
-        return self.file, self.line
 
 
 @dataclass(frozen=True)
@@ -64,6 +25,8 @@ class Launch:
     cluster: Dim3
     arguments: tuple[int | None, ...]
     filtered: bool = False
+    domain: int | None = None
+    """Its memory synchronisation domain."""
 
     def cluster_of(self, block: int) -> int:
         """The number of the cluster's first block."""
@@ -115,12 +78,12 @@ def _coordinates(linear: int, shape: Dim3) -> Dim3:
 class Catalog:
     def __init__(self, db: Database) -> None:
         self.db = db
-        self.sites = {row["site"]: _site(row) for row in db.sql("FROM stored.sites").to_arrow_table().to_pylist()}
+        self.sites = {row["site"]: site_of(row) for row in db.sql("FROM stored.sites").to_arrow_table().to_pylist()}
         self.launches = {
-            row[0]: Launch(row[0], row[1], row[2:5], row[5:8], row[8:11], tuple(row[11] or ()), bool(row[12]))
+            row[0]: Launch(row[0], row[1], row[2:5], row[5:8], row[8:11], tuple(row[11] or ()), bool(row[12]), row[13])
             for row in db.sql(
                 "SELECT launch, kernel, grid_x, grid_y, grid_z, block_x, block_y, block_z, "
-                "cluster_x, cluster_y, cluster_z, arguments, filtered FROM stored.launches"
+                "cluster_x, cluster_y, cluster_z, arguments, filtered, domain FROM stored.launches"
             ).fetchall()
         }
         self.has_engines = any(launch.cluster != (1, 1, 1) for launch in self.launches.values()) or any(
@@ -165,25 +128,3 @@ class Catalog:
     def finding_id(self, kind: Kind, detail: str, events: list[Event]) -> str:
         marks = {self.line_mark(*self.sites[event.site].place) for event in events}
         return digest(kind, detail, self.launches[events[0].launch].family, *sorted(marks))[:12]
-
-
-def _site(row: dict[str, Any]) -> Site:
-    return Site(
-        row["site"],
-        row["instruction"],
-        row["opcode"],
-        Op(row["op"]),
-        Semantics(row["semantics"]),
-        Scope(row["scope"]),
-        row["bytes"],
-        row["element_bytes"],
-        row["file"],
-        row["line"],
-        tuple(Frame(frame["file"], frame["line"], frame["function"]) for frame in row["stack"]),
-        row["polls"],
-        None if row["inputs"] is None else tuple(row["inputs"]),
-        row["pooled"],
-        Engine(row["engine"]),
-        Proxy(row["proxy"]),
-        Uncertain(row["uncertain"]) if row.get("uncertain") else None,
-    )

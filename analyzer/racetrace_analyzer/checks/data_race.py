@@ -4,57 +4,21 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from racetrace_analyzer.catalog import Catalog, Site
+from racetrace_analyzer.catalog import Catalog
 from racetrace_analyzer.checks.dialects import in_own_terms
 from racetrace_analyzer.checks.engine_words import explain_engines
-from racetrace_analyzer.checks.grading import Grade, grade, may_be_one_value
+from racetrace_analyzer.checks.equal_stores import may_be_one_value
+from racetrace_analyzer.checks.grade_words import EXPLANATIONS
+from racetrace_analyzer.checks.grading import Grade, grade
 from racetrace_analyzer.conflicts.candidates import Example
 from racetrace_analyzer.conflicts.search import Nature, Race
 from racetrace_analyzer.findings import UNCERTAIN, Finding, Kind, Severity
 from racetrace_analyzer.places import nearest_buffer
+from racetrace_analyzer.sites import Site
 from racetrace_trace.vocabulary import Op, Scope
 
 _MAX_ORIGIN_CHECKS = 8
 """How many unrolled copies of one line's equal stores are traced back to their inputs."""
-
-_EXPLANATIONS = {
-    Grade.NARROW_SCOPE: (
-        "The threads are in different blocks, but a fence or atomic that links them covers only one block.",
-        "Use device scope on both sides: __threadfence() and atomics without the _block suffix.",
-    ),
-    Grade.NO_ACQUIRE: (
-        "The first side releases its work and the second sees the flag, but no acquiring fence follows that read.",
-        "Add __threadfence() after the atomic or flag read, or make that read an acquire.",
-    ),
-    Grade.ONLY_VOLATILE: (
-        "Nothing orders these accesses. volatile makes each one indivisible, but does not say which comes first.",
-        "{barrier}",
-    ),
-    Grade.EQUAL_BY_ACCIDENT: (
-        "Nothing orders these stores. Their values were equal in this run, but do not come from the same source.",
-        "{barrier}",
-    ),
-    Grade.SAME_VALUE: (
-        "Several threads store the same value from one line, so the order does not matter.",
-        "To meet the letter of the memory model, let one thread store it.",
-    ),
-    Grade.UNUSED_LOAD: (
-        "The racing load's value reaches no store, address or branch in its thread.",
-        "To meet the letter of the memory model, load only in the threads that need the value.",
-    ),
-    Grade.PRODUCTION: (
-        "The letter of the ISA does not order these accesses, but shipping libraries rely on the same pattern.",
-        "No change is needed. The ordering page lists these patterns.",
-    ),
-    Grade.UNCERTAIN: (
-        "Nothing in the SASS orders these accesses, but it does not show every __syncwarp() or volatile access.",
-        "Build the kernel with -lineinfo to settle it.",
-    ),
-    Grade.THROUGH_SHUFFLE: (
-        "One lane acquired the other warp's work and passed a shuffle on. By the ISA, a shuffle orders no memory.",
-        "To meet the letter of the memory model, add __syncwarp() after the acquiring lane's wait.",
-    ),
-}
 
 
 @dataclass(frozen=True)
@@ -96,7 +60,7 @@ def _finding(catalog: Catalog, group: list[_Graded]) -> Finding:
     first, second = (catalog.sites[event.site] for event in events)
     buffer = nearest_buffer(catalog, example.second, space, example.address)
     relation, reason, barrier = explain_engines(worst.grade, first, second) or _relation(example, first, second)
-    why, advice = _EXPLANATIONS.get(worst.grade, (reason, "{barrier}"))
+    why, advice = EXPLANATIONS.get(worst.grade, (reason, "{barrier}"))
     shape = "write-write" if first.writes and second.writes else "read-write"
     shape = UNCERTAIN * (worst.grade == Grade.UNCERTAIN) + shape
     memory = f"{space.name.lower()} memory"

@@ -1,7 +1,7 @@
 """How to explain a race that an asynchronous operation takes part in."""
 
-from racetrace_analyzer.catalog import Site
 from racetrace_analyzer.checks.grading import Grade
+from racetrace_analyzer.sites import Site
 from racetrace_trace.vocabulary import Engine, Proxy
 
 _COMMIT = "tcgen05.commit by the thread that issued it, and then a wait on that mbarrier"

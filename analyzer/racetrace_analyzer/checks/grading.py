@@ -2,14 +2,14 @@
 
 from enum import Enum
 
-from racetrace_analyzer.catalog import Catalog, Event
-from racetrace_analyzer.checks.dialects import is_triton
+from racetrace_analyzer.catalog import Catalog
+from racetrace_analyzer.checks.equal_stores import equal_by_design, may_be_one_value
 from racetrace_analyzer.conflicts.candidates import Example
 from racetrace_analyzer.conflicts.search import Nature, Race
 from racetrace_analyzer.findings import Severity
 from racetrace_analyzer.ordering.rules import Assume
 from racetrace_analyzer.queries import run
-from racetrace_trace.vocabulary import Engine, Space, Uncertain
+from racetrace_trace.vocabulary import Engine, Uncertain
 
 
 class Grade(Enum):
@@ -55,7 +55,7 @@ def grade(catalog: Catalog, race: Race) -> Grade:
     first, second = (catalog.sites[event.site] for event in (race.examples[0].first, race.examples[0].second))
     grades = [_BY_NATURE[race.nature], _BY_CURE.get(race.cure, Grade.NARROW_SCOPE if race.cure else Grade.UNORDERED)]
     if may_be_one_value(catalog, race):
-        if all(_equal_by_design(catalog, example) for example in set(race.examples)):
+        if all(equal_by_design(catalog, example) for example in set(race.examples)):
             return Grade.SAME_VALUE
         if first.engine.asynchronous or second.engine.asynchronous:
             grades[0] = Grade.UNORDERED  # When an engine writes is not known, so neither is what it overwrites.
@@ -69,17 +69,6 @@ def grade(catalog: Catalog, race: Race) -> Grade:
     elif race.nature == Nature.IN_FLIGHT and first.engine == Engine.TENSOR_LOAD and ".dealloc" in second.opcode:
         return Grade.PRODUCTION
     return max(grades, key=lambda candidate: candidate.rank)
-
-
-def may_be_one_value(catalog: Catalog, race: Race) -> bool:
-    return race.nature == Nature.EQUAL_STORES or _may_be_rounding(catalog, race)
-
-
-def _may_be_rounding(catalog: Catalog, race: Race) -> bool:
-    """Triton stores a reduction's result from every lane, and a fused product rounds differently in each."""
-    first, second = (catalog.sites[event.site] for event in (race.examples[0].first, race.examples[0].second))
-    one_store = first.instruction == second.instruction and bool(first.pooled)
-    return race.nature == Nature.PLAIN and race.space == Space.SHARED and one_store and is_triton(catalog, first.file)
 
 
 def _is_uncertain(catalog: Catalog, race: Race) -> bool:
@@ -102,20 +91,3 @@ def _is_tensor_slot(catalog: Catalog, example: Example) -> bool:
     parameters = {"launch": example.first.launch, "block": example.first.block, "seq": example.first.seq}
     last = run(catalog.db, "checks/last_writer", **parameters, address=example.address).fetchall()
     return any(opcode.startswith("tcgen05.alloc") for (opcode,) in last)
-
-
-def _equal_by_design(catalog: Catalog, example: Example) -> bool:
-    """Equal stores from one line are by design if both threads computed their value from the same memory."""
-    first, second = catalog.sites[example.first.site], catalog.sites[example.second.site]
-    if first.place != second.place or first.inputs is None or second.inputs is None:
-        return False
-    return _origins(catalog, example.first) == _origins(catalog, example.second)
-
-
-def _origins(catalog: Catalog, store: Event) -> set[tuple[int, int]]:
-    site = catalog.sites[store.site]
-    if not site.inputs:
-        return set()
-    lanes = range(32) if site.pooled else [store.lane]
-    parameters = {"launch": store.launch, "block": store.block, "warp": store.warp, "seq": store.seq}
-    return set(run(catalog.db, "checks/origins", **parameters, inputs=list(site.inputs), lanes=list(lanes)).fetchall())

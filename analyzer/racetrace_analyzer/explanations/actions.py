@@ -2,9 +2,10 @@
 
 from collections.abc import Iterable
 
-from racetrace_analyzer.catalog import Catalog, Site
+from racetrace_analyzer.catalog import Catalog
 from racetrace_analyzer.explanations.moments import ACCESS, BLOCK_BARRIERS, Moment
 from racetrace_analyzer.findings import Frame
+from racetrace_analyzer.sites import Site
 from racetrace_trace.vocabulary import Engine, Op, Scope, Semantics, Space, SyncKind
 
 _FENCES = {Scope.CTA: "__threadfence_block()", Scope.GPU: "__threadfence()", Scope.SYS: "__threadfence_system()"}

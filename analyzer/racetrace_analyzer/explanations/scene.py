@@ -5,11 +5,12 @@ from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
-from racetrace_analyzer.catalog import Catalog, Event, Site
+from racetrace_analyzer.catalog import Catalog, Event
 from racetrace_analyzer.explanations.actions import action, frame_beside
 from racetrace_analyzer.explanations.moments import ARRIVALS, BLOCK_BARRIERS, CLUSTER_BARRIERS, MBARRIERS, WAITS, Moment
 from racetrace_analyzer.findings import Frame, Step
 from racetrace_analyzer.queries import run
+from racetrace_analyzer.sites import Site
 from racetrace_trace.vocabulary import RANK_SHIFT, Scope, Space, SyncKind, lanes_of
 
 _REACH = 4000

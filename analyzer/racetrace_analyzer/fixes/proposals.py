@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice, product
 
-from racetrace_analyzer.catalog import Site
 from racetrace_analyzer.explanations.handoffs import flag_between, flight_of
 from racetrace_analyzer.explanations.moments import Moment
 from racetrace_analyzer.explanations.near_misses import missing_proxy_fence, narrow_atomics
@@ -16,6 +15,7 @@ from racetrace_analyzer.fixes import instructions
 from racetrace_analyzer.fixes.instructions import Instruction
 from racetrace_analyzer.fixes.recording import Recording
 from racetrace_analyzer.fixes.sources import Point, Sources
+from racetrace_analyzer.sites import Site
 from racetrace_trace.vocabulary import WARP_SIZE, Scope, SyncKind
 
 _WIDER = (

@@ -9,10 +9,11 @@ from typing import Any
 import pyarrow as pa
 
 from racetrace_analyzer.analysis import analyze
-from racetrace_analyzer.catalog import Catalog, Event, Launch, Site
+from racetrace_analyzer.catalog import Catalog, Event, Launch
 from racetrace_analyzer.explanations.moments import ACCESS, Moment
 from racetrace_analyzer.findings import Finding
 from racetrace_analyzer.reports.words import plural
+from racetrace_analyzer.sites import Site
 from racetrace_trace.reader import open_trace
 from racetrace_trace.schema import TABLES
 from racetrace_trace.scratch import scratch_folder

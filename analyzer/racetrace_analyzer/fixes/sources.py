@@ -4,12 +4,13 @@ import ast
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from racetrace_analyzer.catalog import Catalog, Site
+from racetrace_analyzer.catalog import Catalog
 from racetrace_analyzer.findings import Frame
 from racetrace_analyzer.fixes.cuda_outline import CudaFile
 from racetrace_analyzer.fixes.outline import Body, Language, Statement
 from racetrace_analyzer.fixes.ptx_outline import basic_block
 from racetrace_analyzer.fixes.triton_outline import triton_function
+from racetrace_analyzer.sites import Site
 
 
 @dataclass(frozen=True)

@@ -7,11 +7,11 @@ The run-time order of fence.sc pairs gives no edge, since it would let a lucky s
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
-from racetrace_analyzer.catalog import Site
 from racetrace_analyzer.ordering.clocks import EMPTY
 from racetrace_analyzer.ordering.events import Row
 from racetrace_analyzer.ordering.rules import Assume
 from racetrace_analyzer.ordering.threads import Threads, Warp, lanes_by_value
+from racetrace_analyzer.sites import Site
 from racetrace_trace.vocabulary import WARP_SIZE, Scope, lanes_of
 
 SECTOR_BITS = 5

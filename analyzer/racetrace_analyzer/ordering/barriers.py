@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass, field
 
-from racetrace_analyzer.catalog import Site
 from racetrace_analyzer.ordering.clocks import EMPTY
 from racetrace_analyzer.ordering.events import Row
 from racetrace_analyzer.ordering.threads import Threads, Warp
+from racetrace_analyzer.sites import Site
 from racetrace_trace.vocabulary import SyncKind, lanes_of
 
 

@@ -6,10 +6,10 @@ A commit or a wait covers only its caller's earlier operations of its kind (ISA 
 
 from collections import defaultdict
 
-from racetrace_analyzer.catalog import Site
 from racetrace_analyzer.ordering.events import Row
 from racetrace_analyzer.ordering.rules import Assume
 from racetrace_analyzer.ordering.threads import Threads, Warp
+from racetrace_analyzer.sites import Site
 from racetrace_trace.vocabulary import Engine
 
 Queue = tuple[int, Engine, bool]

@@ -3,7 +3,6 @@
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from racetrace_analyzer.catalog import Site
 from racetrace_analyzer.ordering.atomics import NOTHING, Atomics, Reach, Releases, up_to
 from racetrace_analyzer.ordering.clocks import EMPTY
 from racetrace_analyzer.ordering.events import Row
@@ -11,6 +10,7 @@ from racetrace_analyzer.ordering.groups import queue_of
 from racetrace_analyzer.ordering.rules import Assume
 from racetrace_analyzer.ordering.tcgen05 import Pipelines, operation_key
 from racetrace_analyzer.ordering.threads import Threads, Warp
+from racetrace_analyzer.sites import Site
 from racetrace_trace.vocabulary import MAX_CLUSTER, Engine, Scope, SyncKind
 
 

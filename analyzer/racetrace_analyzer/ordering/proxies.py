@@ -6,9 +6,9 @@ So a fence counts wherever it lies on the path from a generic access to an acces
 
 from enum import IntEnum
 
-from racetrace_analyzer.catalog import Site
 from racetrace_analyzer.ordering.events import Row
 from racetrace_analyzer.ordering.threads import Threads, Warp
+from racetrace_analyzer.sites import Site
 from racetrace_trace.vocabulary import Covers, Proxy, Space
 
 

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator, Mapping
 import numpy as np
 import pyarrow as pa
 
-from racetrace_analyzer.catalog import Site
 from racetrace_analyzer.ordering.atomics import Atomics
 from racetrace_analyzer.ordering.barriers import Barriers
 from racetrace_analyzer.ordering.events import Derived, Row, rows_of
@@ -15,6 +14,7 @@ from racetrace_analyzer.ordering.proxies import covers, proxy_fence
 from racetrace_analyzer.ordering.rules import Assume
 from racetrace_analyzer.ordering.tcgen05 import Pipelines
 from racetrace_analyzer.ordering.threads import WARP_BITS, Threads, Warp
+from racetrace_analyzer.sites import Site
 from racetrace_trace.vocabulary import MAX_CLUSTER, Space, SyncKind
 
 Rule = Callable[[Warp, Row, Site], None]

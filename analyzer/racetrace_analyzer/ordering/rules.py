@@ -3,7 +3,7 @@
 from enum import Flag, auto
 from functools import cached_property
 
-from racetrace_analyzer.catalog import Site
+from racetrace_analyzer.sites import Site
 from racetrace_trace.vocabulary import Op, Scope
 
 

@@ -8,11 +8,11 @@ from bisect import bisect_left
 from collections import defaultdict
 from typing import NamedTuple
 
-from racetrace_analyzer.catalog import Site
 from racetrace_analyzer.ordering.clocks import EMPTY
 from racetrace_analyzer.ordering.events import Row
 from racetrace_analyzer.ordering.rules import Assume
 from racetrace_analyzer.ordering.threads import Threads, Warp
+from racetrace_analyzer.sites import Site
 from racetrace_trace.vocabulary import Engine
 
 _Thread = tuple[Warp, int]

@@ -11,9 +11,9 @@ from functools import cache
 from itertools import groupby
 from typing import NamedTuple
 
-from racetrace_analyzer.catalog import Site
 from racetrace_analyzer.ordering.streams import HostCall, StreamOrder
 from racetrace_analyzer.ordering.threads import WARP_BITS, WHOLE_BLOCK
+from racetrace_analyzer.sites import Site
 from racetrace_analyzer.streams.shadow import Shadow
 from racetrace_trace.vocabulary import Scope, Semantics
 
