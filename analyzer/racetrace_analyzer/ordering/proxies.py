@@ -19,13 +19,21 @@ class Plane(IntEnum):
     MAP_ACQUIRED = 3
 
 
+_SPACES: dict[int, Space] = {
+    Covers.GLOBAL: Space.GLOBAL,
+    Covers.SHARED: Space.SHARED,
+    Covers.OWN_SHARED: Space.SHARED,
+    Covers.TENSOR: Space.TENSOR,
+}
+
+
 def plane_for(site: Site) -> Plane:
     """Where an access at `site` must find the generic accesses before it."""
     return {Proxy.ASYNC: Plane.ASYNC, Proxy.TENSORMAP: Plane.MAP_ACQUIRED}.get(site.proxy, Plane.GENERIC)
 
 
 def covers(row: Row, space: Space) -> bool:
-    return row.target == Covers.ALL or Covers(row.target).name == space.name
+    return row.target == Covers.ALL or _SPACES[row.target] == space
 
 
 def proxy_fence(threads: Threads, warp: Warp, row: Row, site: Site) -> None:
