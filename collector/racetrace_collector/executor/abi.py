@@ -35,6 +35,8 @@ class Kind(IntEnum):
     CLUSTER_WAIT = 17
     SITE = 18
     """Does nothing: it stands in the trace for one part of the instruction before it."""
+    MARK_ADDRESS = 19
+    """Records a row in `syncs` for each address that its lanes name."""
 
 
 class Flag(IntFlag):

@@ -37,6 +37,8 @@ class Effect:
     aligned: bool | None = None
     engine: Engine = Engine.THREAD
     proxy: Proxy = Proxy.GENERIC
+    noncoherent: bool = False
+    """ld.global.nc, which need not see what its own launch has written."""
 
     @property
     def loads(self) -> bool:
@@ -62,7 +64,8 @@ def effect_of(instruction: Instruction) -> Effect:
         window = next((WINDOWS[word] for word in words if word in WINDOWS), Window.GENERIC)
         kind = next((TYPES[word] for word in words if word in TYPES), TYPES["b8"])
         length = next((int(word[1]) for word in words if word in ("v2", "v4", "v8")), 1)
-        return Effect(op, semantics, scope or usual, window, kind.bytes * length, kind.element.bytes)
+        size = kind.bytes * length
+        return Effect(op, semantics, scope or usual, window, size, kind.element.bytes, noncoherent="nc" in words)
     if name in ("fence", "membar"):
         return Effect(
             Op.FENCE, semantics or (Semantics.SC if name == "membar" else Semantics.ACQ_REL), scope or Scope.NONE

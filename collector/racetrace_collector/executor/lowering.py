@@ -22,13 +22,22 @@ from racetrace_collector.executor.specials import SHARED_BASE
 from racetrace_collector.executor.storage import CARRY, STACK_POINTER, STAGES
 from racetrace_collector.ptx.syntax import Address, Immediate, Instruction, Operand, Special, Variable
 from racetrace_trace.cache import digest
-from racetrace_trace.vocabulary import ALL_LANES, Covers, FaultKind, Op, Proxy, SyncKind
+from racetrace_trace.vocabulary import ALL_LANES, Covers, FaultKind, Op, Proxy, Semantics, SyncKind
 
 Lowering = Callable[[Assembler, Instruction], Step | None]
 """Returns the step that stands for the instruction in the trace."""
 _Lowering = TypeVar("_Lowering", bound=Lowering)
 LOWERINGS: dict[str, Lowering] = {}
 _DIRECTED = {"rz": Rounding.RZ, "rm": Rounding.RM, "rp": Rounding.RP}
+_COVERS = {
+    "global": Covers.GLOBAL,
+    "shared": Covers.OWN_SHARED,
+    "shared::cta": Covers.OWN_SHARED,
+    "shared::cluster": Covers.SHARED,
+    "sync_restrict::shared::cta": Covers.OWN_SHARED,
+    "sync_restrict::shared::cluster": Covers.SHARED,
+}
+_TENSOR_MAP_BYTES = 128
 _REDUCTIONS = {"popc": Flag.POPC, "and": Flag.ALL, "or": Flag.ANY}
 
 
@@ -102,24 +111,29 @@ def memory(asm: Assembler, instruction: Instruction) -> Step:
 @lowers("fence", "membar")
 def fence(asm: Assembler, instruction: Instruction) -> Step | None:
     words, effect = instruction.modifiers, effect_of(instruction)
-    restricted = any(word.startswith("sync_restrict") for word in words)
+    covers = next((_COVERS[word] for word in words if word in _COVERS), Covers.ALL)
     if "mbarrier_init" in words or "alias" in words:
         return None  # An init is judged by execution order, and no memory here has two addresses.
     if "proxy" in words:
-        covers = (
-            Covers.SHARED
-            if restricted or any(word.startswith("shared") for word in words)
-            else Covers.GLOBAL
-            if "global" in words
-            else Covers.ALL
-        )
         proxy = Proxy.TENSORMAP if "tensormap::generic" in words else Proxy.ASYNC
+        if proxy == Proxy.TENSORMAP and effect.semantics == Semantics.ACQUIRE:
+            return acquire_tensor_map(asm, instruction, replace(effect, proxy=proxy))
         return mark(asm, SyncKind.PROXY_FENCE, covers, effect=replace(effect, proxy=proxy))
     only_modifiers(instruction, *SEMANTICS, *SCOPES, "sync_restrict::shared::cta", "sync_restrict::shared::cluster")
     operands_of(instruction, 0)
     if not effect.scope:
         raise OperandError("needs a scope")
-    return mark(asm, SyncKind.FENCE, Covers.SHARED if restricted else Covers.ALL)
+    return mark(asm, SyncKind.FENCE, covers)
+
+
+def acquire_tensor_map(asm: Assembler, instruction: Instruction, effect: Effect) -> Step:
+    address, size = operands_of(instruction, 2)
+    if not isinstance(address, Address) or size != Immediate(_TENSOR_MAP_BYTES):
+        raise OperandError(f"needs an address in brackets and the size {_TENSOR_MAP_BYTES}")
+    base, offset, _ = asm.locate(address, Window.GENERIC)
+    step = mark(asm, SyncKind.PROXY_FENCE, Covers.ALL, _TENSOR_MAP_BYTES, effect)
+    step.kind, step.x, step.offset = Kind.MARK_ADDRESS, base, offset
+    return step
 
 
 @lowers("barrier.cluster")

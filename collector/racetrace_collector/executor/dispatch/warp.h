@@ -35,6 +35,12 @@ inline bool same_team(Warp& warp, const Instruction& in, Mask mask) {
   return true;
 }
 
+inline Mask lanes_with(Warp& warp, const Value& operand, int64_t value, Mask among) {
+  Mask found = 0;
+  EACH_LANE(lane, among) found |= (Mask)(warp.read(operand, lane) == value) << lane;
+  return found;
+}
+
 // Runs a group until it reaches `limit`, splits, waits or has used its budget. Returns the steps taken.
 int64_t Machine::run_group(Warp& warp, int index, int limit, int64_t budget) {
   Group& group = warp.groups[index];
@@ -113,6 +119,14 @@ int64_t Machine::run_group(Warp& warp, int index, int limit, int64_t budget) {
       case Kind::MARK:
         record_sync(warp, group, mask, in.mode, in.target, 0, in.size);
         break;
+      case Kind::MARK_ADDRESS:
+        while (mask) {
+          int64_t base = warp.read(in.x, first_lane(mask));
+          Mask part = lanes_with(warp, in.x, base, mask);
+          record_sync(warp, group, part, in.mode, in.target, 0, in.size, base + in.offset);
+          mask &= ~part;
+        }
+        break;
       case Kind::CLUSTER_ARRIVE:
         record_sync(warp, group, mask, SyncKind::CLUSTER_ARRIVE, 0, warp.block->cluster->phase);
         warp.in_cluster_round |= mask;
@@ -153,8 +167,7 @@ int64_t Machine::run_group(Warp& warp, int index, int limit, int64_t budget) {
         part_from_unguarded();
         while (mask) {
           int64_t choice = warp.read(in.x, first_lane(mask));
-          Mask part = 0;
-          EACH_LANE(lane, mask) part |= (Mask)(warp.read(in.x, lane) == choice) << lane;
+          Mask part = lanes_with(warp, in.x, choice, mask);
           mask &= ~part;
           if ((uint64_t)choice < (uint64_t)in.size) {
             split(warp, index, part).pc = operands[in.operands + choice];
