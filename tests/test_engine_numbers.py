@@ -87,3 +87,34 @@ def test_loads_and_stores_ignore_the_top_two_bits_too(shop, verb, operands, bit,
     body = f"""tcgen05.alloc.cta_group::1.sync.aligned.shared::cta.b32 [s], 32; ld.shared.u32 %r1, [s];
 or.b32 %r2, %r1, {1 << bit}; tcgen05.{verb}.sync.aligned.32x32b.x1.b32 {operands};"""
     assert [finding.kind for finding in check(shop, body, 32).report.findings] == kinds
+
+
+ALLOCATE = """setp.lt.u32 %p4, %t, 32; @%p4 tcgen05.alloc.cta_group::1.sync.aligned.shared::cta.b32 [s], 32;
+bar.sync 0; ld.shared.u32 %r1, [s];"""
+
+
+@pytest.mark.parametrize("shape, lane", [("32x32b", 0), ("16x64b", 0), ("16x64b", 16)])
+def test_a_lane_of_tensor_memory_may_be_relative_to_the_warp(shop, shape, lane):
+    """Each warp stores through lane 0 or 16, and finds its own values under its own lanes' numbers."""
+    body = f"""{ALLOCATE} add.u32 %r1, %r1, {lane << 16}; and.b32 %r2, %t, 96; mad.lo.u32 %r2, %r2, 0x10000, %r1;
+tcgen05.st.sync.aligned.{shape}.x1.b32 [%r1], {{%t}}; tcgen05.wait::st.sync.aligned; bar.sync 0;
+tcgen05.ld.sync.aligned.{shape}.x1.b32 {{%r3}}, [%r2]; tcgen05.ld.sync.aligned.{shape}.x1.b32 {{%r4}}, [%r1];
+tcgen05.wait::ld.sync.aligned; {holds("%r3", "%t")} {holds("%r4", "%t")}"""
+    assert check(shop, body, 128).verdicts() == []
+
+
+@pytest.mark.parametrize(
+    "block, lane, verdicts", [(160, 0, ["error data-race store"]), (32, 16, ["error invalid-access store"])]
+)
+def test_a_relative_lane_stays_within_the_warps_quarter(shop, block, lane, verdicts):
+    """Warps 0 and 4 share their lanes."""
+    body = f"{ALLOCATE}\ntcgen05.st.sync.aligned.32x32b.x1.b32 [%r1+{lane << 16}], {{%t}}; // [store]"
+    assert check(shop, body, block).verdicts() == verdicts
+
+
+@pytest.mark.parametrize(
+    "arrival", ["tcgen05.commit.cta_group::1.mbarrier::arrive::one.b64 [%d2];", "mbarrier.arrive.b64 _, [%d2];"]
+)
+def test_an_mbarrier_may_be_named_by_a_bare_offset(shop, arrival):
+    body = f"mov.u32 %r1, bar; cvt.u64.u32 %d2, %r1; {arrival} {wait(0)}"
+    assert passes(check(shop, body, cluster=2))

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from racetrace_collector.executor.abi import Patience
 from racetrace_collector.executor.assembler import Assembler
 from racetrace_collector.executor.effects import Effect, effect_of
-from racetrace_collector.executor.engines.operands import call_engine, pointer, predicate_offset, result, windows
+from racetrace_collector.executor.engines.operands import call_engine, predicate_offset, result, shared_pointer, windows
 from racetrace_collector.executor.engines.request import OFFSET_MASK, FaultError, Place, Pointer, Request
 from racetrace_collector.executor.lowering import lowers, operands_of
 from racetrace_collector.executor.program import Step, Value
@@ -83,14 +83,17 @@ def complete(request: Request, place: Place, mask: int, size: int, operation: in
 def _groups(request: Request, address: Pointer, value: Value) -> list[tuple[Place, int, int]]:
     """The barrier, the operand and the lanes of each set of lanes that agree on both."""
     alike = request.alike(address.base, value).items()
-    return [(request.locate(base + address.offset, address.window), number, mask) for (base, number), mask in alike]
+    return [(request.follow(address, base), number, mask) for (base, number), mask in alike]
 
 
 @lowers("mbarrier.init", "mbarrier.inval")
 def initialize(asm: Assembler, instruction: Instruction) -> Step:
     starts = "init" in instruction.modifiers
     target, *rest = operands_of(instruction, 1 + starts)
-    address, expected = pointer(asm, target, windows(instruction)[0]), asm.value(rest[0] if rest else Immediate(1))
+    address, expected = (
+        shared_pointer(asm, target, windows(instruction)[0]),
+        asm.value(rest[0] if rest else Immediate(1)),
+    )
 
     def run(request: Request) -> None:
         for place, count, mask in _groups(request, address, expected):
@@ -110,7 +113,7 @@ def initialize(asm: Assembler, instruction: Instruction) -> Step:
 @lowers("mbarrier.expect_tx", "mbarrier.complete_tx")
 def transact(asm: Assembler, instruction: Instruction) -> Step:
     target, amount = operands_of(instruction, 2)
-    address, size = pointer(asm, target, windows(instruction)[0]), asm.value(amount)
+    address, size = shared_pointer(asm, target, windows(instruction)[0]), asm.value(amount)
     sign = 1 if "expect_tx" in instruction.modifiers else -1
 
     def run(request: Request) -> None:
@@ -138,7 +141,7 @@ def _by_phase(barrier: _Barrier, mask: int, count: int) -> list[int]:
 def arrival(asm: Assembler, instruction: Instruction) -> Step:
     token, target, *rest = operands_of(instruction, 2, 3)
     words, state = instruction.modifiers, result(asm, token)
-    address, amount = pointer(asm, target, windows(instruction)[0]), asm.value(rest[0] if rest else Immediate(1))
+    address, amount = shared_pointer(asm, target, windows(instruction)[0]), asm.value(rest[0] if rest else Immediate(1))
 
     def run(request: Request) -> None:
         for place, number, lanes in _groups(request, address, amount):
@@ -160,7 +163,7 @@ def arrival(asm: Assembler, instruction: Instruction) -> Step:
 
 @lowers("cp.async.mbarrier.arrive")
 def arrive_after_copies(asm: Assembler, instruction: Instruction) -> Step:
-    address = pointer(asm, operands_of(instruction, 1)[0], windows(instruction)[0])
+    address = shared_pointer(asm, operands_of(instruction, 1)[0], windows(instruction)[0])
 
     def run(request: Request) -> None:
         for place, count, lanes in _groups(request, address, Value("noinc" in instruction.modifiers)):
@@ -175,7 +178,7 @@ def wait(asm: Assembler, instruction: Instruction) -> Step:
     """A test that would fail waits instead, until nothing else can run. That is only a choice of schedule."""
     done, target, which, *_ = operands_of(instruction, 3, 4)
     address, token, answer = (
-        pointer(asm, target, windows(instruction)[0]),
+        shared_pointer(asm, target, windows(instruction)[0]),
         asm.value(which),
         predicate_offset(asm, done),
     )

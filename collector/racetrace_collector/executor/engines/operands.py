@@ -37,6 +37,10 @@ def pointer(asm: Assembler, operand: Operand, window: Window) -> Pointer:
     return Pointer(*asm.locate(replace(operand, extra=()), window))
 
 
+def shared_pointer(asm: Assembler, operand: Operand, window: Window) -> Pointer:
+    return replace(pointer(asm, operand, window), shared_only=True)
+
+
 def choose(instruction: Instruction, *words: str) -> str:
     for word in instruction.modifiers:
         if word in words:

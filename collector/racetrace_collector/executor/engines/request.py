@@ -41,6 +41,9 @@ class Pointer:
     base: Value
     offset: int
     window: Window
+    shared_only: bool = False
+    """Its instruction reaches only shared memory. ptxas then uses the low half of a generic address, so a bare
+    offset serves too: Triton 3.5 and 3.6 give one to tcgen05.commit."""
 
 
 class Place(NamedTuple):
@@ -145,7 +148,13 @@ class Request:
         self.words[offset // 4] = int(self.words[offset // 4]) & ~mask | mask * value
 
     def place(self, pointer: Pointer, lane: int | None = None) -> Place:
-        return self.locate(self.value(pointer.base, lane) + pointer.offset, pointer.window)
+        return self.follow(pointer, self.value(pointer.base, lane))
+
+    def follow(self, pointer: Pointer, base: int) -> Place:
+        """Where `pointer` leads in a lane whose base register holds `base`."""
+        address = base + pointer.offset
+        bare = pointer.shared_only and pointer.window == Window.GENERIC and 0 <= address < Layout.WINDOW_BYTES
+        return self.locate(address, Window.CLUSTER if bare else pointer.window)
 
     def locate(self, address: int, window: Window) -> Place:
         launch = self.launch

@@ -14,7 +14,15 @@ from racetrace_collector.executor.assembler import Assembler
 from racetrace_collector.executor.effects import Effect
 from racetrace_collector.executor.engines.descriptors import Operand, read_operand
 from racetrace_collector.executor.engines.mbarrier import COMPLETION, arrive
-from racetrace_collector.executor.engines.operands import call_engine, choose, constant, fragment, pointer, windows
+from racetrace_collector.executor.engines.operands import (
+    call_engine,
+    choose,
+    constant,
+    fragment,
+    pointer,
+    shared_pointer,
+    windows,
+)
 from racetrace_collector.executor.engines.regions import Indices, Region
 from racetrace_collector.executor.engines.request import OFFSET_MASK, Place, Pointer, Request, demand
 from racetrace_collector.executor.lowering import converge, lowers, mark, operands_of
@@ -103,7 +111,7 @@ def ranks_of(request: Request, instruction: Instruction) -> list[int]:
 @lowers("tcgen05.alloc")
 def allocate(asm: Assembler, instruction: Instruction) -> Step:
     target, amount = operands_of(instruction, 2)
-    slot, size = pointer(asm, target, windows(instruction)[0]), asm.value(amount)
+    slot, size = shared_pointer(asm, target, windows(instruction)[0]), asm.value(amount)
 
     def run(request: Request) -> None:
         memory, count, place = request.state(TensorMemory, request.rank), request.value(size), request.place(slot)
@@ -169,6 +177,18 @@ def _register_cells(shape: str, count: int, split: int, packed: bool) -> Cells:
     return Cells.of(lanes, (2 * columns + np.arange(2) if packed else columns) + t // 16 * split)
 
 
+def _within_warp(request: Request, address: int, shape: Cells) -> int:
+    """The warp supplies the upper two bits of the lane: JAX and DeepGEMM name lane 0 from every warp."""
+    named, column = divmod(address, 1 << 16)
+    own, lane = request.warp % 4 * WARP_SIZE, named % WARP_SIZE
+    demand(
+        named < LANES and lane + shape.lanes <= WARP_SIZE,
+        f"warp {request.warp} can reach only lanes {own} to {own + WARP_SIZE - 1}",
+        Space.TENSOR,
+    )
+    return own + lane << 16 | column
+
+
 @lowers("tcgen05.ld", "tcgen05.st")
 def transfer(asm: Assembler, instruction: Instruction) -> Step:
     words, shape = instruction.modifiers, choose(instruction, *_REGISTERS)
@@ -182,12 +202,7 @@ def transfer(asm: Assembler, instruction: Instruction) -> Step:
     cells = _register_cells(shape, count, constant(operands[1]) % (1 << 16) if operands[1:] else 0, packed)
 
     def run(request: Request) -> None:
-        start, own = address_of(request, address), request.warp % 4 * WARP_SIZE
-        demand(
-            own <= start >> 16 <= own + WARP_SIZE - cells.lanes,
-            f"warp {request.warp} can reach only lanes {own} to {own + 31}",
-            Space.TENSOR,
-        )
+        start = _within_warp(request, address_of(request, address), cells)
         data, indices = touch(
             request, 0, request.sync(SyncKind.ISSUE, request.mask), request.mask, request.rank, start, cells
         )
@@ -223,7 +238,7 @@ def fence(asm: Assembler, instruction: Instruction) -> Step:
 @lowers("tcgen05.commit")
 def commit(asm: Assembler, instruction: Instruction) -> Step:
     target, *rest = operands_of(instruction, 1, 2)
-    barrier, ranks = pointer(asm, target, windows(instruction)[0]), [asm.value(operand) for operand in rest]
+    barrier, ranks = shared_pointer(asm, target, windows(instruction)[0]), [asm.value(operand) for operand in rest]
 
     def run(request: Request) -> None:
         for lane in request.lanes:
