@@ -33,7 +33,7 @@ def plane_for(site: Site) -> Plane:
 
 
 def covers(row: Row, space: Space) -> bool:
-    return row.target == Covers.ALL or _SPACES[row.target] == space
+    return row.target == Covers.ALL or _SPACES.get(row.target) == space
 
 
 def proxy_fence(threads: Threads, warp: Warp, row: Row, site: Site) -> None:
