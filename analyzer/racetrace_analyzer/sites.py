@@ -29,6 +29,7 @@ class Site:
     uncertain: Uncertain | None = None
     noncoherent: bool | None = None
     unread: bool | None = None
+    literal: str | None = None
 
     @cached_property
     def writes(self) -> bool:
@@ -40,8 +41,8 @@ class Site:
 
     @cached_property
     def observes(self) -> bool:
-        """A strong read whose value the thread gets. A reduction has none (ISA 8.8)."""
-        return self.scope != Scope.NONE and self.op in (Op.READ, Op.ATOMIC)
+        """A strong read whose value the thread gets. A reduction has none (ISA 8.8), and an unread atomic is one."""
+        return self.scope != Scope.NONE and self.op in (Op.READ, Op.ATOMIC) and not self.unread
 
     @property
     def place(self) -> tuple[str, int]:
@@ -69,4 +70,5 @@ def site_of(row: dict[str, Any]) -> Site:
         Uncertain(row["uncertain"]) if row.get("uncertain") else None,
         row["noncoherent"],
         row["unread"],
+        row["literal"],
     )

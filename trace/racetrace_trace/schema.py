@@ -58,9 +58,9 @@ _FIRST_FORMAT: dict[str, pa.Schema] = {
 
 _ADDED: dict[int, dict[str, list[pa.Field]]] = {
     2: {
-        "sites": _optional(noncoherent=_BOOL, unread=_BOOL),
+        "sites": _optional(noncoherent=_BOOL, unread=_BOOL, literal=_TEXT),
         "launches": _optional(domain=_I32),
-        "host_calls": _optional(staged=_BOOL),
+        "host_calls": _optional(staged=_BOOL, serialized=_BOOL, after_start=pa.list_(_I64)),
     },
 }
 """The tables and columns that each later version brought. A column that joins an older table must be optional."""

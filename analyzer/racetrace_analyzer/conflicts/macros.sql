@@ -28,7 +28,7 @@ releasers AS (
     FROM (SELECT launch, block, warp, seq FROM rows WHERE releases OR (all_release AND strong)
           UNION ALL
           SELECT launch, block, warp, seq FROM stored.syncs JOIN site_facts USING (site)
-          WHERE launch BETWEEN first_launch AND last_launch AND releases AND kind = sync_code('fence'))
+          WHERE launch BETWEEN first_launch AND last_launch AND releases AND kind IN (sync_code('fence'), sync_code('proxy_fence')))
     GROUP BY ALL
 )
 FROM rows JOIN releasers USING (launch, block, warp) WHERE strong AND writes AND seq >= since;

@@ -45,6 +45,7 @@ class Facts:
     pooled: set[Instruction] = field(default_factory=set)
     """Stores whose value passed through a warp collective."""
     polls: set[Instruction] = field(default_factory=set)
+    unread: set[Instruction] = field(default_factory=set)
     waiting_loops: list[frozenset[Block]] = field(default_factory=list)
     """Loops that may be waiting for another thread."""
 
@@ -143,12 +144,13 @@ def find_facts(calls: CallGraph) -> Facts:
 
 def _find_uses(graph: _Graph, facts: Facts) -> None:
     facts.uses = {load: [] for load in graph.loads if effect_of(load).op == Op.READ}
-    unknown = 0
+    unknown = read = 0
     for instruction in graph.writes:
         if instruction.name not in _USES and destination(instruction) is not None and not _has_address(instruction):
             continue
         for as_guard, operands in ((True, [instruction.guard]), (False, sources(instruction))):
             bits = graph.origins_of(operands)
+            read |= bits
             if bits.bit_count() > _MAX_LINKS or instruction.name not in _USES:
                 unknown |= bits
                 continue
@@ -162,6 +164,7 @@ def _find_uses(graph: _Graph, facts: Facts) -> None:
             facts.inputs[instruction] = graph.loads_in(bits)
             if bits & _POOLED or instruction.name == "stmatrix":
                 facts.pooled.add(instruction)
+    facts.unread = {load for load in graph.loads if load.name == "atom"} - set(graph.loads_in(read))
     for load in graph.loads_in(unknown) + [load for load, uses in facts.uses.items() if len(uses) > _MAX_LINKS]:
         facts.uses.pop(load, None)
 

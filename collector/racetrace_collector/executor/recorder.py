@@ -158,6 +158,8 @@ class Recorder:
             polls=origin in facts.polls,
             inputs=None if inputs is None else [loaded.first_instruction + loaded.program.pcs[i] for i in inputs],
             pooled=origin in facts.pooled,
+            noncoherent=effect.noncoherent,
+            unread=origin in facts.unread,
         )
 
     def add_source(self, file: str, text: str | None) -> None:
