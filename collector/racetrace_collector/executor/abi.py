@@ -37,6 +37,8 @@ class Kind(IntEnum):
     """Does nothing: it stands in the trace for one part of the instruction before it."""
     MARK_ADDRESS = 19
     """Records a row in `syncs` for each address that its lanes name."""
+    ALIGNMENT = 20
+    """Only checks that an address is a multiple of `size`."""
 
 
 class Flag(IntFlag):

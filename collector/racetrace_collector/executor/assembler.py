@@ -9,6 +9,7 @@ from dataclasses import replace
 from racetrace_collector.executor.abi import Kind, Layout, Window
 from racetrace_collector.executor.handlers import handler_address
 from racetrace_collector.executor.image import Image, Routine
+from racetrace_collector.executor.modifiers import Modifiers
 from racetrace_collector.executor.op import Form, OperandError, Slot, UnsupportedError
 from racetrace_collector.executor.program import Program, Step, Value
 from racetrace_collector.executor.specials import CLOCKS, SHARED_BASE
@@ -36,12 +37,14 @@ class Assembler:
         self.program, self.image, self.registers, self.routine, self.frame = program, image, registers, routine, frame
         self.current = Instruction("ret", (), (), None, routine.function.line, None)
         """The PTX instruction that new steps belong to. They inherit its guard."""
+        self.modifiers = Modifiers(())
+        """Those of the instruction that its lowering has yet to consume."""
         self._has_clusters = int("0" + "".join(filter(str.isdigit, routine.module.target))) >= 90
         self._scratch: dict[Type, list[Register]] = defaultdict(list)
         self._taken: Counter[Type] = Counter()
 
     def begin(self, instruction: Instruction) -> None:
-        self.current = instruction
+        self.current, self.modifiers = instruction, Modifiers(instruction.modifiers)
         self._taken.clear()
 
     def scratch(self, kind: Type) -> Register:

@@ -20,9 +20,10 @@ WINDOWS = {
     "param::entry": Window.PARAM,
     "param::func": Window.PARAM,
 }
-SEMANTICS = {**{s.value: s for s in Semantics}, "mmio": Semantics.RELAXED}
+SEMANTICS = {semantics.value: semantics for semantics in Semantics}
 SCOPES = {"cta": Scope.CTA, "cluster": Scope.CLUSTER, "gpu": Scope.GPU, "gl": Scope.GPU, "sys": Scope.SYS}
-_CACHE_HINTS = ("nc", "ca", "cg", "cs", "lu", "cv", "wb", "wt", "L1", "L2")
+SCOPE_WORDS = ("cta", "cluster", "gpu", "sys")
+"""Only membar says `gl`."""
 _NO_DESTINATION = ("bra", "brx", "call", "nanosleep", "stackrestore", "pmevent")
 
 
@@ -77,16 +78,6 @@ def effect_of(instruction: Instruction) -> Effect:
     if name in ("bar", "barrier"):
         return Effect(Op.BARRIER, aligned="warp" not in words and (name == "bar" or "aligned" in words))
     return Effect(Op.COLLECTIVE if name in COLLECTIVES else Op.CONTROL)
-
-
-def data_modifiers(instruction: Instruction) -> tuple[str, ...]:
-    """A memory instruction's modifiers, less those that do not change which bytes move."""
-    return tuple(
-        word
-        for word in instruction.modifiers
-        if word not in WINDOWS and word not in SEMANTICS and word not in SCOPES
-        if word.partition("::")[0] not in _CACHE_HINTS
-    )
 
 
 def destination(instruction: Instruction) -> Operand | None:

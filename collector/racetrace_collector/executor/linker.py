@@ -3,14 +3,17 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from racetrace_collector.executor import barriers, fences  # noqa: F401 (they register their lowerings)
 from racetrace_collector.executor.abi import Flag, Kind, Layout
+from racetrace_collector.executor.accesses import memory
 from racetrace_collector.executor.assembler import Assembler
 from racetrace_collector.executor.callgraph import CallGraph, parse_call
 from racetrace_collector.executor.dataflow import find_facts
 from racetrace_collector.executor.engines import RegisterWatch
 from racetrace_collector.executor.flow import Block, branch_labels
 from racetrace_collector.executor.image import Image, Routine
-from racetrace_collector.executor.lowering import lowering_for, memory, operands_of
+from racetrace_collector.executor.lowering import lowering_for, operands_of
+from racetrace_collector.executor.modifiers import Modifiers
 from racetrace_collector.executor.op import OperandError, UnsupportedError
 from racetrace_collector.executor.program import Program, Service, Step, Value
 from racetrace_collector.executor.storage import Area, RegisterFile
@@ -118,8 +121,10 @@ class _FunctionLinker:
         try:
             try:
                 step = self._dispatch(instruction, block)
+                asm.modifiers.finish()
             except UnsupportedError:
                 del steps[first:]
+                asm.begin(instruction)
                 step = asm.emit(Kind.HOST)
                 step.service = Service(UNSUPPORTED)
         except OperandError as error:
@@ -128,6 +133,11 @@ class _FunctionLinker:
             self.program.pcs[instruction] = next(pc for pc in range(first, len(steps)) if steps[pc] is step)
 
     def _dispatch(self, instruction: Instruction, block: Block) -> Step | None:
+        if instruction.name in CONTROL_FLOW:
+            self.asm.modifiers.flag("uni")
+            if instruction.name == "brx":
+                self.asm.modifiers.required("idx")
+            self.asm.modifiers.finish()  # Before a jump is noted that would need its target.
         match instruction.name:
             case "bra":
                 operands_of(instruction, 1)
@@ -142,6 +152,7 @@ class _FunctionLinker:
                 self.tables += range(step.operands, step.operands + step.size)
                 return step
             case "ret":
+                operands_of(instruction, 0)
                 self._move("st", self.routine.function.results, self.homes)
                 step = self.asm.emit(Kind.EXIT if self.routine.function.is_entry else Kind.RETURN)
                 step.target = self.numbers[self.routine]
@@ -149,7 +160,12 @@ class _FunctionLinker:
             case "call":
                 return self._call(instruction)
         self.watch.before(instruction)
-        return lowering_for(instruction)(self.asm, instruction)
+        lowering, words = lowering_for(instruction)
+        self.asm.modifiers = Modifiers(words)
+        step = lowering(self.asm, instruction)
+        if ".engines." in lowering.__module__ or instruction.name == "pallas":
+            self.asm.modifiers.rest()
+        return step
 
     def _call(self, instruction: Instruction) -> Step:
         """Arguments and results always travel through the caller's frame."""

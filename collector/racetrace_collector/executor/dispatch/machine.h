@@ -189,6 +189,7 @@ struct Machine {
   // memory.h
   Region locate(Warp&, const Instruction&, Recent&, int64_t address);
   Mask access(Warp&, const Group&, const Instruction&, Mask);
+  Mask check_alignment(Warp&, const Group&, const Instruction&, Mask);
   // calls.h
   int enter_context(int parent, int pc);
   void call(Warp&, int group, Mask);

@@ -24,6 +24,11 @@ inline Region Machine::locate(Warp& warp, const Instruction& in, Recent& recent,
   return recent.region;
 }
 
+// What a generic address exceeds the address in the region's own space by.
+inline int64_t origin_of(const Region& region) {
+  return region.space == Space::SHARED || region.space == Space::LOCAL ? region.start & -Layout::WINDOW_BYTES : 0;
+}
+
 inline void lane_addresses(Warp& warp, const Instruction& in, int64_t* __restrict addresses) {
   int64_t offset = in.offset;
   if (in.x.width == 8) {
@@ -77,8 +82,7 @@ inline Mask Machine::access(Warp& warp, const Group& group, const Instruction& i
                 : first & (in.size - 1)                                         ? FaultKind::MISALIGNED
                 : region.space == Space::CONSTANT && (in.flags & Flag::WRITES) ? FaultKind::READ_ONLY
                                                                                 : -1;
-    bool windowed = region.space == Space::SHARED || region.space == Space::LOCAL;
-    int64_t origin = windowed ? region.start & -Layout::WINDOW_BYTES : 0;
+    int64_t origin = origin_of(region);
     if (fault >= 0) {
       record_fault(warp, group, 1u << leader, fault, region.space, first - origin, region.end - region.start);
       faulted |= 1u << leader;
@@ -112,6 +116,20 @@ inline Mask Machine::access(Warp& warp, const Group& group, const Instruction& i
     (constant ? constant_reads : accesses[region.space])
         .push_back({seq++, launch.launch, warp.block->index, (int8_t)warp.index, warp.block->epoch, where, mask,
                     (int8_t)region.space, region.allocation, first + recent.low - origin, recent.pattern, unchanged});
+  }
+  return faulted;
+}
+
+// Returns the lanes that faulted.
+Mask Machine::check_alignment(Warp& warp, const Group& group, const Instruction& in, Mask mask) {
+  alignas(64) int64_t addresses[LANES];
+  lane_addresses(warp, in, addresses);
+  Mask faulted = 0;
+  EACH_LANE(lane, mask) {
+    if (!(addresses[lane] & (in.size - 1))) continue;
+    Region region = locate(warp, in, program->recent[in.slot], addresses[lane]);
+    record_fault(warp, group, 1u << lane, FaultKind::MISALIGNED, region.space, addresses[lane] - origin_of(region));
+    faulted |= 1u << lane;
   }
   return faulted;
 }

@@ -70,7 +70,8 @@ int64_t Machine::run_group(Warp& warp, int index, int limit, int64_t budget) {
     auto part_from_unguarded = [&] { if (mask != active) split(warp, index, active & ~mask).pc = pc; };
     switch (in.kind) {
       case Kind::MEMORY:
-        if (Mask faulted = access(warp, group, in, mask)) {
+      case Kind::ALIGNMENT:
+        if (Mask faulted = in.kind == Kind::MEMORY ? access(warp, group, in, mask) : check_alignment(warp, group, in, mask)) {
           retire(warp, index, faulted, true);
           group.pc = pc;
           return steps;

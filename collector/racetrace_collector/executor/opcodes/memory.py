@@ -11,7 +11,7 @@ from racetrace_collector.executor.opcodes.bits import LOGIC
 from racetrace_collector.executor.opcodes.floating import extreme
 from racetrace_collector.executor.opcodes.formats import assemble, elements, flush
 from racetrace_collector.executor.opcodes.registry import BITS, HALVES, INTEGERS, SCALARS, opcode
-from racetrace_collector.ptx.types import F32
+from racetrace_collector.ptx.types import F32, PRED
 
 _DATA = f"{SCALARS} b128 {HALVES}"
 _UPDATES: dict[str, Callable[[Lanes, Lanes], Lanes]] = {
@@ -40,7 +40,7 @@ def _length(op: Op) -> int:
 
 @opcode("ld ldu", _DATA)
 def load(op: Op) -> None:
-    op.expect(2, 3)
+    op.expect(2)
     kind, targets = op.type, _vector(op, 0, _length(op))
     for _ in op.lanes_unrolled():
         for index, target in enumerate(targets):
@@ -54,27 +54,29 @@ def _replace(op: Op, place: str, old: Lanes, new: Lanes, unchanged: Lanes) -> La
 
 @opcode("st", _DATA)
 def store(op: Op) -> None:
-    op.expect(2, 3)
+    op.expect(2)
     kind = op.type
     with op.each_lane() as lane:
         unchanged = lane.eq(lane)
         for index, source in enumerate(_vector(op, 1, _length(op))):
-            if source.form != "sink":
-                place = op.memory(index * kind.bytes)
-                unchanged = _replace(op, place, op.load(place, kind.bits), op.read(source, kind), unchanged)
+            place = op.memory(index * kind.bytes)
+            unchanged = _replace(op, place, op.load(place, kind.bits), op.read(source, kind), unchanged)
         op.report(unchanged)
 
 
 @opcode("atom red", f"{BITS} b128 {INTEGERS} f32 f64 {HALVES}")
 def atomic(op: Op) -> None:
+    """Lowering adds a last operand, which says whether subnormal numbers are kept."""
     kind, length = op.type, _length(op)
     update, first = op.required(*_UPDATES, "cas"), 2 if op.name == "atom" else 1
-    op.expect(*[first + 2] if update == "cas" else [first + 1, first + 2])
-    op.ignore("noftz")
-    # Only global memory's f32 addition flushes subnormals.
-    ftz = op.flag("ftz") and kind == F32
+    if op.name == "red" and update in ("cas", "exch"):
+        raise UnsupportedError
+    if kind.floating and kind.element.bits == 16:
+        op.required("noftz")
+    *_, last = op.operands
+    op.expect(first + 3 if update == "cas" else first + 2)
     with op.each_lane() as lane:
-        unchanged, olds = lane.eq(lane), []
+        unchanged, olds, keeps_subnormals = lane.eq(lane), [], op.read(last[0], PRED)
         for index, source in enumerate(_vector(op, first, length)):
             place, value = op.memory(index * kind.bytes), op.read(source, kind)
             old = op.load(place, kind.bits).view(value.kind)
@@ -82,7 +84,7 @@ def atomic(op: Op) -> None:
                 new = op.read(first + 1, kind).where(old.view("u").eq(value.view("u")), old)
             elif kind.floating and update != "exch":
                 pairs = zip(elements(old, kind), elements(value, kind), strict=True)
-                new = assemble([_update_float(update, a, b, ftz) for a, b in pairs], kind)
+                new = assemble([_update_float(update, a, b, keeps_subnormals) for a, b in pairs], kind)
             else:
                 new = _UPDATES[update](old, value)
             unchanged = _replace(op, place, old, new, unchanged)
@@ -93,9 +95,9 @@ def atomic(op: Op) -> None:
                 op.write(target, old)
 
 
-def _update_float(update: str, old: Lanes, value: Lanes, ftz: bool) -> Lanes:
+def _update_float(update: str, old: Lanes, value: Lanes, keeps_subnormals: Lanes) -> Lanes:
     if update in ("min", "max"):
         return extreme(update, old, value)
     if update != "add":
         raise UnsupportedError
-    return flush(flush(old, F32) + flush(value, F32), F32) if ftz else old + value
+    return (old + value).where(keeps_subnormals, flush(flush(old, F32) + flush(value, F32), F32))

@@ -12,7 +12,6 @@ from racetrace_trace.vocabulary import WARP_SIZE
 
 
 def _members(op: Op) -> Lanes:
-    op.required("sync")
     return op.load(op.lane_word(), 64).to(32)
 
 
