@@ -60,6 +60,7 @@ def analyze(
         ):
             findings += check(catalog, faults)
         findings += stream_races(catalog)
+        findings = list(map(catalog.identities.identify, findings))
         filtered = sum(launch.filtered for launch in catalog.launches.values())
         return Report(
             findings=worst_first(replace(finding, seed=trace.manifest.seed) for finding in _merge(findings)),
@@ -72,7 +73,7 @@ def analyze(
 
 
 def _merge(findings: Iterable[Finding]) -> Iterable[Finding]:
-    """Unrolled copies of a line, and other launches of its kernel, are the same bug."""
+    """Unrolled copies of a line, and other launches and instances of its kernel, are the same bug."""
     merged: dict[str, Finding] = {}
     for finding in worst_first(findings):
         known = merged.get(finding.id)

@@ -1,19 +1,15 @@
 """The small tables of a trace, in memory: sites, launches and sources."""
 
 import math
-import re
-from dataclasses import dataclass
-from pathlib import PurePath
+from dataclasses import dataclass, replace
 
-from racetrace_analyzer.findings import Dim3, Kind, Side
+from racetrace_analyzer.call_paths import CallPath, CallPaths
+from racetrace_analyzer.findings import Dim3, Frame, Kind, Line, Side
+from racetrace_analyzer.identity import Identities, make_id
 from racetrace_analyzer.queries import Database
-from racetrace_analyzer.sites import site_of
-from racetrace_trace.cache import digest
+from racetrace_analyzer.sites import Site, site_of
+from racetrace_analyzer.source_files import SourceFiles
 from racetrace_trace.vocabulary import WARP_SIZE, Engine, Op, Proxy
-
-_STRING = r'("(?:[^"\\]|\\.)*+"?)'
-_COMMENT = re.compile(rf"{_STRING}|//.*|/\*.*?(?:\*/\s*|$)")
-_PYTHON_COMMENT = re.compile(rf"{_STRING}|#.*")
 
 
 @dataclass(frozen=True)
@@ -78,7 +74,11 @@ def _coordinates(linear: int, shape: Dim3) -> Dim3:
 class Catalog:
     def __init__(self, db: Database) -> None:
         self.db = db
-        self.sites = {row["site"]: site_of(row) for row in db.sql("FROM stored.sites").to_arrow_table().to_pylist()}
+        rows = db.sql("FROM stored.sites").to_arrow_table().to_pylist()
+        self.files = SourceFiles(db)
+        self.paths = CallPaths(db, self.files, rows)
+        self.identities = Identities(db, self.files, self.paths)
+        self.sites = {row["site"]: self._at_statements(site_of(row)) for row in rows}
         self.launches = {
             row[0]: Launch(row[0], row[1], row[2:5], row[5:8], row[8:11], tuple(row[11] or ()), bool(row[12]), row[13])
             for row in db.sql(
@@ -91,40 +91,51 @@ class Catalog:
             for site in self.sites.values()
         )
         """Whether any launch uses clusters, mbarriers or engines."""
-        self._sources: dict[str, list[str]] = {}
-        self._code: dict[str, list[str]] = {}
+
+    def _at_statements(self, site: Site) -> Site:
+        stack = tuple(map(self._at_statement, site.stack))
+        if stack == site.stack:
+            return site
+        return replace(site, line=self.files.statement_line(*site.place), stack=stack)
+
+    def _at_statement(self, frame: Frame) -> Frame:
+        line = self.files.statement_line(frame.file, frame.line)
+        return frame if line == frame.line else replace(frame, line=line)
 
     def source(self, file: str) -> list[str]:
         """The file's lines, or none if the trace does not carry it."""
-        if file not in self._sources:
-            rows = self.db.execute("SELECT text FROM stored.sources WHERE file = ?", [file]).fetchall()
-            self._sources[file] = rows[0][0].split("\n") if rows else []
-        return self._sources[file]
+        return self.files.lines(file)
 
     def quote(self, file: str, line: int) -> str | None:
-        lines = self.source(file)
-        return lines[line - 1].strip() if 0 < line <= len(lines) else None
+        text = self.files.text(file, line)
+        return None if text is None else text.strip()
+
+    def lines_of(self, path: CallPath) -> tuple[Line, ...]:
+        """As a report shows them: outermost first."""
+        frames = map(self._at_statement, reversed(path))
+        return tuple(Line(f.file, f.line, f.function, self.files.text(f.file, f.line)) for f in frames)
 
     def side(self, event: Event) -> Side:
         site, launch = self.sites[event.site], self.launches[event.launch]
-        block, thread = _coordinates(event.block, launch.grid), _coordinates(event.thread, launch.block)
-        source = self.quote(*site.place)
         return Side(
-            site.file, site.line, site.op, block, thread, site.stack, source, site.opcode, launch.id, site.id, event.seq
+            file=site.file,
+            line=site.line,
+            op=site.op,
+            block=_coordinates(event.block, launch.grid),
+            thread=_coordinates(event.thread, launch.block),
+            stack=site.stack,
+            source=self.quote(*site.place),
+            opcode=site.opcode,
+            launch=launch.id,
+            site=site.id,
+            seq=event.seq,
+            path=self.lines_of(self.paths.of_site(site.id)),
         )
 
     def line_mark(self, file: str, line: int) -> str:
-        """Made from the line's text where there is some, so that comments and edits elsewhere keep it."""
-        if file not in self._code:
-            comment = _PYTHON_COMMENT if file.endswith(".py") else _COMMENT
-            self._code[file] = [
-                (comment.sub(r"\1", text) if "/" in text or "#" in text else text).strip() for text in self.source(file)
-            ]
-        lines = self._code[file]
-        text = lines[line - 1] if 0 < line <= len(lines) else None
-        repeat = lines[:line].count(text) if text else line
-        return f"{PurePath(file).name}:{text}:{repeat}"
+        return self.identities.line_mark(file, line)
 
     def finding_id(self, kind: Kind, detail: str, events: list[Event]) -> str:
-        marks = {self.line_mark(*self.sites[event.site].place) for event in events}
-        return digest(kind, detail, self.launches[events[0].launch].family, *sorted(marks))[:12]
+        """The id of the lines alone. The analysis adds the calls that lead to them."""
+        marks = {self.identities.site_mark(event.site) for event in events}
+        return make_id(kind, detail, self.launches[events[0].launch].family, *sorted(marks))

@@ -52,6 +52,17 @@ class Frame:
 
 
 @dataclass(frozen=True)
+class Line:
+    """A line of the user's code."""
+
+    file: str
+    line: int
+    function: str
+    text: str | None
+    """As it stands in the file, if the trace carries that."""
+
+
+@dataclass(frozen=True)
 class HostSide:
     name: str
     call: int
@@ -78,6 +89,13 @@ class Side:
     seq: int | None
     call: HostSide | None = None
     """In a race between launches, the host call that queued this side."""
+    path: tuple[Line, ...] = ()
+    """The calls that lead here: the kernel's own line first, and `line` last."""
+
+    @property
+    def lines(self) -> tuple[Line, ...]:
+        """The path, which is never empty."""
+        return self.path or (Line(self.file, self.line, "", self.source),)
 
 
 @dataclass(frozen=True)
@@ -182,6 +200,8 @@ class Finding:
     """Why no fix is offered."""
     seed: int = 0
     """The schedule that shows it."""
+    former_ids: tuple[str, ...] = ()
+    """What it was called before ids told call sites apart. Other findings may share these."""
 
     @property
     def uncertain(self) -> bool:
@@ -228,7 +248,11 @@ class Report:
 
 
 def worst_first(findings: Iterable[Finding]) -> tuple[Finding, ...]:
-    return tuple(sorted(findings, key=lambda f: (f.severity.rank, sorted((s.file, s.line) for s in f.sites), f.id)))
+    def order(finding: Finding) -> tuple[int, list[list[tuple[str, int]]], str]:
+        paths = sorted([(line.file, line.line) for line in side.lines] for side in finding.sites)
+        return finding.severity.rank, paths, finding.id
+
+    return tuple(sorted(findings, key=order))
 
 
 def merge_reports(reports: Sequence[Report]) -> Report:

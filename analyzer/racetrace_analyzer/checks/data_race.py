@@ -1,4 +1,4 @@
-"""data-race: groups racing pairs into one finding for each pair of source lines, and explains it."""
+"""data-race: groups racing pairs into one finding for each bug, and explains it."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -31,8 +31,8 @@ def data_races(catalog: Catalog, races: Iterable[Race]) -> Iterator[Finding]:
     groups: dict[object, list[Race]] = defaultdict(list)
     for race in races:
         example = race.examples[0]
-        places = frozenset(catalog.sites[event.site].place for event in (example.first, example.second))
-        groups[catalog.launches[example.first.launch].family, race.space, places].append(race)
+        bug = catalog.identities.bug(example.first.site, example.second.site)
+        groups[catalog.launches[example.first.launch].family, race.space, bug].append(race)
     for group in groups.values():
         yield in_own_terms(catalog, _finding(catalog, _grade_group(catalog, group)))
 

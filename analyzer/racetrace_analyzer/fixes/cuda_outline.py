@@ -47,6 +47,10 @@ class CudaFile:
             self._outlines[found.id] = _Function(found, self._globals).body
         return self._outlines[found.id] if found else None
 
+    def functions(self) -> list[range]:
+        """The lines of every function and lambda."""
+        return [range(_first(node), _last(node) + 1) for node in _walk(self._root) if node.type in _FUNCTIONS]
+
 
 def _first(node: Node) -> int:
     return node.start_point[0] + 1

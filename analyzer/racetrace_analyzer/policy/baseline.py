@@ -1,18 +1,38 @@
 """The findings of an earlier report."""
 
 import json
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any, NamedTuple
 
-from racetrace_analyzer.findings import Severity
+from racetrace_analyzer.findings import Finding, Severity
 from racetrace_analyzer.policy.files import read_text
-from racetrace_analyzer.reports.sarif import FINGERPRINT, LEVELS
 from racetrace_trace.errors import RacetraceError
 
 _ADVICE = "A baseline is a report that racetrace wrote with --format json or --format sarif."
 
 
-def load_baseline(path: Path) -> dict[str, Severity]:
-    """Each finding's severity, by its id."""
+@dataclass(frozen=True)
+class Baseline:
+    severities: Mapping[str, Severity] = field(default_factory=dict)
+    """By id."""
+    former: Mapping[str, Severity] = field(default_factory=dict)
+    """Those of a report from before ids told call sites apart. Each stands for every finding on its lines."""
+
+    def holds(self, finding: Finding) -> bool:
+        """A finding that has become worse is new."""
+        known = [self.severities.get(finding.id), *map(self.former.get, finding.former_ids)]
+        return any(severity.rank <= finding.severity.rank for severity in known if severity)
+
+
+class _Entry(NamedTuple):
+    id: str
+    severity: Severity
+    by_call_site: bool
+
+
+def load_baseline(path: Path) -> Baseline:
     try:
         content = json.loads(read_text(path))
     except json.JSONDecodeError as error:
@@ -20,10 +40,24 @@ def load_baseline(path: Path) -> dict[str, Severity]:
     except (RecursionError, ValueError):
         content = None
     try:
-        if "runs" in content:
-            severities = {level: severity for severity, level in LEVELS.items()}
-            results = [result for run in content["runs"] for result in run["results"]]
-            return {result["fingerprints"][FINGERPRINT]: severities[result["level"]] for result in results}
-        return {f["id"]: Severity(f["severity"]) for f in content["findings"] + content.get("baselined", [])}
+        entries = list(_sarif_entries(content) if "runs" in content else _json_entries(content))
+        return Baseline(
+            {entry.id: entry.severity for entry in entries},
+            {entry.id: entry.severity for entry in entries if not entry.by_call_site},
+        )
     except (LookupError, TypeError, ValueError):
         raise RacetraceError(f"{path} is not a report. {_ADVICE}") from None
+
+
+def _json_entries(content: Any) -> Iterator[_Entry]:
+    for finding in content["findings"] + content.get("baselined", []):
+        yield _Entry(finding["id"], Severity(finding["severity"]), "former_ids" in finding)
+
+
+def _sarif_entries(content: Any) -> Iterator[_Entry]:
+    from racetrace_analyzer.reports.sarif import FINGERPRINT, FORMER_IDS, LEVELS
+
+    severities = {level: severity for severity, level in LEVELS.items()}
+    for result in (result for run in content["runs"] for result in run["results"]):
+        identity, severity = result["fingerprints"][FINGERPRINT], severities[result["level"]]
+        yield _Entry(identity, severity, FORMER_IDS in result.get("properties", ()))

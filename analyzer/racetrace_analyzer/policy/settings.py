@@ -1,12 +1,13 @@
 """A project's policy, from the command line and from [tool.racetrace] in pyproject.toml."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from racetrace_analyzer.findings import FailOn, Report, Severity, Suppressed
+from racetrace_analyzer.findings import FailOn, Report, Suppressed
+from racetrace_analyzer.policy.baseline import Baseline, load_baseline
 from racetrace_analyzer.policy.files import read_text
 from racetrace_analyzer.policy.suppressions import SuppressionFile, load_suppressions
 from racetrace_analyzer.policy.toml_file import TomlFile, one_of
@@ -22,7 +23,7 @@ class Policy:
     suppressions: SuppressionFile
     fail_on: FailOn = FailOn.WARNING
     pedantic: bool = False
-    baseline: Mapping[str, Severity] = field(default_factory=dict)
+    baseline: Baseline = field(default_factory=Baseline)
 
     def apply(self, report: Report) -> Report:
         """Sets findings aside. It never hides a gap: an incomplete run stays incomplete."""
@@ -33,7 +34,7 @@ class Policy:
                 unused.pop(entry, None)
             if matching:
                 suppressed.append(Suppressed(finding, matching[0].reason))
-            elif finding.id in self.baseline and self.baseline[finding.id].rank <= finding.severity.rank:
+            elif self.baseline.holds(finding):
                 baselined.append(finding)
             else:
                 kept.append(finding)
@@ -66,14 +67,8 @@ def load_policy(
         load_suppressions(suppressions) if suppressions else SuppressionFile(home / SUPPRESSION_FILE),
         FailOn(fail_on or settings.get("fail-on", FailOn.WARNING)),
         settings.get("pedantic", False) if pedantic is None else pedantic,
-        _baseline(baseline) if baseline else {},
+        load_baseline(baseline) if baseline else Baseline(),
     )
-
-
-def _baseline(path: Path) -> dict[str, Severity]:
-    from racetrace_analyzer.policy.baseline import load_baseline
-
-    return load_baseline(path)
 
 
 def _up_to_project_root(folder: Path) -> Iterator[Path]:

@@ -31,7 +31,7 @@ class Suppression:
 
     def matches(self, finding: Finding) -> bool:
         return (
-            self.id in (None, finding.id)
+            self.id in (None, finding.id, *finding.former_ids)
             and self.kind in (None, finding.kind)
             and (self.kernel is None or _is_kernel(self.kernel, finding.kernel))
             and (self.file is None or any(_is_file(self.file, side.file) for side in finding.sites))

@@ -12,6 +12,12 @@ def home_file(finding: Finding) -> str:
     return side.stack[-1].file if side.stack and side.thread else side.file
 
 
+def parting_depth(finding: Finding) -> int:
+    """How many calls the sides' paths have in common. Sides on one path part at the kernel's own line."""
+    places = zip(*(((line.file, line.line) for line in side.lines) for side in finding.sites), strict=False)
+    return next((depth for depth, at_depth in enumerate(places) if len(set(at_depth)) > 1), 0)
+
+
 def describe_side(side: Side) -> str:
     if side.thread is None or side.block is None:
         return printable(f"{side.op} by {side.opcode}")

@@ -11,6 +11,7 @@ from racetrace_analyzer.reports.notes import describe_side, notes
 from racetrace_analyzer.reports.words import printable
 
 FINGERPRINT = "racetraceId/v1"
+FORMER_IDS = "formerIds"
 LEVELS = {Severity.ERROR: "error", Severity.WARNING: "warning", Severity.PEDANTIC: "note"}
 _SCHEMA = "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json"
 _ROOT = "%SRCROOT%"
@@ -90,7 +91,7 @@ def _result(finding: Finding, root: Path) -> _Object:
         "relatedLocations": [{"id": number, **location} for number, location in enumerate(related, 1)],
         "fingerprints": {FINGERPRINT: finding.id},
         "partialFingerprints": {FINGERPRINT: finding.id},
-        "properties": {"space": finding.space, "count": finding.count},
+        "properties": {"space": finding.space, "count": finding.count, FORMER_IDS: finding.former_ids},
         **({"fixes": [_fix(finding.fix, root)]} if finding.fix else {}),
     }
 

@@ -1,17 +1,19 @@
 """The text report, which reads like a compiler's errors."""
 
+import re
 import textwrap
 
 from rich.text import Text
 
-from racetrace_analyzer.findings import Change, Finding, Report, Severity, Side
-from racetrace_analyzer.reports.notes import describe_side, notes
+from racetrace_analyzer.findings import Change, Finding, Line, Report, Severity, Side
+from racetrace_analyzer.reports.notes import describe_side, notes, parting_depth
 from racetrace_analyzer.reports.words import plural, printable, short_path
 
 SEVERITY_STYLES = {Severity.ERROR: "bold red", Severity.WARNING: "bold yellow", Severity.PEDANTIC: "bold blue"}
 _WIDTH = 100
 _MAX_SOURCE = 200
-_MAX_CALLERS = 4
+_MAX_PATH = 4
+_OPEN_ASM = re.compile(r"\b(asm|__asm|__asm__)\b[\w\s]*(\((?!.*\)\s*;)|$)")
 
 
 def heading(finding: Finding) -> Text:
@@ -25,27 +27,43 @@ def edit_lines(finding: Finding) -> list[Text]:
     return [Text(f"{'+' if e.change == Change.INSERT else '~'} {printable(e.text.strip())}", "green") for e in edits]
 
 
-def _side(side: Side, gutter: int) -> list[Text]:
-    lines = [
-        Text.assemble(
-            (f"{'':{gutter}}--> ", "blue"), f"{short_path(side.file)}:{side.line}: ", (describe_side(side), "bold")
-        )
-    ]
-    if side.source is not None:
-        source = side.source if len(side.source) <= _MAX_SOURCE else side.source[:_MAX_SOURCE] + " ..."
-        lines.append(Text.assemble((f"{side.line:{gutter}} | ", "blue"), printable(source)))
-    places = [(frame.file, frame.line) for frame in side.stack]
-    callers = side.stack[places.index((side.file, side.line)) + 1 :] if (side.file, side.line) in places else ()
-    for frame in callers[-_MAX_CALLERS:]:
-        lines.append(Text(f"{'':{gutter}}     called from {short_path(frame.file)}:{frame.line}", "dim"))
+def _quoted(line: Line, opcode: str | None, gutter: int) -> list[Text]:
+    """The first line of an asm statement may not name its instruction, so that is added."""
+    if line.text is None:
+        return []
+    source = line.text.strip()
+    if opcode and opcode.partition(".")[0] not in source and _OPEN_ASM.search(source):
+        source += f" ... {opcode} ..."
+    if len(source) > _MAX_SOURCE:
+        source = source[:_MAX_SOURCE] + " ..."
+    return [Text.assemble((f"{line.line:{gutter}} | ", "blue"), printable(source))]
+
+
+def _side(side: Side, parting: int, gutter: int) -> list[Text]:
+    """The kernel's own line, and then the calls inward. Of many, only the last and the one where the sides part."""
+    path, margin = side.lines, " " * gutter
+    lines, last, previous = [], len(path) - 1, 0
+    shown = range(len(path)) if len(path) <= _MAX_PATH else sorted({0, min(parting, last), last})
+    for depth in shown:
+        line = path[depth]
+        place = f"{short_path(line.file)}:{line.line}"
+        if depth == 0:
+            lines.append(Text.assemble((f"{margin}--> ", "blue"), f"{place}: ", (describe_side(side), "bold")))
+        else:
+            skipped = depth - previous - 1
+            through = f", through {plural(skipped, 'more call')}" if skipped else ""
+            lines.append(Text(f"{margin}    inside {place}{through}", "dim"))
+        lines += _quoted(line, side.opcode if depth == last else None, gutter)
+        previous = depth
     if side.call and side.call.line and side.thread:
-        lines.append(Text(f"{'':{gutter}}     launched from {short_path(side.call.file)}:{side.call.line}", "dim"))
+        lines.append(Text(f"{margin}    launched from {short_path(side.call.file)}:{side.call.line}", "dim"))
     return lines
 
 
 def _finding(finding: Finding, seeded: bool) -> list[Text]:
-    gutter = 1 + max(len(str(side.line)) for side in finding.sites)
-    lines = [heading(finding), *(line for side in finding.sites for line in _side(side, gutter))]
+    gutter = 1 + max(len(str(line.line)) for side in finding.sites for line in side.lines)
+    parting = parting_depth(finding)
+    lines = [heading(finding), *(line for side in finding.sites for line in _side(side, parting, gutter))]
     for label, text in notes(finding, seeded):
         indent = " " * (gutter + len(label) + 5)
         wrapped = textwrap.fill(
