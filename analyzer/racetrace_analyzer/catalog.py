@@ -7,6 +7,7 @@ from racetrace_analyzer.call_paths import CallPath, CallPaths
 from racetrace_analyzer.findings import Dim3, Frame, Kind, Line, Side
 from racetrace_analyzer.identity import Identities, make_id
 from racetrace_analyzer.queries import Database
+from racetrace_analyzer.reports.words import line_name
 from racetrace_analyzer.sites import Site, site_of
 from racetrace_analyzer.source_files import SourceFiles
 from racetrace_trace.vocabulary import WARP_SIZE, Engine, Op, Proxy
@@ -114,6 +115,12 @@ class Catalog:
         """As a report shows them: outermost first."""
         frames = map(self._at_statement, reversed(path))
         return tuple(Line(f.file, f.line, f.function, self.files.text(f.file, f.line)) for f in frames)
+
+    def line_words(self, site: int) -> str:
+        """Such as `line 12`, or `line 12 (inside barrier.h:40)`: the kernel's own line comes first."""
+        own, *inner = self.lines_of(self.paths.of_site(site))
+        words = f"line {own.line}"
+        return f"{words} (inside {line_name(inner[-1].file, inner[-1].line, own.file)})" if inner else words
 
     def side(self, event: Event) -> Side:
         site, launch = self.sites[event.site], self.launches[event.launch]

@@ -70,6 +70,8 @@ class HostSide:
     file: str
     line: int
     """0 if the host code has no line information. `file` is then the executable."""
+    path: tuple[Line, ...] = ()
+    """The calls that lead here from the function that also makes the other side's call."""
 
 
 @dataclass(frozen=True)

@@ -26,7 +26,7 @@ class Narrowing:
     facets: Mapping[str, str] = field(default_factory=dict)
 
     def admits(self, finding: Finding) -> bool:
-        sides = (f"{side.file}:{side.line} {side.source or ''}" for side in finding.sites)
+        sides = (f"{at.file}:{at.line} {(at.text or '').strip()}" for side in finding.sites for at in side.lines)
         text = " ".join([finding.id, heading(finding).plain, finding.kernel, *sides]).lower()
         return all(word in text for word in self.search.lower().split()) and all(
             facet_of(finding, facet) == value for facet, value in self.facets.items()
@@ -63,7 +63,7 @@ class FindingList(OptionList):
 
     def _prompt(self, index: int) -> Text:
         finding = self._findings[index]
-        lines = ",".join(str(line) for line in dict.fromkeys(side.line for side in finding.sites[:2]) if line)
+        lines = ",".join(str(line) for line in dict.fromkeys(side.lines[0].line for side in finding.sites[:2]) if line)
         label = (f"{finding.severity}[{finding.kind}]", SEVERITY_STYLES[finding.severity])
         marker = "> " if index == self._marked else "  "
         return Text.assemble(marker, label, (f" {lines} ", "dim"), one_line(finding.message))

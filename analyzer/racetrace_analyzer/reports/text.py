@@ -33,7 +33,7 @@ def _quoted(line: Line, opcode: str | None, gutter: int) -> list[Text]:
         return []
     source = line.text.strip()
     if opcode and opcode.partition(".")[0] not in source and _OPEN_ASM.search(source):
-        source += f" ... {opcode} ..."
+        source = f"{source.partition('//')[0].rstrip()} ... {opcode} ..."
     if len(source) > _MAX_SOURCE:
         source = source[:_MAX_SOURCE] + " ..."
     return [Text.assemble((f"{line.line:{gutter}} | ", "blue"), printable(source))]
@@ -56,7 +56,9 @@ def _side(side: Side, parting: int, gutter: int) -> list[Text]:
         lines += _quoted(line, side.opcode if depth == last else None, gutter)
         previous = depth
     if side.call and side.call.line and side.thread:
-        lines.append(Text(f"{margin}    launched from {short_path(side.call.file)}:{side.call.line}", "dim"))
+        places = [f"{short_path(at.file)}:{at.line}" for at in side.call.path or (side.call,)]
+        launch = places[0] if len(places) == 1 else f"{places[0]}, inside {places[-1]}"
+        lines.append(Text(f"{margin}    launched from {launch}", "dim"))
     return lines
 
 

@@ -15,7 +15,7 @@ from racetrace_analyzer.explanations.moments import (
 from racetrace_analyzer.explanations.scene import Stage
 from racetrace_analyzer.explanations.story import last_shared
 from racetrace_analyzer.findings import Finding, Kind
-from racetrace_analyzer.reports.words import line_name, ranges
+from racetrace_analyzer.reports.words import capital, line_name, ranges
 from racetrace_trace.vocabulary import RANK_SHIFT, FaultKind, SyncKind
 from racetrace_tui.words import letter
 
@@ -56,7 +56,7 @@ def barriers_of(finding: Finding, stage: Stage) -> list[Barrier]:
         named = SyncKind.CLUSTER_WAIT if address == _CLUSTER_BARRIER else SyncKind.BLOCK_SYNC
         key = (_family(SyncKind.MBARRIER_WAIT if message else named), address * (address != _CLUSTER_BARRIER))
         missing = message or f"where {actual} of {expected} threads have arrived"
-        stuck[key].append(f"Line {stage.catalog.sites[site].line} waits {missing}")
+        stuck[key].append(f"{capital(stage.catalog.line_words(site))} waits {missing}")
     query = "SELECT DISTINCT kind, object FROM stored.syncs WHERE launch = ? AND block = ? AND kind IN ? ORDER BY 2, 1"
     keys += db.execute(query, [launch, block, [int(kind) for family in _FAMILIES for kind in family]]).fetchall()
     found = []

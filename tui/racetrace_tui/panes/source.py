@@ -27,6 +27,14 @@ def _frames(side: Side) -> list[Frame]:
     return frames
 
 
+def _own_depth(side: Side) -> int:
+    """Where the kernel's own line is among the frames."""
+    own = side.lines[0]
+    return max(
+        (i for i, frame in enumerate(_frames(side)) if (frame.file, frame.line) == (own.file, own.line)), default=0
+    )
+
+
 def _ptx(site: int | None, stage: Stage) -> tuple[str, str, int] | None:
     query = "SELECT name, ptx, ptx_line FROM sites JOIN modules USING (module) WHERE site = ? AND ptx_line > 0"
     rows = stage.catalog.db.execute(query, [site]).fetchall()
@@ -56,10 +64,7 @@ class SourcePane(Pane):
 
     async def fill(self, finding: Finding | None) -> None:
         assert finding
-        self._depths = [
-            next((i for i, frame in enumerate(_frames(side)) if (frame.file, frame.line) == (side.file, side.line)), 0)
-            for side in finding.sites
-        ]
+        self._depths = list(map(_own_depth, finding.sites))
         self._second = 1
         gist = _GIST[1:] if finding.fix and finding.explanation and finding.explanation.near_miss else _GIST
         self.query_one(".short", Static).update(notes_table(finding, gist))
@@ -85,7 +90,7 @@ class SourcePane(Pane):
     def line_in_view(self, finding: Finding) -> Frame:
         index = next(iter(self._focused()), 0)
         side = finding.sites[index]
-        return _frames(side)[self._depths[index]] if finding == self.finding else Frame(side.file, side.line, "")
+        return _frames(side)[self._depths[index] if finding == self.finding else _own_depth(side)]
 
     def _views(self) -> list[tuple[int, SideView]]:
         return list(zip((0, self._second), self.query(SideView), strict=True))

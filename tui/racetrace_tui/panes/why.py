@@ -42,7 +42,9 @@ class WhyPane(Pane):
     async def fill(self, finding: Finding | None) -> None:
         assert finding
         sides = [
-            Text.assemble(badge(index), one_line(f" {place(side.file, side.line)}: {describe_side(side)}"))
+            Text.assemble(
+                badge(index), one_line(f" {place(side.lines[0].file, side.lines[0].line)}: {describe_side(side)}")
+            )
             for index, side in enumerate(finding.sites)
         ]
         self.query_one(Static).update(Group(heading(finding), *sides, notes_table(finding)))
