@@ -131,7 +131,7 @@ def _barrier_address(step: ScriptStep) -> int:
 def operation(asm: Assembler, instruction: Instruction) -> Step:
     if asm.program.kernel.module not in _scripts:
         raise UnsupportedError
-    name = instruction.modifiers[0]
+    name = asm.modifiers.rest()[0]
     if name == "next":
         return _next(asm, instruction)
     if name in _WAITS:
