@@ -3,6 +3,7 @@
 #pragma once
 #include <c10/core/Allocator.h>
 #include <c10/core/CPUAllocator.h>
+#include <c10/core/Stream.h>
 #include <c10/core/impl/alloc_cpu.h>
 #include <cuda_runtime_api.h>
 
@@ -55,6 +56,7 @@ struct CUDAStream {
   operator cudaStream_t() const { return handle; }
   cudaStream_t stream() const { return handle; }
   c10::DeviceIndex device_index() const { return 0; }
+  c10::StreamId id() const { return reinterpret_cast<c10::StreamId>(handle); }
   void synchronize() const { C10_CUDA_CHECK(cudaStreamSynchronize(handle)); }
 };
 

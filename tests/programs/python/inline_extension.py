@@ -15,6 +15,7 @@ torch::Tensor histogram(torch::Tensor values, bool fixed) {
   TORCH_CHECK(values.is_cuda() && values.device().type() == torch::kCUDA);
   auto bins = torch::ones({4}, torch::dtype(torch::kInt32).device(torch::kCUDA));
   auto stream = at::cuda::getCurrentCUDAStream();
+  TORCH_CHECK((stream.id() == 0) == (stream.stream() == nullptr));
   C10_CUDA_CHECK(cudaMemsetAsync(bins.data_ptr(), 0, bins.nbytes(), stream));
   count<<<1, values.numel(), 0, stream>>>(values.data_ptr<long>(), bins.data_ptr<int>(), fixed);
   int first;
