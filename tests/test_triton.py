@@ -41,6 +41,11 @@ def test_tensor_copies_gather_and_scatter_rows(shop, capfd):
     assert run_script(shop, CASES, "permute", arch="sm_100a").verdicts() == ["error data-race scatter"]
 
 
+def test_a_cluster_may_have_sixteen_blocks(shop, capfd):
+    assert_clean(run := run_script(shop, CASES, "wide_cluster", arch="sm_90a"), capfd)
+    assert run.query("SELECT cluster_x FROM launches") == [(16,)]
+
+
 def test_views_of_one_storage_are_one_allocation(shop):
     run = run_script(shop, CASES, "views", "--fixed", arch="sm_90a")
     assert run.query("SELECT name, bytes FROM allocations WHERE space = 'global'") == [("source", 4096)]
@@ -74,6 +79,12 @@ def test_a_cluster_of_two_blocks_is_clean(shop, capfd, arch):
 @pytest.mark.slow
 def test_a_scaled_product_loads_padded_four_bit_elements(shop, capfd):
     assert_clean(run_script(shop, PYTHON_PROGRAMS / "triton_library.py", "matmul_scaled", arch="sm_100a"), capfd)
+
+
+@pytest.mark.slow
+def test_the_stand_in_for_cublas_reads_scales_in_its_tiled_layout(shop, capfd):
+    run_script(shop, PYTHON_PROGRAMS / "triton_library.py", "blas_scaled", arch="sm_100a")
+    assert (captured := capfd.readouterr()).out.endswith("OK\n"), captured.err
 
 
 @pytest.mark.slow

@@ -2,6 +2,7 @@
 
 import ctypes
 import hashlib
+import math
 import os
 import sys
 from collections.abc import Callable, Sequence
@@ -15,6 +16,7 @@ import triton
 
 from . import link
 from .link import Attribute
+from .triton_blas import Blas
 from .triton_launcher import Launcher, encode_tensor_map
 from .versions import TRITON
 
@@ -58,8 +60,8 @@ class _Utilities:
             "mem_bus_width": link.attribute(Attribute.MEMORY_BUS_WIDTH),
         }
 
-    def cuOccupancyMaxActiveClusters(self, shared: int, *cluster_and_function: int) -> int:
-        return link.attribute(Attribute.MULTIPROCESSORS) // cluster_and_function[0]
+    def cuOccupancyMaxActiveClusters(self, function: int, shared: int, *cluster: int) -> int:
+        return link.attribute(Attribute.MULTIPROCESSORS) // math.prod(cluster)
 
     def fill_tma_descriptor_im2col(self, *arguments: object) -> "ctypes.Array[ctypes.c_char]":
         link.refuse("the program makes an im2col tensor descriptor, which is not supported")
@@ -110,19 +112,6 @@ class _Driver:
 
     def map_python_to_cpp_type(self, name: str) -> Any:
         return triton.backends.nvidia.driver.ty_to_cpp(name)
-
-
-class _Blas:
-    """Triton's wrapper of cuBLAS, which its examples use for their reference results."""
-
-    def __init__(self, workspace: object) -> None:
-        """There is nothing to set up."""
-
-    def matmul(self, a: Any, b: Any, out: Any) -> None:
-        out.copy_(a.float() @ b.float().T)
-
-    def gemm(self, a: Any, b: Any, c: Any, out: Any, alpha: float, beta: float) -> None:
-        out.copy_(alpha * a.float() @ b.float().T + beta * c.float())
 
 
 def _run_once(
@@ -185,7 +174,7 @@ def install() -> None:
     triton.runtime.driver.set_active(driver)
     triton.runtime.autotuner.Autotuner.check_disk_cache = _tune_without_cache
     with suppress(AttributeError):
-        triton._C.libtriton.nvidia.cublas.CublasLt = _Blas
+        triton._C.libtriton.nvidia.cublas.CublasLt = Blas
     for name in vars(triton.testing):
         if name.startswith("do_bench"):
             setattr(triton.testing, name, _run_once)

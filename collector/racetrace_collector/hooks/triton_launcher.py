@@ -17,6 +17,7 @@ _ATTRIBUTE = struct.Struct("i4x3I52x")
 _CONFIGURATION = struct.Struct("7IQQI4x")
 _MAP_BYTES, _MAP_ALIGNMENT = 128, 64
 _L2_PROMOTION_128B = 2
+_PORTABLE_CLUSTER_SIZE, _ALLOW_LARGER_CLUSTERS = 8, 14
 
 
 def encode_tensor_map(
@@ -131,5 +132,7 @@ class Launcher:
             len(chosen),
         )
         link.call("cudaSetDevice", 0)
+        if metadata.num_ctas > _PORTABLE_CLUSTER_SIZE:
+            link.call("cuFuncSetAttribute", function, _ALLOW_LARGER_CLUSTERS, 1)
         link.announce_caller()
         link.call("cuLaunchKernelEx", configuration, function, (ctypes.c_char_p * len(parameters))(*parameters), None)

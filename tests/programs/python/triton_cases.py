@@ -171,6 +171,21 @@ def squares():
     assert np.allclose(out, (x * x).sum(1))
 
 
+@triton.jit
+def double_kernel(x):
+    places = x + tl.arange(0, 2048)
+    tl.store(places, 2 * tl.load(places))
+
+
+def wide_cluster():
+    x = array(np.arange(2048))
+    kernel = double_kernel[(1,)](x, num_ctas=16)
+    assert (x == 2 * np.arange(2048)).all()
+    utilities = triton.runtime.driver.active.utils
+    at_once = utilities.cuOccupancyMaxActiveClusters(kernel.function, kernel.metadata.shared, 16)
+    assert at_once == utilities.get_device_properties(0)["multiprocessor_count"] // 16
+
+
 for case in sys.argv[1:]:
     if case != "--fixed":
         globals()[case]()

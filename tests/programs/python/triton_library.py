@@ -5,6 +5,8 @@ import sys
 import torch
 import triton
 import triton.language as tl
+from triton._C.libtriton import nvidia
+from triton.tools.mxfp import MXFP4Tensor
 from triton.tools.tensor_descriptor import TensorDescriptor
 
 DEVICE = triton.runtime.driver.active.get_active_torch_device()
@@ -205,6 +207,29 @@ def matmul_scaled():
     magnitudes, factors = torch.tensor([0, 0.5, 1, 1.5, 2, 3, 4, 6]), 2.0 ** (scales.repeat_interleave(32, 1) - 127.0)
     right = torch.cat([magnitudes, -magnitudes]).cuda()[torch.stack([b & 15, b >> 4], 2).flatten(1).long()]
     torch.testing.assert_close(c, (a.float() * factors) @ (right * factors).T, atol=1e-3, rtol=1e-4)
+
+
+def _in_tiles(scales):
+    rows, columns = scales.shape
+    row, column = torch.meshgrid(torch.arange(rows), torch.arange(columns), indexing="ij")
+    tile = row // 128 * triton.cdiv(columns, 4) + column // 4
+    tiled = torch.zeros(512 * (int(tile.max()) + 1), dtype=torch.uint8)
+    tiled[512 * tile + row % 32 * 16 + row % 128 // 32 * 4 + column % 4] = scales.view(torch.uint8)
+    return tiled
+
+
+def blas_scaled():
+    blas, out = nvidia.cublas.CublasLt(None), torch.empty(200, 200)
+    numbers = MXFP4Tensor(size=(200, 160)).random()
+    values = numbers.to(torch.float32)
+    for product, stored, block, scale_type in (
+        (blas.block_scaled_matmul_mxfp8, values.to(torch.float8_e4m3fn), 32, torch.float8_e8m0fnu),
+        (blas.block_scaled_matmul_nvfp4, numbers.to_packed_tensor(dim=1), 16, torch.float8_e4m3fn),
+    ):
+        scales = 2.0 ** torch.randint(-2, 2, (200, 160 // block))
+        tiled, scaled = _in_tiles(scales.to(scale_type)), values * scales.repeat_interleave(block, 1)
+        product(stored, stored, out, tiled, tiled)
+        torch.testing.assert_close(out, scaled @ scaled.T)
 
 
 @triton.jit
