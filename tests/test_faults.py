@@ -216,3 +216,10 @@ WARPS = "shr.u32 %r1, %t, 5; setp.eq.u32 %p0, %r1, 0; setp.eq.u32 %p1, %r1, 1; s
 def test_a_named_barrier_that_is_used_again_too_soon(shop, racy, fixed, threads):
     assert shop.ptx(f"{WARPS}\n{racy}", block=threads).verdicts() == ["error barrier-phase a b"]
     assert shop.ptx(f"{WARPS}\n{fixed}", block=threads).report.exit_code == 0
+
+
+ARRIVE, WAIT = "barrier.cluster.arrive;", "barrier.cluster.wait;"
+
+
+def test_a_cluster_wait_with_no_arrival_is_a_deadlock(shop):
+    assert shop.ptx(f"{WAIT} // [a]", grid=2, cluster=2, target="sm_90").verdicts() == ["error deadlock a"]

@@ -146,6 +146,8 @@ class Covers(IntEnum):
     TENSOR = 3
     OWN_SHARED = 4
     """That of the fencing thread's block."""
+    MBARRIER_INIT = 5
+    """Only the fencing thread's earlier mbarrier.init."""
 
 
 class FaultKind(IntEnum):
@@ -166,6 +168,11 @@ class FaultKind(IntEnum):
     BAD_OPERAND = 12
     REGISTER_IN_FLIGHT = 13
     BAD_FREE = 14
+    DEPARTURE = 15
+    """A use that the ISA leaves undefined but whose meaning is plain. It is carried out, and its threads go on."""
+    OVERRUN = 16
+    """An access that leaves its shared variable but not the block's memory. It is carried out, as on a GPU.
+    Here and for OUT_OF_BOUNDS, `actual` is the address of the variable, or 0 if that is not known."""
 
 
 class Misuse(IntEnum):

@@ -10,6 +10,13 @@ from racetrace_analyzer.reports.words import run_name, runs_of
 from racetrace_trace.vocabulary import WARP_SIZE, FaultKind, Misuse, Space, first_lane, lanes_of
 
 _MAX_RUNS = 6
+_SURVIVED = (
+    FaultKind.ABSENT_LANES,
+    FaultKind.NOT_IN_MASK,
+    FaultKind.REGISTER_IN_FLIGHT,
+    FaultKind.DEPARTURE,
+    FaultKind.OVERRUN,
+)
 
 
 @dataclass(frozen=True)
@@ -29,7 +36,7 @@ class Fault:
         """Whether its threads stopped for good."""
         if self.kind == FaultKind.BAD_BARRIER:
             return self.expected in (Misuse.NUMBER, Misuse.COUNT)
-        return self.kind not in (FaultKind.ABSENT_LANES, FaultKind.NOT_IN_MASK, FaultKind.REGISTER_IN_FLIGHT)
+        return self.kind not in _SURVIVED
 
 
 @dataclass(frozen=True)

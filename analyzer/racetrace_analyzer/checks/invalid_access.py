@@ -1,11 +1,12 @@
 """invalid-access: out of bounds, misaligned, freed or read-only memory, and a broken stack."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 
 from racetrace_analyzer.catalog import Catalog
 from racetrace_analyzer.checks.faults import Account, Fault, one_for_each_line
-from racetrace_analyzer.findings import Finding, Kind
+from racetrace_analyzer.findings import Finding, Kind, Severity
 from racetrace_analyzer.places import nearest_buffer
 from racetrace_analyzer.reports.words import capital
 from racetrace_trace.vocabulary import FaultKind, Space
@@ -18,7 +19,17 @@ _NULL_PAGE = 1 << 16
 def invalid_accesses(catalog: Catalog, faults: list[Fault]) -> Iterator[Finding]:
     assertions = [fault for fault in faults if fault.kind == FaultKind.ASSERT]
     own = (f for f in faults if f.kind in _KINDS and not any(hides_assertion(f, other) for other in assertions))
-    return one_for_each_line(catalog, Kind.INVALID_ACCESS, own, partial(describe_access, catalog))
+    describe = partial(describe_access, catalog)
+    yield from one_for_each_line(catalog, Kind.INVALID_ACCESS, [*own, *_overruns(faults)], describe)
+    departures = (fault for fault in faults if fault.kind == FaultKind.DEPARTURE)
+    for finding in one_for_each_line(catalog, Kind.INVALID_ACCESS, departures, describe):
+        yield replace(finding, severity=Severity.PEDANTIC)
+
+
+def _overruns(faults: list[Fault]) -> Iterator[Fault]:
+    """An overrun that goes on past the block's memory is one bug, not two."""
+    beyond = {(f.event.launch, f.event.site) for f in faults if f.kind == FaultKind.OUT_OF_BOUNDS}
+    return (f for f in faults if f.kind == FaultKind.OVERRUN and (f.event.launch, f.event.site) not in beyond)
 
 
 def hides_assertion(fault: Fault, assertion: Fault) -> bool:
@@ -30,7 +41,7 @@ def describe_access(catalog: Catalog, fault: Fault) -> Account:
     if fault.kind == FaultKind.STACK_OVERFLOW:
         why = f"The call needs more than the {fault.expected} bytes of stack that racetrace gives a thread."
         return Account("stack overflow", why, "Look for a recursion that does not end.", Space.LOCAL)
-    if fault.kind == FaultKind.BAD_OPERAND:
+    if fault.kind in (FaultKind.BAD_OPERAND, FaultKind.DEPARTURE):
         message = f"{'.'.join(catalog.sites[fault.event.site].opcode.split('.')[:2])} is invalid: {fault.message}"
         return Account(
             message, "The ISA leaves the result undefined.", "Check the instruction's operands.", fault.space
@@ -52,7 +63,8 @@ def describe_access(catalog: Catalog, fault: Fault) -> Account:
     site, address = catalog.sites[fault.event.site], fault.address
     if fault.space == Space.SHARED and address >> 31:
         address -= 1 << 32
-    buffer = None if fault.space == Space.LOCAL else nearest_buffer(catalog, fault.event, fault.space, address)
+    meant = fault.actual or address
+    buffer = None if fault.space == Space.LOCAL else nearest_buffer(catalog, fault.event, fault.space, meant)
     size = f"of {site.bytes} bytes" if site.bytes else f"by {site.opcode}"
     access, place = f"{site.op if site.bytes else 'access'} {size}", buffer.place(address) if buffer else None
     if fault.kind == FaultKind.MISALIGNED:
@@ -64,11 +76,18 @@ def describe_access(catalog: Catalog, fault: Fault) -> Account:
             "Kernels cannot change constant memory or parameters.",
             "Write to a copy.",
         )
-    elif buffer and (buffer.freed or 0 <= address - buffer.address <= buffer.bytes - max(site.bytes, 1)):
+    elif (
+        buffer
+        and fault.kind != FaultKind.OVERRUN
+        and (buffer.freed or 0 <= address - buffer.address <= buffer.bytes - max(site.bytes, 1))
+    ):
         words = (f"{access} in freed memory", f"{capital(buffer.name)} had been freed.", "Free it after its last use.")
     elif buffer:
         why = f"It is at byte {buffer.place(address).offset} of {buffer.name}, which has {buffer.bytes} bytes."
-        dynamic = ", and the size of dynamic shared memory in the launch" if fault.space == Space.SHARED else ""
+        if fault.kind == FaultKind.OVERRUN:
+            why += " A GPU does not notice, and reaches whichever variable lies there."
+        maybe_dynamic = fault.space == Space.SHARED and not fault.actual
+        dynamic = ", and the size of dynamic shared memory in the launch" if maybe_dynamic else ""
         words = (f"out-of-bounds {access}", why, f"Check the index against the size{dynamic}.")
     elif fault.space == Space.GLOBAL:
         pointer = "a null pointer" if address < _NULL_PAGE else "a pointer to no device memory"

@@ -84,6 +84,8 @@ class Source(IntEnum):
     CLUSTER_AXIS = 9
     RANK_AXIS = 10
     RANK = 11
+    RESERVED_SHARED = 12
+    """A constant. A kernel that reads one may use the driver's shared memory."""
 
 
 class Patience(IntEnum):
@@ -131,6 +133,9 @@ class Layout(IntEnum):
     FIRST_REGISTER = 704
     FRAME_ALIGN = 32
     RANK_SHIFT = vocabulary.RANK_SHIFT
+    RESERVED_START = 64
+    RESERVED_END = 512
+    """The part of the driver's shared memory that a kernel can ask for. The rest stays invalid, to catch overruns."""
     SHARED_START = 1024
     LOCAL_START = 16
     WINDOW_BYTES = 1 << 32

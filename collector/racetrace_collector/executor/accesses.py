@@ -7,7 +7,7 @@ from racetrace_collector.executor.assembler import Assembler
 from racetrace_collector.executor.effects import SCOPE_WORDS, WINDOWS, Effect, effect_of
 from racetrace_collector.executor.modifiers import Modifiers
 from racetrace_collector.executor.op import OperandError
-from racetrace_collector.executor.program import Step
+from racetrace_collector.executor.program import Step, Value
 from racetrace_collector.ptx.syntax import Address, Immediate, Instruction, Operand, Register, Sink, Variable, Vector
 from racetrace_collector.ptx.types import PRED, TYPES
 from racetrace_trace.vocabulary import Op
@@ -91,12 +91,20 @@ def _access(asm: Assembler, opcode: str, operands: tuple[Operand, ...], address:
     step = asm.compute(opcode, *operands, kind=Kind.MEMORY)
     step.x, step.offset, step.mode = place
     step.size, step.flags = effect.bytes, 0 if effect.op == Op.READ else Flag.WRITES
+    if owner := asm.owner(address):
+        _confine(step, asm.extent(owner), owner.align, effect)
     parameters = asm.program.parameters
     if effect.op == Op.READ and isinstance(address.base, Variable) and address.base in parameters.offsets:
         offset = step.x.value - Layout.PARAMETER_WINDOW + step.offset
         if 0 <= offset <= parameters.bytes - effect.bytes:
             step.kind, step.offset = Kind.PARAMETER, offset
     return step
+
+
+def _confine(step: Step, extent: range, align: int, effect: Effect) -> None:
+    """A compiler may widen a load, or a narrow atomic, as far as the variable's alignment vouches for."""
+    padding = -len(extent) % effect.bytes if effect.loads and effect.bytes <= align else 0
+    step.y, step.target = Value(extent.start), extent.stop + padding
 
 
 def _access_some(

@@ -12,6 +12,7 @@ from racetrace_collector.executor.image import Image, Routine
 from racetrace_collector.executor.modifiers import Modifiers
 from racetrace_collector.executor.op import Form, OperandError, Slot, UnsupportedError
 from racetrace_collector.executor.program import Program, Step, Value
+from racetrace_collector.executor.provenance import Owners
 from racetrace_collector.executor.specials import CLOCKS, SHARED_BASE
 from racetrace_collector.executor.storage import FRAME_POINTER, STAGES, Area, RegisterFile, storage_bits
 from racetrace_collector.ptx.syntax import (
@@ -33,18 +34,22 @@ from racetrace_trace.vocabulary import ALL_LANES
 
 
 class Assembler:
-    def __init__(self, program: Program, image: Image, registers: RegisterFile, routine: Routine, frame: Area) -> None:
+    def __init__(
+        self, program: Program, image: Image, registers: RegisterFile, routine: Routine, frame: Area, owners: Owners
+    ) -> None:
         self.program, self.image, self.registers, self.routine, self.frame = program, image, registers, routine, frame
         self.current = Instruction("ret", (), (), None, routine.function.line, None)
         """The PTX instruction that new steps belong to. They inherit its guard."""
         self.modifiers = Modifiers(())
         """Those of the instruction that its lowering has yet to consume."""
-        self._has_clusters = int("0" + "".join(filter(str.isdigit, routine.module.target))) >= 90
+        self.has_clusters = int("0" + "".join(filter(str.isdigit, routine.module.target))) >= 90
+        self._owners, self._origin = owners, self.current
         self._scratch: dict[Type, list[Register]] = defaultdict(list)
         self._taken: Counter[Type] = Counter()
 
     def begin(self, instruction: Instruction) -> None:
         self.current, self.modifiers = instruction, Modifiers(instruction.modifiers)
+        self._origin = instruction
         self._taken.clear()
 
     def scratch(self, kind: Type) -> Register:
@@ -111,6 +116,14 @@ class Assembler:
             return Value(self._address(base)), offset, Window.SHARED
         return self.value(base), offset, window
 
+    def owner(self, address: Address) -> Variable | None:
+        """The shared variable that an address of the current instruction must stay within, if that is known."""
+        return self._owners.get(self._origin, {}).get(address.base)
+
+    def extent(self, variable: Variable) -> range:
+        """A shared variable's addresses, without a block's rank."""
+        return range(start := self._address(variable), start + variable.bytes)
+
     def _slot(self, operand: Operand, words: list[int]) -> Slot:
         if isinstance(operand, Negated):
             return replace(self._slot(operand.predicate, words), negated=True)
@@ -149,7 +162,7 @@ class Assembler:
             case Variable() if operand in self.frame.offsets:
                 self.compute("add.u32", STAGES[32], FRAME_POINTER, Immediate(self.frame.offsets[operand] + offset))
                 return STAGES[32]
-            case Variable(space="shared") if self._has_clusters:
+            case Variable(space="shared") if self.has_clusters:
                 address = self.scratch(B32)
                 self.compute("add.u32", address, self._special(SHARED_BASE), Immediate(self._address(operand) + offset))
                 return address

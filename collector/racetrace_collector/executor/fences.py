@@ -49,7 +49,7 @@ def fence(asm: Assembler, instruction: Instruction) -> Step | None:
     if words.flag("mbarrier_init"):
         words.required("release")
         words.required("cluster")
-        return None  # An init is judged by execution order.
+        return mark(asm, SyncKind.FENCE, Covers.MBARRIER_INIT)
     if (covers := _restriction(words)) is not None:
         return mark(asm, SyncKind.FENCE, covers)
     words.choice("sc", "acq_rel", "acquire", "release")

@@ -16,6 +16,7 @@ from racetrace_collector.executor.lowering import lowering_for, operands_of
 from racetrace_collector.executor.modifiers import Modifiers
 from racetrace_collector.executor.op import OperandError, UnsupportedError
 from racetrace_collector.executor.program import Program, Service, Step, Value
+from racetrace_collector.executor.provenance import Owners, find_owners
 from racetrace_collector.executor.storage import Area, RegisterFile
 from racetrace_collector.ptx.syntax import Address, Instruction, Operand, PtxError, Register, Symbol, Variable, leaves
 from racetrace_collector.ptx.types import B64
@@ -38,9 +39,10 @@ def link(image: Image, kernel: Routine) -> Program:
     program = Program(kernel, find_facts(calls), parameter_area(kernel), _shared_area(calls))
     registers = RegisterFile()
     numbers = {routine: number for number, routine in enumerate(reversed(calls.routines))}
+    owners = find_owners(calls, list(program.shared.offsets))
     depth: dict[Routine, int] = {}
     for routine in calls.routines:
-        linker = _FunctionLinker(program, calls, registers, routine, numbers)
+        linker = _FunctionLinker(program, calls, registers, routine, numbers, owners)
         program.functions.insert(0, linker.link())
         deepest = max((depth.get(callee, 0) for callee in calls.callees[routine]), default=0)
         depth[routine] = linker.asm.frame.bytes + _CALL_BYTES + deepest
@@ -65,7 +67,13 @@ def _shared_area(calls: CallGraph) -> Area:
 
 class _FunctionLinker:
     def __init__(
-        self, program: Program, calls: CallGraph, registers: RegisterFile, routine: Routine, numbers: dict[Routine, int]
+        self,
+        program: Program,
+        calls: CallGraph,
+        registers: RegisterFile,
+        routine: Routine,
+        numbers: dict[Routine, int],
+        owners: Owners,
     ) -> None:
         self.program, self.calls, self.routine, self.numbers = program, calls, routine, numbers
         function = routine.function
@@ -78,7 +86,7 @@ class _FunctionLinker:
             )
         if any(isinstance(p, Register) for p in function.parameters) and function.is_entry:
             raise PtxError(routine.module.name, function.line, "a kernel's parameters must be .param")
-        self.asm = Assembler(program, calls.image, registers, routine, frame)
+        self.asm = Assembler(program, calls.image, registers, routine, frame, owners)
         self.watch = RegisterWatch(self.asm, calls.instructions(routine))
         self.jumps: list[tuple[Step, Block, int]] = []
         self.tables: list[int] = []

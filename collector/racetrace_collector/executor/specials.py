@@ -30,6 +30,13 @@ _PER_THREAD = {
     "%lanemask_ge": (Source.LANES_FROM, 0),
     "%lanemask_gt": (Source.LANES_FROM, 1),
 }
+RESERVED_SHARED = {
+    "%reserved_smem_offset_begin": Layout.RESERVED_START,
+    "%reserved_smem_offset_0": Layout.RESERVED_START,
+    "%reserved_smem_offset_1": Layout.RESERVED_START + 64,  # Cooperative groups keep 288 bytes here.
+    "%reserved_smem_offset_end": Layout.RESERVED_END,
+    "%reserved_smem_offset_cap": Layout.SHARED_START,
+}
 
 
 @dataclass(frozen=True)
@@ -51,6 +58,8 @@ def special_value(name: str, shape: Shape, launch: int, static_shared: int) -> t
     axis = "xyz".index(letter or "x")
     if stem in _PER_AXIS:
         return _PER_AXIS[stem], axis
+    if name in RESERVED_SHARED:
+        return Source.RESERVED_SHARED, RESERVED_SHARED[name]
     constants = {
         "%ntid": shape.block[axis],
         "%nctaid": shape.grid[axis],
@@ -66,7 +75,5 @@ def special_value(name: str, shape: Shape, launch: int, static_shared: int) -> t
         "%dynamic_smem_size": shape.dynamic_shared,
         "%total_smem_size": static_shared + shape.dynamic_shared,
         "%aggr_smem_size": Layout.SHARED_START + static_shared + shape.dynamic_shared,
-        "%reserved_smem_offset_end": Layout.SHARED_START,
-        "%reserved_smem_offset_cap": Layout.SHARED_START,
     }
     return _PER_THREAD.get(name, (Source.CONSTANT, constants.get(stem, 0)))

@@ -50,7 +50,7 @@ Progress* rt_start(Machine* machine, Program* program, const LaunchSpec* launch)
   machine->random = launch->seed * 0xD1342543DE82EF95ull + launch->launch;
   machine->next_cluster = machine->cursor = machine->slow_rounds = machine->status.blocks_done = 0;
   machine->steps_left = launch->max_steps;
-  machine->stopped = false;
+  machine->stopped = machine->uses_reserved = false;
   return &machine->status;
 }
 

@@ -60,6 +60,7 @@ struct Warp {
   Mask live;    // not exited
   Mask parked;  // live, but stopped for good by a fault
   Mask in_cluster_round;  // arrived at the cluster barrier, which has not completed since
+  Mask ever_in_cluster_round;
   int group_count;
   Group groups[LANES + 1];
   int arrived_at;     // the barrier that counts this warp as waiting, or -1
@@ -90,6 +91,7 @@ struct Block {
   int live_warps;
   Barrier barriers[BARRIERS];
   std::vector<std::unique_ptr<Warp>> warps;
+  char reserved[Layout::RESERVED_END - Layout::RESERVED_START];  // the driver's shared memory
 };
 
 // The unit of scheduling. In a launch without clusters it is one block.
@@ -165,6 +167,7 @@ struct Machine {
   uint64_t round_progress = 0;
   int slow_rounds = 0;
   bool stopped = false;
+  bool uses_reserved = false;  // the kernel asks where the driver's shared memory is
 
   int threads() const { return launch.block[0] * launch.block[1] * launch.block[2]; }
   int cluster_size() const { return launch.cluster[0] * launch.cluster[1] * launch.cluster[2]; }

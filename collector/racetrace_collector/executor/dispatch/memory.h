@@ -7,7 +7,10 @@ inline Region Machine::locate(Warp& warp, const Instruction& in, Recent& recent,
   if (in.mode == Window::SHARED || in.mode == Window::CLUSTER || (generic && within(Layout::SHARED_WINDOW))) {
     int64_t rank = (uint32_t)address >> Layout::RANK_SHIFT;
     if (in.mode == Window::SHARED || rank >= cluster_size()) rank = warp.block->rank;
-    int64_t start = Layout::SHARED_START + (rank << Layout::RANK_SHIFT) + (generic ? Layout::SHARED_WINDOW : 0);
+    int64_t zero = (rank << Layout::RANK_SHIFT) + (generic ? Layout::SHARED_WINDOW : 0), start = zero + Layout::SHARED_START;
+    if (address < start && uses_reserved)
+      return {zero + Layout::RESERVED_START, zero + Layout::RESERVED_END, (int64_t)warp.block->cluster->blocks[rank].reserved,
+              launch.shared_allocation, Space::SHARED};
     return {start, start + launch.shared_bytes, (int64_t)warp.block->cluster->shared.data() + rank * launch.shared_bytes,
             launch.shared_allocation, Space::SHARED};
   }
@@ -84,7 +87,8 @@ inline Mask Machine::access(Warp& warp, const Group& group, const Instruction& i
                                                                                 : -1;
     int64_t origin = origin_of(region);
     if (fault >= 0) {
-      record_fault(warp, group, 1u << leader, fault, region.space, first - origin, region.end - region.start);
+      record_fault(warp, group, 1u << leader, fault, region.space, first - origin, region.end - region.start,
+                   region.space == Space::SHARED ? in.y.value : 0);
       faulted |= 1u << leader;
       todo &= todo - 1;
       continue;
@@ -96,6 +100,16 @@ inline Mask Machine::access(Warp& warp, const Group& group, const Instruction& i
       match_layout(recent, addresses, mask);
     }
     todo &= ~mask;
+    if (in.y.value && region.space == Space::SHARED) {
+      // `y` and `target` bound the variable that the address derives from.
+      auto strays = [&](int64_t address) {
+        int64_t offset = address & ((1 << Layout::RANK_SHIFT) - 1);
+        return offset < in.y.value || offset > in.target - in.size;
+      };
+      if (strays(first + recent.low) || strays(first + recent.high))
+        EACH_LANE(i, mask) if (strays(addresses[i]))
+          record_fault(warp, group, 1u << i, FaultKind::OVERRUN, Space::SHARED, addresses[i] - origin, 0, in.y.value);
+    }
 
     int64_t shift = region.host - region.start;
     for (int i = 0; i < LANES; ++i) hosts[i] = addresses[i] + shift;

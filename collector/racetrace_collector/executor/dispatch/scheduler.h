@@ -34,7 +34,7 @@ void Machine::start_warp(Warp& warp, Block& block, int index) {
   warp.block = &block;
   warp.index = index;
   warp.live = ~0u >> (LANES - lanes);
-  warp.parked = warp.in_cluster_round = warp.touched = warp.starved = 0;
+  warp.parked = warp.in_cluster_round = warp.ever_in_cluster_round = warp.touched = warp.starved = 0;
   warp.arrived_at = -1;
   warp.group_count = 1;
   warp.groups[0] = {warp.live, kernel.entry, 0, State::READY, 0, ~0ull, Patience::WAIT};
@@ -51,6 +51,7 @@ void Machine::start_warp(Warp& warp, Block& block, int index) {
     auto uniform = [&](int64_t value) { fill([=](int) { return value; }); };
     switch (special.source) {
       case Source::CONSTANT: uniform(special.value); break;
+      case Source::RESERVED_SHARED: uniform(special.value), uses_reserved = true; break;
       case Source::WARP: uniform(index); break;
       case Source::MULTIPROCESSOR: uniform(block.index % launch.multiprocessors); break;
       case Source::BLOCK_AXIS: uniform(axis_of(block.index, launch.grid, special.value)); break;
@@ -87,6 +88,7 @@ void Machine::admit() {
     block.live_warps = block.warps.size();
     std::fill_n(block.barriers, BARRIERS, Barrier{});
     for (int i = 0; i < block.live_warps; ++i) start_warp(*block.warps[i], block, i);
+    if (uses_reserved) memset(block.reserved, 0, sizeof block.reserved);
   }
   cluster.turns.clear();
   EACH_WARP(warp, cluster) cluster.turns.push_back(warp.get());

@@ -131,10 +131,12 @@ int64_t Machine::run_group(Warp& warp, int index, int limit, int64_t budget) {
       case Kind::CLUSTER_ARRIVE:
         record_sync(warp, group, mask, SyncKind::CLUSTER_ARRIVE, 0, warp.block->cluster->phase);
         warp.in_cluster_round |= mask;
+        warp.ever_in_cluster_round |= mask;
         finish_cluster_round(*warp.block->cluster);
         break;
       case Kind::CLUSTER_WAIT:
-        if (!(mask & warp.in_cluster_round)) {
+        // A thread that has never arrived waits for itself.
+        if (!(mask & (warp.in_cluster_round | ~warp.ever_in_cluster_round))) {
           record_sync(warp, group, mask, SyncKind::CLUSTER_WAIT, 0, warp.block->cluster->phase - 1);
           group.patience = Patience::WAIT;
           break;
