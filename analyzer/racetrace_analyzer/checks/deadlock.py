@@ -21,8 +21,7 @@ def deadlocks(catalog: Catalog, faults: list[Fault]) -> Iterator[Finding]:
         for fault in stuck:
             sites[fault.event.site].append(fault)
         waits = (
-            f"{_who(faults)} at line {catalog.sites[site].line} {_awaited(faults[0])}."
-            for site, faults in sites.items()
+            f"{_who(faults)} at {catalog.line_words(site)} {_awaited(faults[0])}." for site, faults in sites.items()
         )
         account = Account(
             "threads wait for something that cannot happen",

@@ -93,8 +93,8 @@ def one_for_each_line(
 ) -> Iterator[Finding]:
     groups: dict[object, list[Fault]] = defaultdict(list)
     for fault in faults:
-        family, place = catalog.launches[fault.event.launch].family, catalog.sites[fault.event.site].place
-        groups[family, fault.kind, place].append(fault)
+        family, bug = catalog.launches[fault.event.launch].family, catalog.identities.bug(fault.event.site)
+        groups[family, fault.kind, bug].append(fault)
     for group in groups.values():
         threads = sum(fault.threads for fault in group)
         yield make_finding(catalog, kind, group[0].kind.name, [group[0].event], threads, describe(group[0]))

@@ -171,7 +171,7 @@ class _FunctionLinker:
         lowering, words = lowering_for(instruction)
         self.asm.modifiers = Modifiers(words)
         step = lowering(self.asm, instruction)
-        if ".engines." in lowering.__module__ or instruction.name == "pallas":
+        if ".engines." in lowering.__module__:
             self.asm.modifiers.rest()
         return step
 
