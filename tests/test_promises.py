@@ -10,15 +10,19 @@ from dataclasses import fields, is_dataclass
 from enum import Enum
 from pathlib import Path
 
+import pyarrow as pa
 import pytest
 import typer
 
 import racetrace as api
 from harness import json_report, racetrace
 from racetrace.main import app
+from racetrace_analyzer.analysis import analyze
 from racetrace_analyzer.findings import Finding
 from racetrace_analyzer.records import field_types, item_type
-from racetrace_trace.schema import tables_of
+from racetrace_trace.consistency import check_consistency
+from racetrace_trace.reader import open_trace
+from racetrace_trace.schema import TABLES, tables_of
 
 RELEASED = Path(__file__).with_name("released")
 CURRENT = RELEASED / "format_1" / "trace"
@@ -90,6 +94,18 @@ def test_a_released_trace_opens_whole_and_gives_its_findings(version):
     assert (code, found, report["gaps"]) == (1, expected["findings"], expected["gaps"])
     counts = " UNION ALL ".join(f"SELECT '{name}', count(*) FROM {name}" for name in expected["rows"])
     assert {name: int(rows) for name, rows in sql(folder / "trace", counts)} == expected["rows"]
+
+
+def test_a_later_column_and_table_leave_the_first_format_readable(monkeypatch):
+    monkeypatch.setitem(TABLES, "accesses", TABLES["accesses"].append(pa.field("later", pa.list_(pa.int16()))))
+    monkeypatch.setitem(TABLES, "additions", pa.schema([pa.field("addition", pa.int32(), nullable=False)]))
+    trace = open_trace(RELEASED / "format_1" / "trace")
+    check_consistency(trace)
+    with trace.connect() as db:
+        assert db.sql("SELECT DISTINCT later, typeof(later) FROM accesses").fetchall() == [(None, "SMALLINT[]")]
+        assert db.sql("SELECT count(addition) FROM stored.additions").fetchall() == [(0,)]
+    expected = json.loads((RELEASED / "format_1" / "expected.json").read_text())["findings"]
+    assert [finding.id for finding in analyze(trace).listed(pedantic=False)] == [row[0] for row in expected]
 
 
 def test_the_current_trace_has_every_table():
