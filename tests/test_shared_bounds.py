@@ -104,6 +104,8 @@ template <int SIZE> __device__ void use(cg::thread_block block, int* wrong) {
   good &= cg::inclusive_scan(tile, 1) == rank + 1;
   good &= tile.shfl(rank, 33) == 33;
   good &= tile.any(rank == 40);
+  good &= cg::reduce(tile, rank, cg::greater<int>()) + cg::reduce(tile, rank, cg::less<int>()) == SIZE - 1;
+  good &= cg::invoke_one_broadcast(tile, [] { return 7; }) == 7;
   if (!good) atomicAdd(wrong, 1);
 }
 __global__ void tiles(int* wrong) {

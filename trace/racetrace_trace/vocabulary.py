@@ -205,5 +205,7 @@ class CallKind(StrEnum):
 
 LEGACY_STREAM = 0
 MAX_CLUSTER = 16
+SHARED_START = 1024
+"""The driver reserves the shared addresses below this one."""
 RANK_SHIFT = 24
 """In a cluster, a shared or tensor memory address holds its block's rank from this bit up."""

@@ -136,7 +136,7 @@ class Layout(IntEnum):
     RESERVED_START = 64
     RESERVED_END = 512
     """The part of the driver's shared memory that a kernel can ask for. The rest stays invalid, to catch overruns."""
-    SHARED_START = 1024
+    SHARED_START = vocabulary.SHARED_START
     LOCAL_START = 16
     WINDOW_BYTES = 1 << 32
     SHARED_WINDOW = 0x4000_0000_0000
