@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from racetrace_analyzer.checks.barrier_phase import PhaseCheck
 from racetrace_analyzer.checks.barrier_rounds import RoundCheck
 from racetrace_analyzer.checks.block_lifetime import LifetimeCheck
+from racetrace_analyzer.checks.cluster_rounds import ClusterRoundCheck
 from racetrace_analyzer.checks.execution import check_execution
 from racetrace_analyzer.conflicts.search import Race, Search
 from racetrace_analyzer.conflicts.units import Unit
@@ -19,7 +20,7 @@ Outcome = list[Race | Finding]
 def run_job(search: Search, job: Job) -> Outcome:
     if isinstance(job, Unit):
         return list(search.races(job))
-    return list(check_execution(search, job, (PhaseCheck, RoundCheck, LifetimeCheck)))
+    return list(check_execution(search, job, (PhaseCheck, RoundCheck, ClusterRoundCheck, LifetimeCheck)))
 
 
 def run_here(search: Search, jobs: Sequence[Job], progress: Progress) -> Outcome:
