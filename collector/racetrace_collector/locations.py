@@ -5,6 +5,7 @@ from functools import cache
 from pathlib import Path
 
 from racetrace_collector.demangle import function_name
+from racetrace_collector.ptx.location_comments import NAMELESS
 from racetrace_collector.ptx.syntax import Function, Instruction, Module
 
 _MAX_SOURCE_BYTES = 16 << 20
@@ -30,8 +31,8 @@ def frames_of(module: Module, function: Function, instruction: Instruction) -> l
     frames, location = [], instruction.location
     while location and (file := module.files.get(location.file)):
         label, _, offset = (location.function or "").partition("+")
-        name = module.strings.get(label, label)[int(offset or 0) :] or function.name
-        frames.append(source_frame(file, location.line, location.column, function_name(name)))
+        name = "" if label == NAMELESS else module.strings.get(label, label)[int(offset or 0) :]
+        frames.append(source_frame(file, location.line, location.column, function_name(name or function.name)))
         location = location.inlined_at
     return frames or [Frame(module.name, instruction.line, 0, function_name(function.name), False)]
 

@@ -89,7 +89,7 @@ def _from_first_barrier(moments: list[Moment]) -> list[Moment]:
 
 
 def _is_fence(moment: Moment) -> bool:
-    return moment.kind == SyncKind.FENCE and moment.target != Covers.TENSOR
+    return moment.kind == SyncKind.FENCE and moment.target not in (Covers.TENSOR, Covers.MBARRIER_INIT)
 
 
 def _widest(scene: Scene, moments: list[Moment]) -> Moment | None:

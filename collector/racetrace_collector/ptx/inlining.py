@@ -1,15 +1,17 @@
 """Turns a function's .loc directives into inline stacks.
 
 A directive names its caller only by file, line and column, and nvcc spells out each caller's own callers just
-once. When a library function is inlined twice, later directives fit both copies, and the choice is a best guess.
+once. When a function that calls another is inlined twice, later directives fit both copies, and the choice is a guess.
 """
 
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import islice, pairwise
 
+from racetrace_collector.ptx.inlined_copies import Stretch, choose_copies, common_frames
 from racetrace_collector.ptx.limits import MAX_INLINE_DEPTH
-from racetrace_collector.ptx.syntax import Location
+from racetrace_collector.ptx.syntax import Instruction, Location
 
 Position = tuple[int, int, int]
 _RECENT_COPIES = 8
@@ -24,7 +26,7 @@ class Directive:
     """How many instructions precede it."""
 
 
-def resolve_locations(directives: list[Directive]) -> list[Location | None]:
+def resolve_locations(directives: list[Directive], instructions: Sequence[Instruction] = ()) -> list[Location | None]:
     """The location in force after each directive."""
     # A directive that is followed at once by its callee spells out one frame.
     spelled = {
@@ -35,10 +37,12 @@ def resolve_locations(directives: list[Directive]) -> list[Location | None]:
     totals, seen = Counter[object](spelled.values()), Counter[object]()
     copies: dict[object, dict[Location, None]] = defaultdict(dict)
     latest: dict[Position, Location] = {}
-    found: list[Location | None] = []
+    stretches: list[Stretch] = []
+    ends = [*(directive.instruction for directive in directives[1:]), len(instructions)]
     previous = current = None
     for index, directive in enumerate(directives):
         frame, call = spelled.get(index), (directive.caller, directive.function)
+        recent: list[Location] = []
         if directive.caller is None:
             parent = None
         elif index - 1 in spelled:
@@ -47,10 +51,10 @@ def resolve_locations(directives: list[Directive]) -> list[Location | None]:
             parent = list(copies[call])[seen[frame]]  # Once for each copy, so in the order of the copies.
         else:
             fallback = latest.get(directive.caller) or Location(*directive.caller)
-            recent = islice(reversed(copies[call]), _RECENT_COPIES)
-            parent = max(recent, key=lambda copy: _common_frames(copy, previous), default=fallback)
+            recent = list(islice(reversed(copies[call]), _RECENT_COPIES))
+            parent = max(recent, key=lambda copy: common_frames(copy, previous), default=fallback)
         if parent and parent.depth >= MAX_INLINE_DEPTH:
-            parent = parent.inlined_at
+            parent, recent = parent.inlined_at, []
         depth = parent.depth + 1 if parent else 1
         previous = latest[directive.position] = Location(*directive.position, directive.function, parent, depth)
         if frame:
@@ -58,18 +62,6 @@ def resolve_locations(directives: list[Directive]) -> list[Location | None]:
             copies[frame][previous] = None
         # Line 0 marks code that the compiler merged from several lines: the nearest real line is the best guess.
         current = previous if previous.line else current
-        found.append(current)
-    return found
-
-
-def _outermost_first(location: Location | None) -> list[Position]:
-    positions = []
-    while location:
-        positions.append((location.file, location.line, location.column))
-        location = location.inlined_at
-    return positions[::-1]
-
-
-def _common_frames(first: Location, second: Location | None) -> int:
-    pairs = list(zip(_outermost_first(first), _outermost_first(second), strict=False))
-    return next((depth for depth, (a, b) in enumerate(pairs) if a != b), len(pairs))
+        callers = recent if previous.line and len(recent) > 1 else []
+        stretches.append(Stretch(instructions[directive.instruction : ends[index]], current, callers))
+    return choose_copies(stretches)
