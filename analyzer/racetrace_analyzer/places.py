@@ -1,7 +1,7 @@
 """Names the memory that an address belongs to, in the user's terms."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from racetrace_analyzer.catalog import Catalog, Event
 from racetrace_analyzer.findings import Place
@@ -38,35 +38,56 @@ def nearest_buffer(catalog: Catalog, event: Event, space: Space, address: int) -
     if not rows:
         return None
     number, kind, start, size, name, freed = rows[0]
-    return Buffer(_name(catalog, event, number, kind, start, size, name), start, size, freed, space == Space.SHARED)
+    whole = Buffer(_name(number, kind, name), start, size, freed, space == Space.SHARED)
+    return whole if whole.shared else _as_used(catalog, event, whole, address)
 
 
-def buffer_of(catalog: Catalog, allocation: int, event: Event | None) -> tuple[Buffer, Space]:
+def buffer_of(
+    catalog: Catalog, allocation: int, event: Event | None, address: int | None = None
+) -> tuple[Buffer, Space]:
     query = "SELECT kind, address, bytes, name, space FROM stored.allocations WHERE allocation = ?"
     kind, start, size, name, space = catalog.db.execute(query, [allocation]).fetchall()[0]
-    return Buffer(_name(catalog, event, allocation, kind, start, size, name), start, size, False, False), Space(space)
+    whole = Buffer(_name(allocation, kind, name), start, size, False, False)
+    return _as_used(catalog, event, whole, address or start) if event else whole, Space(space)
 
 
-def _name(
-    catalog: Catalog, event: Event | None, number: int, kind: str, start: int, size: int, name: str | None
-) -> str:
-    if name:
-        return f"`{name}`"
-    return (event and _argument_name(catalog, event, start, size)) or f"{kind} allocation {number}"
+def _name(number: int, kind: str, name: str | None) -> str:
+    return f"`{name}`" if name else f"{kind} allocation {number}"
 
 
-def _argument_name(catalog: Catalog, event: Event, start: int, size: int) -> str | None:
-    launch = catalog.launches[event.launch]
-    inside = [
-        (v - start, i) for i, v in enumerate(launch.arguments) if v is not None and start <= v < start + max(size, 1)
-    ]
+def _as_used(catalog: Catalog, event: Event, whole: Buffer, address: int) -> Buffer:
+    """An allocation may be carved up between several arguments. This is its part from the one that was used."""
+    end = whole.address + whole.bytes
+    arguments = enumerate(catalog.launches[event.launch].arguments)
+    inside = {
+        index: value for index, value in arguments if value and whole.address <= value < max(end, whole.address + 1)
+    }
     if not inside:
-        return None
-    offset, index = min(inside)
+        return whole
+    index = min(inside, key=lambda index: (inside[index] > address, abs(address - inside[index])))
+    pointer = inside[index]
+    if whole.name.startswith("`"):
+        name = _view_name(catalog, event, pointer)
+    else:
+        name = _argument_name(catalog, event, index)
+    if not name:
+        return whole
+    if pointer > max(address, whole.address):
+        return replace(whole, name=f"the buffer that holds {name}")
+    return replace(whole, name=name, address=pointer, bytes=end - pointer)
+
+
+def _view_name(catalog: Catalog, event: Event, pointer: int) -> str | None:
+    query = "SELECT min(name) FROM stored.allocations WHERE kind = 'view' AND launch = ? AND address = ?"
+    name = catalog.db.execute(query, [event.launch, pointer]).fetchall()[0][0]
+    return f"`{name}`" if name else None
+
+
+def _argument_name(catalog: Catalog, event: Event, index: int) -> str:
+    launch = catalog.launches[event.launch]
     source = "\n".join(catalog.source(catalog.sites[event.site].stack[-1].file))
     names = _parameter_names(source, launch.family.rpartition("::")[2], len(launch.arguments))
-    name = f"`{names[index]}`" if names and names[index] else f"argument {index + 1}"
-    return f"the buffer that holds {name}" if offset else name
+    return f"`{names[index]}`" if names and names[index] else f"argument {index + 1}"
 
 
 def _parameter_names(source: str, kernel: str, count: int) -> list[str | None]:

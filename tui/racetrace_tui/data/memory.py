@@ -61,8 +61,8 @@ def region_of(finding: Finding, stage: Stage) -> Region | None:
     else:
         return None
     sizes = catalog.db.execute(
-        "SELECT max(bytes) FROM stored.allocations WHERE space = ? AND address = ? AND kind != 'window' "
-        "AND coalesce(launch = ?, true)",
+        "SELECT max(address + bytes - $2) FROM stored.allocations WHERE space = $1 AND kind != 'window' "
+        "AND $2 >= address AND $2 < address + bytes AND coalesce(launch = $3, true)",
         [int(space), start if space == Space.GLOBAL else start % (1 << RANK_SHIFT), launches[0]],
     ).fetchall()
     elements = [catalog.sites[side.site].element_bytes for side in finding.sites if side.site is not None]
