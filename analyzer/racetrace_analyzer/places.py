@@ -66,10 +66,8 @@ def _as_used(catalog: Catalog, event: Event, whole: Buffer, address: int) -> Buf
         return whole
     index = min(inside, key=lambda index: (inside[index] > address, abs(address - inside[index])))
     pointer = inside[index]
-    if whole.name.startswith("`"):
-        name = _view_name(catalog, event, pointer)
-    else:
-        name = _argument_name(catalog, event, index)
+    named = whole.name.startswith("`")
+    name = _view_name(catalog, event, pointer) if named else _argument_name(catalog, event, index)
     if not name:
         return whole
     if pointer > max(address, whole.address):

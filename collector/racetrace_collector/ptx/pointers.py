@@ -44,6 +44,11 @@ class Pointers:
                     self._roots[register].add(root)
                     pending += feeds.get(register, ())
 
+    def parameters(self, instruction: Instruction, among: Sequence[Variable | Register]) -> list[int]:
+        """The positions of those that its addresses may derive from."""
+        loaded = {root.base for root in self.roots(instruction) if isinstance(root, Address)}
+        return [index for index, parameter in enumerate(among) if parameter in loaded]
+
     def roots(self, instruction: Instruction) -> set[Operand]:
         """Of all its addresses."""
         found: set[Operand] = set()
