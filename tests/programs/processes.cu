@@ -94,7 +94,10 @@ int main(int argc, char** argv) {
   CASE("exit") count<<<1, 64>>>(shared_page, true), _exit(0);
   CASE("heap_limit") {
     take<<<1, 1>>>(shared_page);
+    EXPECT(cudaDeviceSetLimit(cudaLimitMallocHeapSize, 32 << 20) == cudaErrorInvalidValue);
+    SUCCEEDS(cudaDeviceReset());
     SUCCEEDS(cudaDeviceSetLimit(cudaLimitMallocHeapSize, 32 << 20));
+    SUCCEEDS(cudaHostRegister(shared_page, sizeof shared_page, 0));
     take<<<1, 1>>>(shared_page + 1);
     SUCCEEDS(cudaDeviceSynchronize());
     EXPECT(!shared_page[0] && shared_page[1]);

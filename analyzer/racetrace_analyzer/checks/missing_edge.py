@@ -1,10 +1,11 @@
 """Says which edge between two host calls is missing."""
 
+from collections.abc import Iterator
 from functools import cached_property
 from pathlib import PurePath
 
 from racetrace_analyzer.findings import Frame
-from racetrace_analyzer.ordering.streams import HostCall
+from racetrace_analyzer.ordering.streams import WAITS, HostCall
 from racetrace_analyzer.reports.words import capital
 from racetrace_analyzer.streams.search import StreamSearch
 from racetrace_trace.vocabulary import LEGACY_STREAM, CallKind
@@ -40,6 +41,10 @@ class HostWords:
         return f"{what} ({f'{PurePath(file).name}:{line}' if line else f'host call {call.call}'})"
 
     def stream(self, call: HostCall) -> str:
+        if call.frees_at_once:
+            return "no stream"
+        if call.graph is not None and self._in_batch(call):
+            return self.stream(self._calls[call.graph])
         if call.graph is not None:
             return f"node {call.node} of a graph in {self.stream(self._calls[call.graph])}"
         if call.stream == LEGACY_STREAM:
@@ -48,13 +53,52 @@ class HostWords:
             return f"the per-thread default stream of host thread {call.thread}"
         return f"{'' if call.blocking else 'non-blocking '}stream {self._numbers[call.queue]}"
 
+    def _in_batch(self, call: HostCall) -> bool:
+        return call.graph is not None and "Batch" in self._calls[call.graph].name
+
+    def in_one_batch(self, first: HostCall, second: HostCall) -> bool:
+        return self._in_batch(first) and first.graph == second.graph
+
+    def explain_stale(self, first: HostCall, second: HostCall) -> Words:
+        return (
+            f"The load follows the write, but it is ld.global.nc, and {self.name(second)} may start before "
+            f"{self.name(first)} has ended.",
+            "Use an ordinary load for this data: no __ldg, and no `const __restrict__` on its pointer.",
+        )
+
     def explain(self, first: HostCall, second: HostCall) -> Words:
         order, one, other = self._search.order, self.name(first), self.name(second)
+        if second.frees_at_once:
+            return (
+                f"{other} waits for nothing, as the memory was allocated in a stream, and the host has not waited "
+                f"for {one} in {self.stream(first)}.",
+                "Synchronize that stream first, or free the memory in it with cudaFreeAsync.",
+            )
+        if self.in_one_batch(first, second):
+            return (
+                f"They are copies {first.node} and {second.node} of one batch, whose copies run in any order.",
+                "Put the dependent copy into a later batch.",
+            )
+        if self._in_batch(second) and order.precedes(first, order.moments[self._outermost(second).call].start):
+            return (
+                f"The srcAccessOrder of copy {second.node} lets {other} read its source before {one} has ended.",
+                "Use cudaMemcpySrcAccessOrderStream for this copy.",
+            )
         if order.precedes(first, order.moments[second.call].waited):
             return (
                 f"{_opening(other)} is a programmatic dependent launch, so it may start while {one} is still running, "
                 "and no griddepcontrol.wait precedes this access.",
                 "Call cudaGridDependencySynchronize() before the access.",
+            )
+        if any(first.call in (call.overlaps or ()) for call in self._between(first, second)):
+            return (
+                f"{_opening(other)} follows a programmatic event, which fires before {one} has ended.",
+                "Only a kernel can wait for the rest. For other work, record an ordinary event after the first.",
+            )
+        if any(first.call in (call.after_start or ()) for call in self._between(first, second)):
+            return (
+                f"{_opening(other)} follows an event or an edge that fires when the blocks of {one} have only started.",
+                "Depend on the end of the first: record an ordinary event after it, or give the edge the default port.",
             )
         if first.graph is not None and first.graph == second.graph:
             return (
@@ -65,7 +109,15 @@ class HostWords:
             )
         where = f"{_opening(one)} is in {self.stream(first)}, and {other} is in {self.stream(second)}. "
         why, advice = self._near_miss(self._outermost(first), self._outermost(second))
+        if len({self._catalog.launches[c.launch].domain for c in (first, second) if c.launch is not None}) > 1:
+            why += " They run in different memory synchronisation domains, between which only system scope orders."
         return where + why, advice
+
+    def _between(self, first: HostCall, second: HostCall) -> Iterator[HostCall]:
+        """The waits of the host, and the calls in the second's stream, from the first on."""
+        for number in range(first.call + 1, second.call + 1):
+            if (call := self._calls.get(number)) and (call.queue == second.queue or call.kind in WAITS):
+                yield call
 
     def _outermost(self, call: HostCall) -> HostCall:
         return call if call.graph is None else self._outermost(self._calls[call.graph])

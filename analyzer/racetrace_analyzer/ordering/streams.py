@@ -1,8 +1,9 @@
 """The order among launches, copies and memsets that the host's calls promise (ISA 8.9.4, API synchronization)."""
 
 from collections import defaultdict
-from collections.abc import Callable, Container, Hashable
+from collections.abc import Callable, Container, Hashable, Iterator
 from dataclasses import dataclass, field
+from functools import reduce
 from typing import NamedTuple
 
 from racetrace_analyzer.ordering.clocks import EMPTY, Clocks
@@ -31,6 +32,9 @@ class HostCall(NamedTuple):
     graph: int | None
     node: int | None
     caller: int | None
+    after_start: list[int] | None = None
+    serialized: bool | None = None
+    staged: bool | None = None
 
     @property
     def queue(self) -> Queue:
@@ -39,6 +43,20 @@ class HostCall(NamedTuple):
     @property
     def queued(self) -> bool:
         return self.stream is not None and self.kind not in WAITS
+
+    @property
+    def frees_at_once(self) -> bool:
+        """A free outside every stream follows only what the host has waited for."""
+        return self.stream is None and self.kind == CallKind.FREE
+
+
+class Gates(NamedTuple):
+    """What launches did with griddepcontrol."""
+
+    ungated: Container[int | None]
+    """They can let their dependents start before their own prerequisites have ended."""
+    triggering: Container[int | None]
+    """They let their dependents start before they end."""
 
 
 class Moments(NamedTuple):
@@ -59,19 +77,22 @@ class _Process:
     everything: int = EMPTY
     blocking: int = EMPTY
     """All work so far in the streams that the legacy stream waits for."""
+    serialized: int = EMPTY
+    """What all later work follows, though the host has not waited for it."""
     events: dict[int | None, int] = field(default_factory=dict)
 
 
 class StreamOrder:
-    def __init__(self, clocks: Clocks, enrol: Callable[[Hashable], int], ungated: Container[int | None]) -> None:
-        """`ungated` has the launches that can let their dependents start before their own prerequisites have ended."""
-        self.clocks, self._enrol, self._ungated = clocks, enrol, ungated
+    def __init__(self, clocks: Clocks, enrol: Callable[[Hashable], int], gates: Gates) -> None:
+        self.clocks, self._enrol, self._gates = clocks, enrol, gates
         self.moments: dict[int, Moments] = {}
         self._processes: dict[int, _Process] = defaultdict(_Process)
         self._last: dict[Queue, int] = {}
         self._ends: dict[int, int] = defaultdict(int)
         self._opens: dict[int, int] = defaultdict(int)
         """By call, what precedes a programmatic dependent of it."""
+        self._triggers: dict[int, int] = defaultdict(int)
+        """By call, what precedes the host or a copy that waits for its programmatic event."""
 
     def precedes(self, call: HostCall, clock: int) -> bool:
         return self.clocks.knows(clock, self.agent(call), call.call, ALL_LANES)
@@ -81,36 +102,54 @@ class StreamOrder:
 
     def apply(self, call: HostCall, run: Callable[[Moments], int] | None = None) -> None:
         """`run` gives what a launch's threads had acquired by its end."""
-        process, join = self._processes[call.process], self.clocks.join
+        process = self._processes[call.process]
         if call.kind == CallKind.SYNC_DEVICE:
-            process.host = join(process.host, process.everything)
-        elif call.kind == CallKind.SYNC_EVENT:
-            process.host = join(process.host, process.events.get(call.event, EMPTY))
-        elif call.kind == CallKind.SYNC_STREAM:
+            process.host = self.clocks.join(process.host, process.everything)
+        elif call.kind in WAITS:
             process.host = self._predecessors(process, call)
+        elif call.frees_at_once:
+            self.moments[call.call] = Moments(process.host, process.host, process.host)
         elif call.stream is not None:
-            start = waited = self._predecessors(process, call)
-            for other in call.overlaps or ():
-                start, waited = join(start, self._opens[other]), join(waited, self._ends[other])
-            moments = self.moments[call.call] = Moments(process.host, start, waited)
-            end = join(waited, run(moments)) if run else waited
-            end = self._ends[call.call] = join(end, self.clocks.entry(self.agent(call), call.call, ALL_LANES))
-            self._opens[call.call] = start if call.launch in self._ungated else waited
-            self._last[call.queue], process.everything = call.call, join(process.everything, end)
-            if call.blocking and call.stream != LEGACY_STREAM:
-                process.blocking = join(process.blocking, end)
-            if call.kind == CallKind.RECORD_EVENT:
-                process.events[call.event] = end
+            self._queue(process, call, run)
+
+    def _queue(self, process: _Process, call: HostCall, run: Callable[[Moments], int] | None) -> None:
+        join = self.clocks.join
+        start = join(self._predecessors(process, call), process.everything if call.serialized else process.serialized)
+        waited = start
+        for other in call.overlaps or () if call.kind == CallKind.LAUNCH else ():
+            if other not in (call.after_start or ()):
+                start = join(start, self._opens[other])
+            waited = join(waited, self._ends[other])
+        moments = self.moments[call.call] = Moments(process.host, start, waited)
+        end = join(waited, run(moments)) if run else waited
+        end = self._ends[call.call] = join(end, self.clocks.entry(self.agent(call), call.call, ALL_LANES))
+        opens = self._opens[call.call] = start if call.launch in self._gates.ungated else waited
+        self._triggers[call.call] = opens if call.launch in self._gates.triggering else end
+        self._last[call.queue], process.everything = call.call, join(process.everything, end)
+        if call.blocking and call.stream != LEGACY_STREAM:
+            process.blocking = join(process.blocking, end)
+        if call.serialized:
+            process.serialized = end
+        if call.kind == CallKind.RECORD_EVENT:
+            process.events[call.event] = end
 
     def _predecessors(self, process: _Process, call: HostCall) -> int:
-        legacy = call.stream == LEGACY_STREAM
-        earlier = [*(call.after or ()), self._last.get(call.queue)]
-        if call.blocking and not legacy:
-            earlier.append(self._last.get((call.process, LEGACY_STREAM)))
-        known = self.clocks.join(process.host, process.blocking if legacy else EMPTY)
-        if call.kind == CallKind.WAIT_EVENT:
-            known = self.clocks.join(known, process.events.get(call.event, EMPTY))
-        for other in earlier:
-            if other is not None and other not in (call.overlaps or ()):
-                known = self.clocks.join(known, self._ends[other])
-        return known
+        """All but what a launch follows programmatically."""
+        known = [process.host, *(self._ends[other] for other in call.after or ())]
+        known += [self.moments[other].start for other in call.after_start or () if other in self.moments]
+        if call.kind != CallKind.LAUNCH:
+            known += [self._triggers[other] for other in call.overlaps or ()]
+        if call.kind in (CallKind.WAIT_EVENT, CallKind.SYNC_EVENT):
+            known.append(process.events.get(call.event, EMPTY))
+        if call.kind != CallKind.SYNC_EVENT:
+            known += self._ahead_in_streams(process, call)
+        return reduce(self.clocks.join, known)
+
+    def _ahead_in_streams(self, process: _Process, call: HostCall) -> Iterator[int]:
+        last = self._last.get(call.queue)
+        if last is not None and not (call.kind == CallKind.LAUNCH and last in (call.overlaps or ())):
+            yield self._ends[last]
+        if call.stream == LEGACY_STREAM:
+            yield process.blocking
+        elif call.blocking and (legacy := self._last.get((call.process, LEGACY_STREAM))) is not None:
+            yield self._ends[legacy]

@@ -1,8 +1,9 @@
 -- The range that each call read and wrote in each allocation, in the columns of footprints.sql.
+-- griddepcontrol.wait does not help a non-coherent load, so that counts as early here.
 SELECT call, allocation, NULL AS class, writes, early, false AS equal, 0 AS clock, NULL AS witness, low, high
 FROM (
     SELECT call, k.* EXCLUDE (launch)
-    FROM (SELECT launch, allocation, writes, early, min(base) AS low, max(base + reach + bytes) AS high
+    FROM (SELECT launch, allocation, writes, early OR noncoherent AS early, min(base) AS low, max(base + reach + bytes) AS high
           FROM stream_rows
           JOIN (SELECT pattern, list_max(offsets) + coalesce(list_max(lengths), 0) AS reach FROM stored.patterns) USING (pattern)
           GROUP BY ALL) k

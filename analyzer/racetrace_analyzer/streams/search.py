@@ -9,7 +9,7 @@ import pyarrow as pa
 from racetrace_analyzer.catalog import Catalog
 from racetrace_analyzer.ordering.clocks import Clocks
 from racetrace_analyzer.ordering.rules import Assume
-from racetrace_analyzer.ordering.streams import HostCall, StreamOrder
+from racetrace_analyzer.ordering.streams import Gates, HostCall, StreamOrder
 from racetrace_analyzer.queries import run, table
 from racetrace_analyzer.streams.sweep import Clash, Clashes, Footprint, Sweep
 from racetrace_analyzer.streams.threads import VIEWPOINTS, ThreadOrder
@@ -22,6 +22,9 @@ _REPLAYED = pa.schema({"launch": pa.int64(), "signals": pa.bool_()})
 class StreamRace:
     clash: Clash
     lacks_only_acquire: bool
+    stale: bool
+    """The two are ordered, but the second is a non-coherent load in a launch that may have started earlier."""
+    same_domain: bool
 
 
 class StreamSearch:
@@ -35,26 +38,25 @@ class StreamSearch:
         return {row[0]: HostCall._make(row) for row in rows}
 
     @cached_property
-    def _ungated(self) -> set[int]:
-        return {launch for (launch,) in run(self._db, "streams/ungated").fetchall()}
+    def _gates(self) -> Gates:
+        ungated = run(self._db, "streams/ungated").fetchall()
+        triggering = self._db.sql("SELECT DISTINCT launch FROM stored.syncs WHERE kind = sync_code('grid_trigger')")
+        return Gates({launch for (launch,) in ungated}, {launch for (launch,) in triggering.fetchall()})
 
     @cached_property
     def order(self) -> StreamOrder:
         agents: dict[Hashable, int] = {}
         clocks = Clocks(len({call.queue for call in self.calls.values()}))
-        order = StreamOrder(clocks, lambda key: agents.setdefault(key, len(agents)), self._ungated)
+        order = StreamOrder(clocks, lambda key: agents.setdefault(key, len(agents)), self._gates)
         for call in self.calls.values():
             order.apply(call)
         return order
 
     def races(self) -> list[StreamRace]:
-        if not self._db.sql(
-            "SELECT process FROM stored.host_calls WHERE kind NOT LIKE 'sync%' GROUP BY process "
-            'HAVING count(DISTINCT stream) > 1 OR bool_or(len("overlaps") > 0)'
-        ).fetchall():
+        if not run(self._db, "streams/concurrent").fetchall():
             return []
         run(self._db, "streams/prepare")
-        rough = Sweep(self.calls, self.catalog.sites, self.order, {}, coarse=True).run(self._rows("extents"))
+        rough = Sweep(self.calls, self.catalog, self.order, {}, coarse=True).run(self._rows("extents"))
         if not rough:
             return []
         self._contest(rough)
@@ -64,7 +66,10 @@ class StreamSearch:
         assumed = found
         if found and any(launches.values()):
             assumed = self._exact(launches, Assume.PRODUCTION | Assume.READS_ACQUIRE)
-        return [StreamRace(clash, key not in assumed) for key, clash in found.items()]
+        return [
+            StreamRace(clash, key not in assumed, key.stale, key.first.domain == key.second.domain)
+            for key, clash in found.items()
+        ]
 
     def _rows(self, query: str) -> Iterator[Footprint]:
         for batch in table(self._db, f"streams/{query}").to_batches(_BATCH_ROWS):
@@ -80,27 +85,26 @@ class StreamSearch:
         calls = [
             call.call
             for call in self.calls.values()
-            if call.queued and call.call <= last and call.process in hosts
+            if call.call in self.order.moments and call.call <= last and call.process in hosts
             if not self.order.precedes(call, hosts[call.process])
         ]
         self._launches = [launch for call in calls if (launch := self.calls[call].launch) is not None]
         self._db.register("contested_calls", pa.table({"call": calls}))
-        self._db.register("contested_allocations", pa.table({"allocation": sorted({key[2] for key in rough})}))
+        self._db.register("contested_allocations", pa.table({"allocation": sorted({key.allocation for key in rough})}))
 
     def _to_replay(self, found: Clashes) -> dict[int, bool]:
         """The launches that may be ordered from some point inside them, each with whether it signals."""
-        if not found or not self._launches:
+        clashes = [clash for key, clash in found.items() if not key.stale]
+        if not clashes or not self._launches:
             return {}
         waiting = {launch for (launch,) in self._db.sql("SELECT DISTINCT launch FROM grid_waits").fetchall()}
-        later = {
-            self.calls[call].launch for clash in found.values() for call in clash.calls if self.calls[call].overlaps
-        }
+        later = {self.calls[call].launch for clash in clashes for call in clash.calls if self.calls[call].overlaps}
         span = {"first_launch": min(self._launches), "last_launch": max(self._launches)}
         return dict.fromkeys(waiting & later, False) | dict(run(self._db, "streams/signalling", **span).fetchall())
 
     def _exact(self, launches: Mapping[int, bool], assume: Assume) -> Clashes:
         self._db.register("replayed", pa.table([list(launches), list(launches.values())], schema=_REPLAYED))
-        threads = ThreadOrder(self.catalog, self.calls, self._ungated, launches, assume) if launches else None
+        threads = ThreadOrder(self.catalog, self.calls, self._gates, launches, assume) if launches else None
         self._db.register("viewpoints", threads.viewpoints() if threads else VIEWPOINTS.empty_table())
         order, agents = (threads.order, threads.agents) if threads else (self.order, {})
-        return Sweep(self.calls, self.catalog.sites, order, agents).run(self._rows("footprints"))
+        return Sweep(self.calls, self.catalog, order, agents).run(self._rows("footprints"))

@@ -2,7 +2,8 @@
 -- in a loop or with an acquire. The second column says whether the launch is a writer.
 WITH strong AS (
     SELECT launch, allocation, bool_or(op != 'read') AS writes,
-           bool_or(op IN ('read', 'atomic') AND (coalesce(polls, true) OR semantics IN ('acquire', 'acq_rel', 'sc') OR launch IN (
+           bool_or(op IN ('read', 'atomic') AND NOT coalesce(unread, false)
+                   AND (coalesce(polls, true) OR semantics IN ('acquire', 'acq_rel', 'sc') OR launch IN (
                SELECT launch FROM stored.syncs WHERE kind = sync_code('fence')))) AS listens
     FROM stored.accesses JOIN stored.sites USING (site)
     WHERE space = space_code('global') AND scope >= scope_code('gpu') AND launch BETWEEN $first_launch AND $last_launch

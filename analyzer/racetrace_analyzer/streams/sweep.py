@@ -11,6 +11,7 @@ from functools import cache
 from itertools import groupby
 from typing import NamedTuple
 
+from racetrace_analyzer.catalog import Catalog
 from racetrace_analyzer.ordering.streams import HostCall, StreamOrder
 from racetrace_analyzer.ordering.threads import WARP_BITS, WHOLE_BLOCK
 from racetrace_analyzer.sites import Site
@@ -51,10 +52,27 @@ class Clash:
     """The later call of every pair."""
 
 
-Source = tuple[int | None, bool, str, int | None]
-"""A site and whether it writes, or for other work also the name and caller of its call."""
-Clashes = dict[tuple[Source, Source, int, bool], Clash]
-"""Also keyed by allocation, and by whether the second side changed nothing."""
+class Source(NamedTuple):
+    """A site in one memory synchronisation domain, or a host call's name, with the place of the call."""
+
+    writes: bool
+    site: int | None = None
+    domain: int | None = None
+    name: str = ""
+    caller: int | None = None
+    staged: bool = False
+
+
+class ClashKey(NamedTuple):
+    first: Source
+    second: Source
+    allocation: int
+    equal: bool
+    """The second side changed nothing."""
+    stale: bool
+
+
+Clashes = dict[ClashKey, Clash]
 
 
 @dataclass
@@ -64,25 +82,26 @@ class _History:
     """For each stream."""
 
 
-def morally_strong(first: Site, second: Site) -> bool:
+def morally_strong(first: Site, second: Site, same_domain: bool) -> bool:
     alike = first.element_bytes == second.element_bytes or (first.updates and second.updates)
-    return alike and min(first.scope, second.scope) >= Scope.GPU
+    return alike and min(first.scope, second.scope) >= (Scope.GPU if same_domain else Scope.SYS)
 
 
-def only_volatile(first: Site, second: Site) -> bool:
-    return morally_strong(first, second) and Semantics.VOLATILE in (first.semantics, second.semantics)
+def only_volatile(first: Site, second: Site, same_domain: bool) -> bool:
+    return morally_strong(first, second, same_domain) and Semantics.VOLATILE in (first.semantics, second.semantics)
 
 
 class Sweep:
     def __init__(
         self,
         calls: Mapping[int, HostCall],
-        sites: Mapping[int, Site],
+        catalog: Catalog,
         order: StreamOrder,
         agents: Mapping[Hashable, int],
         coarse: bool = False,
     ) -> None:
-        self._calls, self._sites, self._order, self._agents, self._coarse = calls, sites, order, agents, coarse
+        self._calls, self._order, self._agents, self._coarse = calls, order, agents, coarse
+        self._sites, self._launches = catalog.sites, catalog.launches
         self._histories: dict[int, dict[Source, _History]] = defaultdict(dict)
         self._clashes: Clashes = {}
         self._precedes = cache(lambda call, clock: order.precedes(calls[call], clock))
@@ -106,21 +125,26 @@ class Sweep:
         return self._clashes
 
     def _source(self, call: HostCall, footprint: Footprint) -> Source:
-        named = footprint.site is None and not self._coarse
-        return footprint.site, footprint.writes, call.name * named, call.caller if named else None
+        if self._coarse:
+            return Source(footprint.writes)
+        if footprint.site is None or call.launch is None:
+            return Source(footprint.writes, name=call.name, caller=call.caller, staged=bool(call.staged))
+        return Source(footprint.writes, footprint.site, self._launches[call.launch].domain, caller=call.caller)
 
-    def _conflict(self, other: Source, now: Footprint) -> bool:
-        if not (other[1] or now.writes) or other[0] is None or now.site is None:
-            return other[1] or now.writes
-        first, second = self._sites[other[0]], self._sites[now.site]
-        return not morally_strong(first, second) or only_volatile(first, second)
+    def _conflict(self, old: Source, new: Source) -> bool:
+        if not (old.writes or new.writes) or old.site is None or new.site is None:
+            return old.writes or new.writes
+        pair = self._sites[old.site], self._sites[new.site], old.domain == new.domain
+        return not morally_strong(*pair) or only_volatile(*pair)
 
     def _check(self, call: HostCall, now: Footprint) -> None:
-        moments, precedes = self._order.moments[call.call], self._precedes
+        moments, precedes, own = self._order.moments[call.call], self._precedes, self._source(call, now)
         clock = self._order.clocks.join(moments.start if now.early else moments.waited, now.clock)
+        # ld.global.nc is outside the memory model (ISA 8.1): it is sure to see only what preceded its launch.
+        seen = moments.start if now.site is not None and self._sites[now.site].noncoherent else clock
         for source, history in self._histories[now.allocation].items():
-            if not self._conflict(source, now) or (
-                len(history.latest) <= _FEW_STREAMS and all(precedes(c.call, clock) for c in history.latest.values())
+            if not self._conflict(source, own) or (
+                len(history.latest) <= _FEW_STREAMS and all(precedes(c.call, seen) for c in history.latest.values())
             ):
                 continue
             for low, high, entries in history.shadow.runs(now.low, now.high):
@@ -128,8 +152,9 @@ class Sweep:
                 for owner, old in entries.items():
                     if precedes(old.call, moments.host):
                         over.append(owner)
-                    elif not precedes(old.call, clock) and not self._acquired(old, clock):
-                        self._note((source, self._source(call, now), now.allocation, now.equal), old, now, low, high)
+                    elif not precedes(old.call, seen) and not self._acquired(old, seen):
+                        stale = seen != clock and (precedes(old.call, clock) or self._acquired(old, clock))
+                        self._note(ClashKey(source, own, now.allocation, now.equal, stale), old, now, low, high)
                         if (partners := partners + 1) == _PARTNERS:
                             break
                 for owner in over:
@@ -142,7 +167,7 @@ class Sweep:
         block = key >> WARP_BITS << WARP_BITS | WHOLE_BLOCK
         return knows(clock, self._agents[key], seq, 1 << lane) or knows(clock, self._agents[block], epoch, 1)
 
-    def _note(self, key: tuple[Source, Source, int, bool], old: Footprint, now: Footprint, low: int, high: int) -> None:
+    def _note(self, key: ClashKey, old: Footprint, now: Footprint, low: int, high: int) -> None:
         clash = self._clashes.get(key) or self._clashes.setdefault(key, Clash(old, now, low))
         clash.bytes += high - low
         clash.calls.add(now.call)

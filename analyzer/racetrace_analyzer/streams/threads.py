@@ -3,7 +3,7 @@
 It is needed only where a launch follows another from some point inside it: by griddepcontrol.wait, or by a flag.
 """
 
-from collections.abc import Hashable, Mapping, Set
+from collections.abc import Hashable, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -12,7 +12,7 @@ import pyarrow as pa
 from racetrace_analyzer.catalog import Catalog
 from racetrace_analyzer.ordering.replay import replay, spare_agents
 from racetrace_analyzer.ordering.rules import Assume
-from racetrace_analyzer.ordering.streams import HostCall, Moments, StreamOrder
+from racetrace_analyzer.ordering.streams import Gates, HostCall, Moments, StreamOrder
 from racetrace_analyzer.ordering.threads import BLOCK_BITS, WARP_BITS, WHOLE_BLOCK, Threads, Warp
 from racetrace_analyzer.queries import run, table
 from racetrace_trace.vocabulary import ALL_LANES, Op, Scope, Semantics, Space, SyncKind
@@ -43,7 +43,7 @@ class ThreadOrder:
         self,
         catalog: Catalog,
         calls: Mapping[int, HostCall],
-        ungated: Set[int],
+        gates: Gates,
         launches: Mapping[int, bool],
         assume: Assume,
     ) -> None:
@@ -55,7 +55,7 @@ class ThreadOrder:
         self._threads = threads = Threads(
             catalog.launches, agents, times, spare_agents(events, catalog.sites) + len(calls)
         )
-        self.order, self.agents = StreamOrder(threads.clocks, threads.enrol, ungated), threads.agents
+        self.order, self.agents = StreamOrder(threads.clocks, threads.enrol, gates), threads.agents
         fence = replace(next(iter(catalog.sites.values())), op=Op.FENCE, semantics=Semantics.SC, scope=Scope.SYS)
         self._rows = replay(events, {**catalog.sites, -1: fence}, threads, assume, Space.GLOBAL)
         self._next = next(self._rows, None)

@@ -103,6 +103,7 @@ class Device:
         parameters: bytes,
         architecture: Architecture,
         announce: Callable[[int], None],
+        domain: int | None = None,
     ) -> Outcome:
         """Runs a launch that `Kernel.refusal` accepts, to its end. `announce` gets its number before it starts."""
         program, number, blocks = kernel.program, next(self._launches), math.prod(shape.grid)
@@ -110,7 +111,8 @@ class Device:
         self._parameters[: len(parameters)] = np.frombuffer(parameters, np.uint8)
         with interrupts_held():  # The host's call and the launch refer to each other.
             announce(number)
-            shared_bytes, shared_allocation = program.shared.bytes + shape.dynamic_shared, self._describe(running)
+            shared_allocation = self._describe(running, domain)
+        shared_bytes = program.shared.bytes + shape.dynamic_shared
         running.engines = Launch(
             self._core, self.memory, self._regions, program, shape, self._parameters, shared_allocation
         )
@@ -182,7 +184,7 @@ class Device:
         columns |= {f"{level}_{axis}": n for level, sizes in dimensions for axis, n in zip("xyz", sizes, strict=True)}
         self.writer.add("launches", launch=number, kernel=function_name(symbol), symbol=symbol, **columns)
 
-    def _describe(self, running: _Running) -> int:
+    def _describe(self, running: _Running, domain: int | None) -> int:
         """Adds the launch and its shared memory to the trace, and returns the id of that allocation."""
         program, shape, number = running.kernel.program, running.shape, running.outcome.launch
         shared_bytes = program.shared.bytes + shape.dynamic_shared
@@ -193,6 +195,7 @@ class Device:
             module=self._recorder.module_id(program.kernel.module),
             shared_bytes=shared_bytes,
             filtered=not self._select(running),
+            domain=domain,
             arguments=[
                 int.from_bytes(self._parameters[offset : offset + 8].tobytes(), "little")
                 if variable.bytes == 8

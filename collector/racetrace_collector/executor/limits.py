@@ -2,7 +2,8 @@
 
 import math
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 from racetrace_collector.executor import abi
 from racetrace_collector.executor.program import Program, Tables
@@ -15,6 +16,7 @@ MAX_THREADS = 1024
 MAX_BLOCK = (1024, 1024, 64)
 MAX_GRID = (2**31 - 1, 65535, 65535)
 DEFAULT_SHARED_BYTES = 48 << 10
+NEEDS_CLUSTER = "the kernel must be launched with a cluster shape"
 _THREADS_PER_MULTIPROCESSOR = 2048
 _BLOCKS_PER_MULTIPROCESSOR = 32
 
@@ -53,15 +55,40 @@ class Kernel:
     handle: int
 
     @property
+    def directives(self) -> dict[str, tuple[int, ...]]:
+        return self.program.kernel.function.directives
+
+    @cached_property
+    def services(self) -> frozenset[str]:
+        """The functions outside its PTX that it can call, such as malloc."""
+        return frozenset(step.service.name for step in self.program.steps if step.service)
+
+    @property
     def required_cluster(self) -> Dim3 | None:
-        x, y, z, *_ = (*(sizes := self.program.kernel.function.directives.get("reqnctapercluster", ())), 1, 1, 1)
+        return self._required("reqnctapercluster")
+
+    @property
+    def largest_cluster(self) -> int:
+        return min(MAX_CLUSTER, *self.directives.get("maxclusterrank") or (MAX_CLUSTER,))
+
+    def _required(self, directive: str) -> Dim3 | None:
+        x, y, z, *_ = (*(sizes := self.directives.get(directive, ())), 1, 1, 1)
         return (x, y, z) if sizes else None
+
+    def shape_for(self, given: Shape) -> Shape:
+        """What a launch means once the kernel's directives are applied (ISA 11.7.1, 11.8.1)."""
+        shape = replace(given, cluster=given.cluster or self.required_cluster)
+        if "blocksareclusters" not in self.directives:
+            return shape
+        x, y, z = (clusters * blocks for clusters, blocks in zip(shape.grid, shape.cluster_shape, strict=True))
+        block = self._required("reqntid") if given.block == (1, 1, 1) else None
+        return replace(shape, grid=(x, y, z), block=block or given.block)
 
     def refusal(self, shape: Shape, shared_limit: int) -> str | None:
         """Why a device would not start this launch."""
-        directives, threads = self.program.kernel.function.directives, math.prod(shape.block)
+        directives, threads = self.directives, math.prod(shape.block)
         most = min(MAX_THREADS, math.prod(directives.get("maxntid", (MAX_THREADS,))))
-        required = (*directives.get("reqntid", shape.block), 1, 1)[:3]
+        required = self._required("reqntid") or shape.block
         shared = self.program.shared.bytes + shape.dynamic_shared
         if not all(0 < n <= limit for n, limit in zip(shape.grid + shape.block, MAX_GRID + MAX_BLOCK, strict=True)):
             return f"grid {shape.grid} and block {shape.block} must be positive and within {MAX_GRID} and {MAX_BLOCK}"
@@ -69,13 +96,15 @@ class Kernel:
             return f"a block of {threads} threads is above the limit of {most}"
         if required != shape.block:
             return f"the kernel requires a block of {required}, not {shape.block}"
-        cluster = shape.cluster_shape
+        cluster, largest = shape.cluster_shape, self.largest_cluster
         if (
             min(cluster) < 1
-            or math.prod(cluster) > MAX_CLUSTER
+            or math.prod(cluster) > largest
             or any(g % c for g, c in zip(shape.grid, cluster, strict=True))
         ):
-            return f"a cluster of {cluster} must divide the grid {shape.grid} and have at most {MAX_CLUSTER} blocks"
+            return f"a cluster of {cluster} must divide the grid {shape.grid} and have at most {largest} blocks"
+        if shape.cluster is None and "explicitcluster" in directives:
+            return NEEDS_CLUSTER
         if self.required_cluster not in (None, cluster):
             return f"the kernel requires a cluster of {self.required_cluster}, not {cluster}"
         if shared > shared_limit:

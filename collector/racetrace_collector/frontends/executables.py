@@ -1,5 +1,6 @@
 """What an executable or shared library holds and needs."""
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,11 +9,12 @@ from elftools.elf.dynamic import DynamicSection
 from elftools.elf.elffile import ELFFile
 from elftools.elf.sections import SymbolTableSection
 
-from racetrace_collector.runtime.fatbin import FAT_SECTIONS, REBUILD_WITH_PTX, embedded_ptx
+from racetrace_collector.runtime.fatbin import FAT_SECTIONS, REBUILD_WITH_PTX, has_machine_code, own_ptx
 from racetrace_collector.runtime.libraries import RUNTIME_VERSIONS
 
 _LOADERS = ("cuModuleLoad", "cuLibraryLoad")
 """A program that calls these may never use the runtime that nvcc linked into it."""
+_RUNS_CODE = re.compile(r"^_*cu.*(Launch.*Kernel|KernelNode|GraphAddNode|Load|EntryPoint|ProcAddress)|^dlm?open$")
 
 
 @dataclass(frozen=True)
@@ -28,9 +30,18 @@ class Executable:
             return [s.name for table in tables for s in table.iter_symbols() if s["st_shndx"] == "SHN_UNDEF"]
 
     @property
+    def _runtimes(self) -> list[str]:
+        return [name for name in self.libraries if name.startswith("libcudart")]
+
+    @property
+    def only_moves_memory(self) -> bool:
+        """Whether it calls the runtime itself, and has no way to load or launch a kernel."""
+        return bool(self._runtimes) and not any(_RUNS_CODE.search(name) for name in self.imports())
+
+    @property
     def obstacle(self) -> str | None:
         """Why the executor cannot run it, and what to do."""
-        runtimes = [name for name in self.libraries if name.startswith("libcudart")]
+        runtimes = self._runtimes
         if self.device_code and not runtimes and not any(name.startswith(_LOADERS) for name in self.imports()):
             return (
                 "is linked to the static CUDA runtime, which racetrace cannot stand in for. "
@@ -38,7 +49,7 @@ class Executable:
             )
         if runtimes and runtimes[0] not in [f"libcudart.so.{version}" for version in RUNTIME_VERSIONS]:
             return f"needs {runtimes[0]}. Rebuild it with CUDA 12 or 13 and `-cudart shared -lineinfo`."
-        if self.device_code and not any(embedded_ptx(self.device_code)):
+        if not any(own_ptx(self.device_code)) and has_machine_code(self.device_code):
             return f"was built without PTX, which is what racetrace executes. {REBUILD_WITH_PTX}."
         return None
 

@@ -62,9 +62,8 @@ def prepare(name: str, path: Path, arguments: Sequence[str | HostValue], options
 
     def run(device: Device) -> int:
         kernel = device.kernel(device.load([module]), routine)
-        shape = replace(
-            wanted, cluster=_size("--cluster", launch.cluster) if launch.cluster else kernel.required_cluster
-        )
+        cluster = _size("--cluster", launch.cluster) if launch.cluster else None
+        shape = kernel.shape_for(replace(wanted, cluster=cluster))
         if reason := kernel.refusal(shape, architecture.max_shared_bytes):
             raise RacetraceError(f"cannot launch {kernel_name}: {reason}")
         parameters = bytearray(layout.bytes)

@@ -1,17 +1,18 @@
 """What the function behind one API call works with."""
 
 import struct
-from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from racetrace_collector.executor.device import Device
 from racetrace_collector.executor.limits import Architecture
 from racetrace_collector.executor.memory import HOST_VISIBLE_BYTES, HOST_VISIBLE_START
 from racetrace_collector.executor.services import Output
+from racetrace_collector.runtime.backlog import Backlog
 from racetrace_collector.runtime.channel import Channel, Command
 from racetrace_collector.runtime.errors import Code, CudaError, look_up, require
-from racetrace_collector.runtime.graph import Capture, Edges, Graph, Node, NodeType, Work
-from racetrace_collector.runtime.state import HostThread, Process, Runtime, Stream
+from racetrace_collector.runtime.graph import Capture, Edge, Edges, Graph, Node, NodeType, Work, merged
+from racetrace_collector.runtime.state import Event, HostThread, Process, Runtime, Stream
 from racetrace_trace.vocabulary import CallKind
 
 _DEFAULT_ARCHITECTURE = 80
@@ -22,13 +23,13 @@ HOST_THREADS = "how host threads order each other: what one has waited for count
 
 @dataclass(frozen=True)
 class Placement:
-    """Where work stands in a launch of a graph."""
+    """Where work stands in a launch of a graph, or in a batch of copies."""
 
     graph: int
     node: int
     caller: int
-    after: list[int]
-    overlaps: list[int]
+    edges: dict[int, Edge]
+    """The calls that it follows."""
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,7 @@ class Call:
     def new_handle(self) -> int:
         return next(self.runtime.handles)
 
+    @cached_property
     def caller(self) -> int:
         told, self.thread.python_caller = self.thread.python_caller, None
         return self.runtime.callers.number(self.process.number, self.channel) if told is None else told
@@ -105,8 +107,7 @@ class Call:
     def capture_of(self, stream: Stream) -> Capture | None:
         """For a call that uses the stream."""
         if stream is self.process.legacy:
-            blocking = [c for c in self.process.captures if any(other.blocking for other in c.frontiers)]
-            self.forbid_in(blocking, Code.StreamCaptureImplicit)
+            self.forbid_in(self.process.blocking_captures, Code.StreamCaptureImplicit)
         require(not (stream.capture and stream.capture.invalidated), Code.StreamCaptureInvalidated)
         return stream.capture
 
@@ -114,15 +115,15 @@ class Call:
         """Work runs as soon as it is queued, unless the stream is being captured."""
         if capture := self.capture_of(stream):
             edges = {
-                node: work.type == node.work.type == NodeType.KERNEL and (early or programmatic)
-                for node, early in capture.frontiers[stream].items()
+                node: max(edge, Edge.TRIGGER) if programmatic and node.work.type == NodeType.KERNEL else edge
+                for node, edge in capture.frontiers[stream].items()
             }
-            capture.frontiers[stream] = {self.add_node(capture.graph, work, edges): False}
+            capture.frontiers[stream] = {self.add_node(capture.graph, work, edges): Edge.FULL}
         else:
             work.run(self, stream)
 
     def add_node(self, graph: Graph, work: Work, edges: Edges) -> Node:
-        node = Node(self.new_handle(), graph, work, edges, self.name, self.caller())
+        node = Node(self.new_handle(), graph, work, edges, self.name, self.caller)
         graph.nodes.append(node)
         self.process.nodes[node.handle] = node
         return node
@@ -131,30 +132,27 @@ class Call:
         self,
         kind: CallKind,
         stream: Stream | None = None,
-        early: bool = False,
-        after: Sequence[int] = (),
+        edges: dict[int, Edge] | None = None,
+        serialized: bool = False,
         **columns: object,
     ) -> None:
-        """Adds a row to `host_calls`. An `early` launch may start before the one ahead of it has ended."""
-        process, place = self.process, self.placement
-        after, overlaps = [*after, *(place.after if place else ())], [*(place.overlaps if place else ())]
+        """Adds a row to `host_calls`. `edges` lead to the calls that it follows beside those of its stream."""
+        place, edges = self.placement, edges or {}
+        if place:
+            edges = merged(place.edges, edges)
+        if stream and stream.prerequisites:
+            edges = merged(stream.prerequisites, edges)
+        after = [call for call, edge in edges.items() if edge == Edge.FULL]
+        gates = (Edge.TRIGGER, Edge.BLOCK_START) if kind == CallKind.LAUNCH else (Edge.TRIGGER,)
+        overlaps = [call for call, edge in edges.items() if edge in gates]
         if kind in _WAITS:
-            process.busy.clear()
+            self._note_wait(kind, stream, after)
         elif stream:
-            process.busy.add(stream)
-            if early and stream.last_launch is not None and not place:
-                stream.started.append(stream.last_launch)
-            (overlaps if kind == CallKind.LAUNCH else after).extend(stream.started)
-            stream.started.clear()
-            stream.last_launch = self.runtime.calls if kind == CallKind.LAUNCH else None
-            if process.first_worker is None:
-                process.first_worker = self.thread.number
-            elif process.first_worker != self.thread.number:
-                self.device.writer.add_unchecked(HOST_THREADS)
+            self._note_work(kind, stream, after + overlaps if kind == CallKind.LAUNCH else after, serialized)
         self.device.writer.add(
             "host_calls",
             call=self.runtime.calls,
-            process=process.number,
+            process=self.process.number,
             thread=self.thread.number,
             name=self.name,
             kind=kind,
@@ -163,16 +161,43 @@ class Call:
             per_thread=stream and stream is self.thread.stream,
             after=after or None,
             overlaps=overlaps or None,
+            after_start=[call for call, edge in edges.items() if edge >= Edge.BLOCK_START] or None,
+            serialized=serialized or None,
             graph=place and place.graph,
             node=place and place.node,
-            caller=place.caller if place else self.caller(),
+            caller=place.caller if place else self.caller,
             **columns,
         )
         self.runtime.calls += 1
 
-    def synchronize(self, kind: CallKind, stream: Stream | None = None, event: int | None = None) -> None:
-        """Work runs when it is queued, so waiting for it only records the edge and shows what it printed."""
-        self.record(kind, stream, event=event)
+    def _note_wait(self, kind: CallKind, stream: Stream | None, after: list[int]) -> None:
+        backlog = self.process.backlog
+        if kind == CallKind.SYNC_DEVICE:
+            self.process.backlog = Backlog()
+        else:
+            backlog.complete(after + backlog.ahead_of(stream.id, stream.blocking) if stream else after)
+
+    def _note_work(self, kind: CallKind, stream: Stream, after: list[int], serialized: bool) -> None:
+        process, number = self.process, self.runtime.calls
+        process.backlog.add(number, stream.id, stream.blocking, after, serialized)
+        stream.last_launch = None
+        if kind == CallKind.LAUNCH:
+            stream.last_launch, stream.prerequisites = number, {}
+        if process.first_worker is None:
+            process.first_worker = self.thread.number
+        elif process.first_worker != self.thread.number:
+            self.device.writer.add_unchecked(HOST_THREADS)
+
+    def record_wait(self, kind: CallKind, event: Event, stream: Stream | None = None) -> None:
+        """An event that fires during a launch has no record in the trace, so a wait for it names only the launch."""
+        self.record(kind, stream, event.edges, event=None if event.early else event.id)
+
+    def synchronize(self, kind: CallKind, stream: Stream | None = None) -> None:
+        self.record(kind, stream)
+        self.catch_up()
+
+    def catch_up(self) -> None:
+        """Work runs when it is queued, so all that is left of waiting for it is to show its output and its fault."""
         self.flush_output()
         self.check_device(observe=True)
 

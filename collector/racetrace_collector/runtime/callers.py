@@ -58,8 +58,8 @@ class Callers:
             own = next((frame for frame in stack if not frame.toolkit), None)
             file, line = (own.file, own.line) if own else (_text(addresses[0][0]) if addresses else "", 0)
             device.writer.add("callers", caller=number, file=file, line=line, stack=list(map(asdict, stack)))
-            if own:
-                device.add_source(own.file)
+            for source in dict.fromkeys(frame.file for frame in stack if not frame.toolkit):
+                device.add_source(source)
 
 
 def _text(path: str) -> str:

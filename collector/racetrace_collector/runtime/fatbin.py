@@ -4,6 +4,7 @@ import io
 import re
 import struct
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 import lz4.block
@@ -24,6 +25,7 @@ ELF_MAGIC = b"\x7fELF"
 _WRAPPER_MAGIC, _LINKED = 0x466243B1, 2
 _PTX, _CUBIN = 1, 2
 _TARGET = re.compile(rb"(?:^|\r)[ \t]*\.target\s[^\n]*?sm_(\d+)", re.MULTILINE)
+_DEVICE_RUNTIME = re.compile(rb"__CNPRT_VERSION_NUMBER__ *=")
 FAT_SECTIONS = (".nv_fatbin", "__nv_relfatbin")
 _LZ4, _ZSTD = 0x2000, 0x8000
 
@@ -38,6 +40,19 @@ class EmbeddedPtx:
     def text(self) -> str:
         """Raises ValueError if it is damaged."""
         return self.content().partition(b"\0")[0].decode(errors="replace")
+
+    @property
+    def is_device_runtime(self) -> bool:
+        """Whether it is libcudadevrt's, which -rdc links in with PTX for the toolkit's newest architecture."""
+        with suppress(ValueError):
+            return bool(_DEVICE_RUNTIME.search(self.content()))
+        return False
+
+    @property
+    def has_kernels(self) -> bool:
+        with suppress(ValueError):
+            return b".entry" in self.content()
+        return True
 
     def content(self) -> bytes:
         data = self.payload
@@ -94,6 +109,19 @@ def read_module(channel: Channel, address: int) -> list[bytes]:
         units += read_module(channel, address)
         linked += 8
     return units
+
+
+def own_ptx(data: bytes) -> Iterator[EmbeddedPtx]:
+    return (ptx for ptx in embedded_ptx(data) if not ptx.is_device_runtime)
+
+
+def has_machine_code(data: bytes) -> bool:
+    """Whether any cubin in these fat binaries has a function. nvcc links an empty one into every program."""
+    try:
+        cubins = (ELFFile(io.BytesIO(cubin.content())) for cubin in embedded_cubins(data))
+        return any(section.name.startswith(".text") for cubin in cubins for section in cubin.iter_sections())
+    except (ELFError, ValueError):
+        return True
 
 
 def plain_ptx(text: bytes) -> list[EmbeddedPtx]:

@@ -2,12 +2,13 @@
 
 from dataclasses import dataclass, field
 from enum import IntEnum
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, ClassVar, TypeVar
 
 if TYPE_CHECKING:
     from racetrace_collector.runtime.call import Call
     from racetrace_collector.runtime.state import Stream
 
+_Key = TypeVar("_Key")
 RELAXED_CAPTURE = 2
 """cudaStreamCaptureModeRelaxed."""
 
@@ -36,8 +37,24 @@ class Work:
         """Carries it out, and records it in the trace."""
 
 
-Edges = dict["Node", bool]
-"""The nodes to wait for. True marks a programmatic edge, which only griddepcontrol.wait completes."""
+class Edge(IntEnum):
+    """How much of a launch its dependent waits for, strongest first."""
+
+    FULL = 0
+    TRIGGER = 1
+    """Until it lets its dependents start. griddepcontrol.wait waits for the rest."""
+    BLOCK_START = 2
+    """Until its blocks have started. griddepcontrol.wait waits for the rest."""
+    LAUNCH_COMPLETION = 3
+    """Until its blocks have started, and griddepcontrol.wait adds nothing."""
+
+    @property
+    def programmatic(self) -> bool:
+        return self in (Edge.TRIGGER, Edge.BLOCK_START)
+
+
+Edges = dict["Node", Edge]
+"""The nodes to wait for."""
 
 
 @dataclass(eq=False)
@@ -70,6 +87,6 @@ class Capture:
     invalidated: bool = False
 
 
-def merged(first: Edges, second: Edges) -> Edges:
-    """A full edge wins over a programmatic one."""
-    return {node: first.get(node, True) and second.get(node, True) for node in first | second}
+def merged(first: dict[_Key, Edge], second: dict[_Key, Edge]) -> dict[_Key, Edge]:
+    """Of two edges from one source, the stronger wins."""
+    return {key: min(edge, first.get(key, edge)) for key, edge in (first | second).items()}

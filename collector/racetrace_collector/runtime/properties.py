@@ -7,8 +7,10 @@ from functools import cache
 from racetrace_collector.executor.abi import Layout
 from racetrace_collector.executor.limits import DEFAULT_SHARED_BYTES, MAX_BLOCK, MAX_GRID, MAX_THREADS, Architecture
 from racetrace_collector.executor.specials import MULTIPROCESSORS
+from racetrace_collector.runtime.domains import domain_count
 
 TOTAL_MEMORY = 40 << 30
+_DOMAIN_COUNT = 126
 _TEXTURE_LIMITS = 39
 """The number of ints, from maxTexture1D to maxSurfaceCubemapLayered, that CUDA 13 has. All are 0 here."""
 
@@ -92,4 +94,6 @@ def pack_properties(architecture: Architecture, version: int) -> bytes:
 
 def attribute(architecture: Architecture, number: int) -> int:
     """An attribute that is not listed describes something that the device lacks."""
+    if number == _DOMAIN_COUNT:
+        return domain_count(architecture)
     return next((field.value for field in _fields(architecture) if field.attribute == number), 0)

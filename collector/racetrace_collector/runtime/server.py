@@ -50,6 +50,11 @@ class Server:
         self._connections: Counter[Process] = Counter()
         self._thread_numbers = count()
 
+    @property
+    def processes(self) -> list[Process]:
+        """All that have called CUDA."""
+        return self._processes
+
     def close(self) -> None:
         for key in list(self._selector.get_map().values()):
             if isinstance(key.fileobj, socket.socket):
@@ -94,7 +99,7 @@ class Server:
             return
         if (identity := _identity(channel.pid)) not in self._running:
             self._bury()
-            self._processes.append(Process(len(self._processes)))
+            self._processes.append(Process(len(self._processes), _executable(channel.pid)))
             self._running[identity] = self._processes[-1]
         self._connections[self._running[identity]] += 1
         self._selector.register(channel.socket, selectors.EVENT_READ, _Connection(channel, self._running[identity]))
@@ -150,6 +155,13 @@ def _inherit(child: Process, parent: Process) -> None:
             if binary_copy := child.binaries.get(known.binary.handle):
                 own.setdefault(address, replace(known, binary=binary_copy))
     child.newest = max(child.newest, parent.newest)
+
+
+def _executable(pid: int) -> Path:
+    link = Path(f"/proc/{pid}/exe")
+    with suppress(OSError):
+        return link.readlink()
+    return link
 
 
 def _identity(pid: int) -> _Identity:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import count
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from racetrace_collector.executor.device import Device
@@ -10,10 +11,12 @@ from racetrace_collector.executor.image import Image
 from racetrace_collector.executor.limits import Architecture
 from racetrace_collector.executor.memory import Allocation, MemoryKind
 from racetrace_collector.executor.services import Output
+from racetrace_collector.runtime.backlog import Backlog
 from racetrace_collector.runtime.callers import Callers
+from racetrace_collector.runtime.domains import DomainChoice
 from racetrace_collector.runtime.errors import Code
 from racetrace_collector.runtime.fatbin import EmbeddedPtx
-from racetrace_collector.runtime.graph import Capture, Edges, Graph, Node
+from racetrace_collector.runtime.graph import Capture, Edge, Edges, Graph, Node
 from racetrace_collector.runtime.tensors import Tensors
 from racetrace_trace.vocabulary import LEGACY_STREAM
 
@@ -23,6 +26,8 @@ if TYPE_CHECKING:
 PRIMARY_CONTEXT = 0x10
 HEAP_LIMIT = 2
 """cudaLimitMallocHeapSize."""
+SYNC_MEMOPS = 0x80
+"""cudaDeviceSyncMemops: copies and memsets that are not Async always make the host wait."""
 
 
 @dataclass(eq=False)
@@ -34,6 +39,11 @@ class Binary:
     image: Image | None = None
     functions: dict[str, int] = field(default_factory=dict)
     """The handles of the kernels that were asked for by name."""
+    machine_code_only: bool = False
+
+    @property
+    def has_kernels(self) -> bool:
+        return self.machine_code_only or any(unit[0].has_kernels for unit in self.units)
 
     def unload(self) -> None:
         """The program keeps pointers to its managed variables, so a binary that has some stays loaded."""
@@ -55,8 +65,11 @@ class Stream:
     capture: Capture | None = None
     last_launch: int | None = None
     """Its last call, if that was a launch."""
-    started: list[int] = field(default_factory=list)
-    """The launches whose programmatic events it has waited for since its last call."""
+    prerequisites: dict[int, Edge] = field(default_factory=dict)
+    """The launches whose programmatic events it has waited for since its last launch."""
+    domain: DomainChoice = field(default_factory=DomainChoice)
+    side_streams: list["Stream"] = field(default_factory=list)
+    """They carry the copies of its batches, which have no order."""
 
 
 @dataclass(eq=False)
@@ -64,31 +77,40 @@ class Event:
     id: int
     timed: bool
     recorded_at: float | None = None
-    launch: int | None = None
-    """If it fires before a launch has ended, the call of that launch."""
+    edges: dict[int, Edge] = field(default_factory=dict)
+    """The call that it stands for: its last record, or a launch during which it fires."""
+    stream: Stream | None = None
     captured: tuple[Capture, Edges] | None = None
+
+    @property
+    def early(self) -> bool:
+        return any(edge != Edge.FULL for edge in self.edges.values())
 
 
 @dataclass(eq=False)
 class Process:
     number: int
+    executable: Path
     binaries: dict[int, Binary] = field(default_factory=dict)
     newest: int = 0
     """The newest architecture among their PTX."""
     functions: dict[int, DeviceName] = field(default_factory=dict)
     variables: dict[int, DeviceName] = field(default_factory=dict)
     links: dict[int, list[list[EmbeddedPtx]]] = field(default_factory=dict)
-    shared_limits: dict[DeviceName, int] = field(default_factory=dict)
-    """The dynamic shared memory that a function has opted in to."""
+    attributes: dict[DeviceName, dict[int, int]] = field(default_factory=dict)
+    """What the program has set for each function."""
     limits: dict[int, int] = field(default_factory=dict)
+    services_used: set[str] = field(default_factory=set)
+    """Such as malloc: what the kernels that were launched can call."""
+    flags: int = 0
+    """From cudaSetDeviceFlags."""
     heap_used: int = 0
     pools: dict[int, dict[int, int]] = field(default_factory=dict)
     """Each memory pool's attributes."""
     legacy: Stream = field(default_factory=lambda: Stream(LEGACY_STREAM, blocking=True))
     streams: dict[int, Stream] = field(default_factory=dict)
     events: dict[int, Event] = field(default_factory=dict)
-    busy: set[Stream | Event] = field(default_factory=set)
-    """Those that got work since the host last waited for anything, and were not asked about."""
+    backlog: Backlog = field(default_factory=Backlog)
     graphs: dict[int, Graph] = field(default_factory=dict)
     nodes: dict[int, Node] = field(default_factory=dict)
     executables: dict[int, "Executable"] = field(default_factory=dict)
@@ -98,6 +120,8 @@ class Process:
     first_worker: int | None = None
     """The first thread that queued anything."""
     owned: set[Allocation] = field(default_factory=set)
+    pooled: set[Allocation] = field(default_factory=set)
+    """Those of them that were allocated in a stream."""
     registered: list[Allocation] = field(default_factory=list)
     tensors: Tensors = field(default_factory=Tensors)
     kept: dict[bytes, int] = field(default_factory=dict)
@@ -107,6 +131,11 @@ class Process:
     forked_too_late: bool = False
     fault: Code | None = None
     fault_seen: bool = False
+
+    @property
+    def blocking_captures(self) -> list[Capture]:
+        """Those during which the legacy stream cannot be used."""
+        return [capture for capture in self.captures if any(stream.blocking for stream in capture.frontiers)]
 
 
 @dataclass
@@ -144,6 +173,7 @@ class Runtime:
     def release(self, process: Process, allocation: Allocation) -> None:
         self.switch_to(process)
         process.owned.remove(allocation)
+        process.pooled.discard(allocation)
         if allocation.kind == MemoryKind.REGISTERED:
             process.registered.remove(allocation)
         self.device.memory.free(allocation)

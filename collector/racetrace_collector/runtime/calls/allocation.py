@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from racetrace_collector.executor.memory import MAX_ALLOCATION, Allocation, MemoryKind
+from racetrace_collector.runtime.blocking import free_waits_for_device
 from racetrace_collector.runtime.call import Call
 from racetrace_collector.runtime.calls.registration import HOST_ACCESSES, find_variable
 from racetrace_collector.runtime.errors import Code, CudaError, look_up, require
@@ -24,6 +25,8 @@ _POOL_SWITCHES, _POOL_USAGE = (1, 2, 3), (5, 7)
 
 def _own(call: Call, allocation: Allocation, stream: Stream | None = None) -> None:
     call.process.owned.add(allocation)
+    if stream:
+        call.process.pooled.add(allocation)
     if allocation.kind != MemoryKind.DEVICE:
         call.device.writer.add_unchecked(HOST_ACCESSES.format(allocation.kind))
     call.record(
@@ -121,6 +124,7 @@ def allocate_from_pool(call: Call, out: int, size: int, pool: int, stream: int) 
 
 @api("cudaMallocManaged", "cuMemAllocManaged")
 def allocate_managed(call: Call, out: int, size: int) -> None:
+    require(size)
     call.put(out, "Q", _allocate(call, size, MemoryKind.MANAGED))
 
 
@@ -149,7 +153,8 @@ def free(call: Call, address: int) -> None:
         kinds = [MemoryKind.PINNED] if call.name.endswith("Host") else [MemoryKind.DEVICE, MemoryKind.MANAGED]
         _forbid_in_capture(call)
         allocation = _owned(call, address, *kinds)
-        call.synchronize(CallKind.SYNC_DEVICE)
+        if free_waits_for_device(allocation in call.process.pooled):
+            call.synchronize(CallKind.SYNC_DEVICE)
         release(call, allocation)
 
 

@@ -80,7 +80,9 @@ def end_capture(call: Call, handle: int, out: int) -> None:
 
 @api(*both("StreamIsCapturing"))
 def capture_status(call: Call, handle: int, out: int) -> None:
-    capture = call.stream(handle).capture
+    stream = call.stream(handle)
+    require(stream is not call.process.legacy or not call.process.blocking_captures, Code.StreamCaptureImplicit)
+    capture = stream.capture
     call.put(out, "i", 1 + capture.invalidated if capture else 0)
 
 

@@ -3,7 +3,7 @@
 from racetrace_collector.runtime.call import Call
 from racetrace_collector.runtime.calls.closed import ENTRY_POINTS
 from racetrace_collector.runtime.errors import Code, require
-from racetrace_collector.runtime.registry import Int, api
+from racetrace_collector.runtime.registry import Int, Unsigned, api
 from racetrace_collector.runtime.state import PRIMARY_CONTEXT
 from racetrace_collector.runtime.symbols import driver_symbol
 from racetrace_trace.vocabulary import CallKind
@@ -56,26 +56,29 @@ def primary_context(call: Call, out: int, device: Int) -> None:
     call.put(out, "Q", PRIMARY_CONTEXT)
 
 
-@api(
-    *("cuDevicePrimaryCtxRelease", "cuDevicePrimaryCtxRelease_v2"),
-    *("cuDevicePrimaryCtxSetFlags", "cuDevicePrimaryCtxSetFlags_v2"),
-    needs_device=False,
-)
+@api("cuDevicePrimaryCtxRelease", "cuDevicePrimaryCtxRelease_v2", needs_device=False)
 def keep_primary_context(call: Call, device: Int) -> None:
     require(device == 0, Code.InvalidDevice)
+
+
+@api("cuDevicePrimaryCtxSetFlags", "cuDevicePrimaryCtxSetFlags_v2", needs_device=False)
+def set_primary_flags(call: Call, device: Int, flags: Unsigned) -> None:
+    require(device == 0, Code.InvalidDevice)
+    call.process.flags = flags
 
 
 @api("cuDevicePrimaryCtxGetState", needs_device=False)
 def primary_context_state(call: Call, device: Int, flags: int, active: int) -> None:
     require(device == 0, Code.InvalidDevice)
-    call.put(flags, "I", 0)
+    call.put(flags, "I", call.process.flags)
     call.put(active, "i", any(PRIMARY_CONTEXT in thread.contexts for thread in call.process.threads.values()))
 
 
 @api("cuCtxCreate_v2", "cuCtxCreate_v3", "cuCtxCreate_v4", needs_device=False)
-def create_context(call: Call, out: int, _: int, second: Int, third: Int, fourth: Int) -> None:
-    device = {"2": second, "3": fourth, "4": third}[call.name[-1]]
+def create_context(call: Call, out: int, first: Int, second: Int, third: Int, fourth: Int) -> None:
+    flags, device = {"2": (first, second), "3": (third, fourth), "4": (second, third)}[call.name[-1]]
     require(device == 0, Code.InvalidDevice)
+    call.process.flags = flags
     call.put(out, "Q", handle := call.new_handle())
     call.process.contexts.add(handle)
     call.thread.contexts.append(handle)
@@ -115,10 +118,16 @@ def current_context(call: Call, out: int) -> None:
     call.put(out, "Q", next(reversed(call.thread.contexts), 0))
 
 
-@api("cuCtxGetDevice", "cuCtxGetDevice_v2", "cuCtxGetFlags", "cuCtxGetCacheConfig", needs_device=False)
+@api("cuCtxGetDevice", "cuCtxGetDevice_v2", "cuCtxGetCacheConfig", needs_device=False)
 def context_zero(call: Call, out: int, handle: int) -> None:
     _context(call, handle if call.name.endswith("_v2") else 0)
     call.put(out, "i", 0)
+
+
+@api("cuCtxGetFlags", needs_device=False)
+def context_flags(call: Call, out: int) -> None:
+    _context(call)
+    call.put(out, "I", call.process.flags)
 
 
 @api("cuCtxGetId", needs_device=False)

@@ -1,5 +1,6 @@
 """Copies and memsets."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -7,12 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from racetrace_collector.executor.memory import MemoryKind
+from racetrace_collector.runtime.blocking import Location, Wait, copy_wait, location_of, memset_wait
 from racetrace_collector.runtime.call import Call
-from racetrace_collector.runtime.calls.registration import HOST_KINDS, find_variable
+from racetrace_collector.runtime.calls.registration import find_variable
 from racetrace_collector.runtime.errors import Code, require
 from racetrace_collector.runtime.graph import NodeType, Work
 from racetrace_collector.runtime.registry import Extent, Int, Pitched, Unsigned, api
-from racetrace_collector.runtime.state import Stream
+from racetrace_collector.runtime.state import SYNC_MEMOPS, Stream
 from racetrace_trace.vocabulary import CallKind
 
 _HOST_TO_DEVICE, _DEVICE_TO_HOST, _DEVICE_TO_DEVICE, _DEFAULT = 1, 2, 3, 4
@@ -31,7 +33,7 @@ class _Side:
     rows: int
     data: NDArray[np.uint8] | None
     known: bool
-    on_host: bool
+    location: Location
 
     def read(self, row: int, target: NDArray[np.uint8]) -> None:
         if self.data is None:
@@ -58,8 +60,25 @@ def _side(call: Call, address: int, pitch: int, width: int, rows: int, on_device
     if data is None and (not address or on_device or memory.owns(address)):
         reason = f"{call.name} failed: {width * rows} bytes at {address:#x} are not within one live allocation"
         raise call.refuse(reason, Code.InvalidValue)
-    on_host = allocation is None or allocation.kind in HOST_KINDS
-    return _Side(call, address, pitch, width, rows, None if registered else data, data is not None, on_host)
+    location = location_of(allocation.kind if allocation and data is not None else None, on_device)
+    return _Side(call, address, pitch, width, rows, None if registered else data, data is not None, location)
+
+
+def _move(to: _Side, origin: _Side) -> None:
+    for row in range(to.rows):
+        if origin.data is not None:
+            to.write(row, origin.view(row))
+        elif to.data is not None:
+            origin.read(row, to.view(row))
+        else:
+            origin.read(row, buffer := np.empty(to.width, np.uint8))
+            to.write(row, buffer)
+
+
+def _wait(call: Call, usual: Wait, synchronous: bool) -> Wait:
+    if call.placement:
+        return Wait.NOTHING
+    return Wait.OWN_WORK if synchronous and call.process.flags & SYNC_MEMOPS else usual
 
 
 class Corner(NamedTuple):
@@ -84,44 +103,51 @@ class Copy(Work):
     depth: int = 1
     direction: int = _DEFAULT
     synchronous: bool = False
+    serialized: bool = False
+    """It follows all earlier work on the device, and precedes all later work."""
+    read_ahead: bool = False
+    """The trace has its read of the source already."""
 
     def __post_init__(self) -> None:
         require(0 <= self.direction <= _DEFAULT, Code.InvalidMemcpyDirection)
 
-    def run(self, call: Call, stream: Stream) -> None:
-        width, rows, waits = self.width, self.rows, False
-        for z in range(self.depth if width and rows else 0):
+    def _slices(self, call: Call) -> Iterator[tuple[_Side, _Side]]:
+        """The target and the source of each."""
+        to_device = self.direction in (_HOST_TO_DEVICE, _DEVICE_TO_DEVICE)
+        from_device = self.direction in (_DEVICE_TO_HOST, _DEVICE_TO_DEVICE)
+        for z in range(self.depth if self.width and self.rows else 0):
             to, origin = (
-                _side(call, corner.address + z * corner.slice, corner.pitch, width, rows, self.direction in on_device)
-                for corner, on_device in (
-                    (self.target, (_HOST_TO_DEVICE, _DEVICE_TO_DEVICE)),
-                    (self.source, (_DEVICE_TO_HOST, _DEVICE_TO_DEVICE)),
-                )
+                _side(call, corner.address + z * corner.slice, corner.pitch, self.width, self.rows, on_device)
+                for corner, on_device in ((self.target, to_device), (self.source, from_device))
             )
-            # As documented, only copies that the host could not otherwise see complete wait.
-            waits = not call.placement and (not to.known or (self.synchronous and (to.on_host or origin.on_host)))
-            if waits:
-                call.flush_output()
-                call.check_device(observe=True)
-            for row in range(rows):
-                if origin.data is not None:
-                    to.write(row, origin.view(row))
-                elif to.data is not None:
-                    origin.read(row, to.view(row))
-                else:
-                    origin.read(row, buffer := np.empty(width, np.uint8))
-                    to.write(row, buffer)
+            yield to, origin
+
+    def usual_wait(self, call: Call) -> Wait:
+        for to, origin in self._slices(call):
+            return copy_wait(to.location, origin.location, self.synchronous)
+        return Wait.NOTHING
+
+    def run(self, call: Call, stream: Stream) -> None:
+        wait = _wait(call, self.usual_wait(call), self.synchronous)
+        if wait == Wait.EARLIER_WORK:
+            call.synchronize(CallKind.SYNC_STREAM, stream)
+        elif wait == Wait.OWN_WORK:
+            call.catch_up()
+        for to, origin in self._slices(call):
+            _move(to, origin)
             call.record(
                 CallKind.COPY,
                 stream,
+                serialized=self.serialized,
+                staged=wait == Wait.EARLIER_WORK or None,
                 target=to.address if to.known else None,
-                source=origin.address if origin.known else None,
-                bytes=width,
-                rows=rows,
+                source=origin.address if origin.known and not self.read_ahead else None,
+                bytes=self.width,
+                rows=self.rows,
                 target_pitch=to.pitch,
                 source_pitch=origin.pitch,
             )
-        if waits:
+        if wait == Wait.OWN_WORK:
             call.record(CallKind.SYNC_STREAM, stream)
 
 
@@ -151,7 +177,7 @@ class Set(Work):
                 else:
                     to.view(row).view(kind).fill(value)
             call.record(CallKind.SET, stream, target=to.address, bytes=size, rows=self.rows, target_pitch=pitch)
-            if self.synchronous and to.on_host:
+            if _wait(call, memset_wait(to.location, self.synchronous), self.synchronous) == Wait.OWN_WORK:
                 call.synchronize(CallKind.SYNC_STREAM, stream)
 
 
@@ -225,25 +251,6 @@ def copy_by_name(call: Call, target: int, source: int, size: int, stream: int) -
     copy(call, target, source, size, kinds.get(call.name.removeprefix("cuMemcpy")[:4], _DEFAULT), stream)
 
 
-@api("cudaMemcpyBatchAsync", "cuMemcpyBatchAsync", "cuMemcpyBatchAsync_v2")
-def copy_batch(
-    call: Call,
-    targets: int,
-    sources: int,
-    sizes: int,
-    count: int,
-    hints: int,
-    starts: int,
-    _: int,
-    eighth: int,
-    ninth: int,
-) -> None:
-    """Before CUDA 13, an output for the index of a failed copy came before the stream."""
-    stream = eighth if call.version >= 13 or call.name.endswith("_v2") else ninth
-    for target, source, size in zip(*(call.words(at, count) for at in (targets, sources, sizes)), strict=True):
-        copy(call, target, source, size, _DEFAULT, stream)
-
-
 @api(*(f"cuStreamWriteValue{bits}{form}" for bits in (32, 64) for form in ("", "_v2")))
 def write_value(call: Call, stream: int, target: int, value: int) -> None:
     size = 4 if "32" in call.name else 8
@@ -253,7 +260,8 @@ def write_value(call: Call, stream: int, target: int, value: int) -> None:
 @api("cudaMemcpyPeer", "cudaMemcpyPeerAsync")
 def copy_to_peer(call: Call, target: int, to: Int, source: int, origin: Int, size: int, stream: int) -> None:
     require(to == origin == 0, Code.InvalidDevice)
-    copy(call, target, source, size, _DEVICE_TO_DEVICE, stream)
+    work = linear_copy(call, target, source, size, _DEVICE_TO_DEVICE)
+    _submit(call, replace(work, serialized="Async" not in call.name), stream)
 
 
 @api("cudaMemcpy2D", "cudaMemcpy2DAsync")

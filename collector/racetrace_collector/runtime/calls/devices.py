@@ -3,17 +3,21 @@
 from racetrace_collector.executor.memory import DEFAULT_HEAP_BYTES
 from racetrace_collector.runtime.call import Call
 from racetrace_collector.runtime.calls.allocation import release
+from racetrace_collector.runtime.domains import DomainChoice
 from racetrace_collector.runtime.errors import Code, require
 from racetrace_collector.runtime.properties import TOTAL_MEMORY, attribute, device_name, pack_properties
-from racetrace_collector.runtime.registry import Int, api
+from racetrace_collector.runtime.registry import Int, Unsigned, api, both
 from racetrace_collector.runtime.state import HEAP_LIMIT
 from racetrace_trace.vocabulary import CallKind
 
 _DRIVER_VERSION = 13000
 _RUNTIME_VERSIONS = {12: 12090, 13: 13000}
 _LIMITS = 7
-_DEFAULT_LIMITS = {0: 1024, 1: 1 << 20, HEAP_LIMIT: DEFAULT_HEAP_BYTES}
-"""Stack, printf buffer and heap."""
+_STACK_LIMIT, _PRINTF_LIMIT, _SYNC_DEPTH_LIMIT = 0, 1, 3
+_DEFAULT_LIMITS = {_STACK_LIMIT: 1024, _PRINTF_LIMIT: 1 << 20, HEAP_LIMIT: DEFAULT_HEAP_BYTES}
+_SIZED_FOR = {_PRINTF_LIMIT: {"vprintf"}, HEAP_LIMIT: {"malloc", "free"}}
+"""These limits are fixed once a kernel that calls one of the functions has been launched."""
+_INIT_FLAGS_ARE_VALID = 1
 
 
 @api("cudaGetDeviceCount", "cuDeviceGetCount", needs_device=False)
@@ -24,7 +28,6 @@ def device_count(call: Call, out: int) -> None:
 @api(
     "cudaGetDevice",
     "cudaChooseDevice",
-    "cudaGetDeviceFlags",
     "cudaDeviceGetCacheConfig",
     "cudaDeviceGetSharedMemConfig",
     needs_device=False,
@@ -33,9 +36,26 @@ def get_zero(call: Call, out: int) -> None:
     call.put(out, "i", 0)
 
 
-@api("cudaSetDevice", "cudaInitDevice", needs_device=False)
+@api("cudaSetDevice", needs_device=False)
 def set_device(call: Call, device: Int) -> None:
     require(device == 0, Code.InvalidDevice)
+
+
+@api("cudaSetDeviceFlags", "cuCtxSetFlags")
+def set_flags(call: Call, flags: Unsigned) -> None:
+    call.process.flags = flags
+
+
+@api("cudaGetDeviceFlags", needs_device=False)
+def get_flags(call: Call, out: int) -> None:
+    call.put(out, "I", call.process.flags)
+
+
+@api("cudaInitDevice", needs_device=False)
+def initialize_device(call: Call, device: Int, device_flags: Unsigned, flags: Unsigned) -> None:
+    set_device(call, device)
+    if flags & _INIT_FLAGS_ARE_VALID:
+        set_flags(call, device_flags)
 
 
 @api("cudaGetDeviceProperties", "cudaGetDeviceProperties_v2", needs_device=False)
@@ -98,6 +118,8 @@ def get_version(call: Call, out: int) -> None:
 @api("cudaDeviceSetLimit", "cuCtxSetLimit")
 def set_limit(call: Call, limit: Int, value: int) -> None:
     require(0 <= limit < _LIMITS, Code.UnsupportedLimit)
+    require(limit != _SYNC_DEPTH_LIMIT or call.architecture.number < 90, Code.UnsupportedLimit)
+    require(call.process.services_used.isdisjoint(_SIZED_FOR.get(limit, ())))
     call.process.limits[limit] = value
 
 
@@ -108,16 +130,10 @@ def get_limit(call: Call, out: int, limit: Int) -> None:
 
 
 @api(
-    *("cudaSetDeviceFlags", "cudaDeviceSetCacheConfig", "cudaDeviceSetSharedMemConfig", "cudaFuncSetCacheConfig"),
-    *("cudaFuncSetSharedMemConfig", "cudaCtxResetPersistingL2Cache", "cudaMemAdvise", "cudaMemAdvise_v2"),
-    *("cudaMemPrefetchAsync", "cudaMemPrefetchAsync_v2", "cudaMemPoolTrimTo", "cudaMemPoolSetAccess"),
-    *("cudaStreamAttachMemAsync", "cudaStreamSetAttribute", "cudaStreamCopyAttributes", "cudaGraphUpload"),
-    *("cudaDeviceGraphMemTrim", "cudaProfilerStart", "cudaProfilerStop"),
-    *("cuCtxSetFlags", "cuCtxSetCacheConfig", "cuCtxSetSharedMemConfig", "cuFuncSetCacheConfig", "cuFuncLoad"),
-    *("cuFuncSetSharedMemConfig", "cuKernelSetCacheConfig", "cuCtxResetPersistingL2Cache", "cuMemAdvise"),
-    *("cuMemAdvise_v2", "cuMemPrefetchAsync", "cuMemPrefetchAsync_v2", "cuMemPoolTrimTo", "cuMemPoolSetAccess"),
-    *("cuStreamAttachMemAsync", "cuStreamSetAttribute", "cuStreamCopyAttributes", "cuGraphUpload"),
-    "cuDeviceGraphMemTrim",
+    *("cudaDeviceSetCacheConfig", "cudaDeviceSetSharedMemConfig", "cudaProfilerStart", "cudaProfilerStop"),
+    *("cuCtxSetCacheConfig", "cuCtxSetSharedMemConfig", "cuFuncLoad", "cuKernelSetCacheConfig"),
+    *both("FuncSetCacheConfig", "FuncSetSharedMemConfig", "CtxResetPersistingL2Cache", "DeviceGraphMemTrim"),
+    *both("MemAdvise", "MemAdvise_v2", "MemPoolTrimTo", "MemPoolSetAccess"),
 )
 def performance_hint(call: Call) -> None:
     """These change only timing."""
@@ -128,13 +144,14 @@ def reset(call: Call) -> None:
     process = call.process
     call.flush_output()
     call.record(CallKind.SYNC_DEVICE)
-    for allocation in sorted(process.owned, key=lambda allocation: allocation.id):
+    for allocation in sorted(process.owned - process.pooled, key=lambda allocation: allocation.id):
         release(call, allocation)
     for binary in process.binaries.values():
         binary.unload()
-    for table in (process.streams, process.events, process.shared_limits, process.limits, process.executables):
+    for table in (process.streams, process.events, process.attributes, process.limits, process.executables):
         table.clear()
-    process.heap_used = 0
+    process.heap_used, process.flags, process.services_used = 0, 0, set()
+    process.legacy.domain = DomainChoice()
     process.fault, process.fault_seen, call.thread.last_error = None, False, Code.Success
 
 

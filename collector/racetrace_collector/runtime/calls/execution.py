@@ -1,29 +1,24 @@
 """Launching kernels."""
 
-import math
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from racetrace_collector.executor.limits import DEFAULT_SHARED_BYTES, Kernel
+from racetrace_collector.executor.limits import Kernel
 from racetrace_collector.executor.memory import DEFAULT_HEAP_BYTES, MemoryKind
-from racetrace_collector.executor.specials import MULTIPROCESSORS, Shape
+from racetrace_collector.executor.specials import Shape
 from racetrace_collector.runtime.call import Call
 from racetrace_collector.runtime.calls.registration import find_kernel
 from racetrace_collector.runtime.calls.streams import mark_event
-from racetrace_collector.runtime.errors import Code, look_up, require
-from racetrace_collector.runtime.graph import NodeType, Work
+from racetrace_collector.runtime.configuration import Configuration, checked_shape, require_cluster
+from racetrace_collector.runtime.errors import Code, require
+from racetrace_collector.runtime.graph import Edge, NodeType, Work
 from racetrace_collector.runtime.registry import Dim3, Unsigned, api
-from racetrace_collector.runtime.state import HEAP_LIMIT, Event, Stream
+from racetrace_collector.runtime.state import HEAP_LIMIT, Stream
 from racetrace_trace.vocabulary import CallKind, FaultKind
 
-_ATTRIBUTE_BYTES = 72
-_COOPERATIVE, _CLUSTER_DIMENSION, _PROGRAMMATIC = 2, 4, 6
-_EARLY_EVENTS = (7, 12)
-_SCHEDULING_HINTS = (0, 1, 3, 5, 8, 9, 10, 11, 14, 16)
-"""Launch attributes that change only timing: cache policies, priority and the like."""
 _END, _BUFFER_POINTER, _BUFFER_SIZE = 0, 1, 2
 """The keys in the `extra` list of cuLaunchKernel."""
 _FAULT_CODES = {
@@ -42,11 +37,6 @@ _FAULT_CODES = {
 WORKSPACE_BYTES = 8
 
 
-def dynamic_limit(call: Call, function: int, kernel: Kernel) -> int:
-    usual = max(0, DEFAULT_SHARED_BYTES - kernel.program.shared.bytes)
-    return call.process.shared_limits.get(call.process.functions[function], usual)
-
-
 @contextmanager
 def _mirrored(call: Call) -> Iterator[None]:
     """Copies registered memory in, and afterwards copies back only what changed."""
@@ -61,52 +51,30 @@ def _mirrored(call: Call) -> Iterator[None]:
             call.channel.write(mirror.address + start, mirror.data[start:end])
 
 
-@dataclass
-class Configuration:
-    shape: Shape
-    stream: int = 0
-    cooperative: bool = False
-    programmatic: bool = False
-    events: list[Event] = field(default_factory=list)
-
-    @staticmethod
-    def read(call: Call, address: int) -> "Configuration":
-        """From a cudaLaunchConfig_t, or the driver's CUlaunchConfig."""
-        gx, gy, gz, bx, by, bz, shared, stream, attributes, count = call.get(
-            address, "7IQQI" if call.driver else "6IQQQI"
-        )
-        configuration = Configuration(Shape((gx, gy, gz), (bx, by, bz), shared), stream)
-        for at in range(attributes, attributes + count * _ATTRIBUTE_BYTES, _ATTRIBUTE_BYTES):
-            configuration.apply(call, *call.get(at, "i4x3I"))
-        return configuration
-
-    def apply(self, call: Call, attribute: int, x: int, y: int, z: int) -> None:
-        if attribute == _COOPERATIVE:
-            self.cooperative = bool(x)
-        elif attribute == _CLUSTER_DIMENSION:
-            self.shape = replace(self.shape, cluster=(x, y, z))
-        elif attribute == _PROGRAMMATIC:
-            self.programmatic = bool(x)
-        elif attribute in _EARLY_EVENTS:
-            self.events.append(look_up(call.process.events, x | y << 32))
-        elif x and attribute not in _SCHEDULING_HINTS:
-            raise call.refuse(f"the program used launch attribute {attribute}, which is not supported")
-
-
 @dataclass(frozen=True)
 class Launch(Work):
     type = NodeType.KERNEL
     function: int
     kernel: Kernel
     configuration: Configuration
+    shape: Shape
+    """That of the configuration, after the kernel's directives and attributes."""
     parameters: bytes
 
+    def configured(self, call: Call, configuration: Configuration) -> "Launch":
+        shape = checked_shape(call, self.function, self.kernel, configuration)
+        return replace(self, configuration=configuration, shape=shape)
+
     def run(self, call: Call, stream: Stream) -> None:
-        process, shape = call.process, self.configuration.shape
+        process, shape = call.process, self.shape
         if process.fault:
             process.fault_seen = True
             reason = f"kernel {self.kernel.name} did not run, because an earlier kernel had failed"
             raise call.refuse(reason, process.fault)
+        require_cluster(call, self.function, self.kernel, shape)
+        edges = {}
+        if self.configuration.programmatic and stream.last_launch is not None and not call.placement:
+            edges[stream.last_launch] = Edge.TRIGGER
         if self.configuration.cooperative:
             workspace = call.device.memory.allocate(WORKSPACE_BYTES, MemoryKind.DEVICE, "grid barrier")
             shape = replace(shape, workspace=workspace.address)
@@ -120,9 +88,11 @@ class Launch(Work):
                 shape,
                 bytes(loan.parameters),
                 call.architecture,
-                lambda number: call.record(CallKind.LAUNCH, stream, self.configuration.programmatic, launch=number),
+                lambda number: call.record(CallKind.LAUNCH, stream, edges, launch=number),
+                self.configuration.domain.physical(call.architecture),
             )
         loan.end(outcome.launch)
+        process.services_used |= self.kernel.services
         process.output, process.heap_used = outcome.output, heap - memory.heap_room
         codes = [_FAULT_CODES[fault] for fault in outcome.faults if fault in _FAULT_CODES]
         process.fault = codes[0] if codes else None if outcome.finished else Code.LaunchFailure
@@ -147,37 +117,20 @@ def _parameters(call: Call, kernel: Kernel, arguments: int, extra: int) -> bytes
     return bytes(data)
 
 
-def check_launch(call: Call, function: int, kernel: Kernel, configuration: Configuration) -> None:
-    shape, static = configuration.shape, kernel.program.shared.bytes
-    if reason := kernel.refusal(shape, static + dynamic_limit(call, function, kernel)):
-        code = (
-            Code.InvalidValue
-            if "shared memory" in reason
-            else Code.InvalidClusterSize
-            if "cluster" in reason
-            else Code.InvalidConfiguration
-        )
-        raise call.refuse(f"a launch of {kernel.name} failed: {reason}", code)
-    room = MULTIPROCESSORS * call.architecture.blocks_per_multiprocessor(
-        math.prod(shape.block), static + shape.dynamic_shared
-    )
-    if configuration.cooperative and math.prod(shape.grid) > room:
-        reason = f"a cooperative launch of {kernel.name} failed: only {room} blocks fit on the device"
-        raise call.refuse(reason, Code.CooperativeLaunchTooLarge)
-
-
 def prepare_launch(call: Call, function: int, configuration: Configuration, arguments: int, extra: int = 0) -> Launch:
-    kernel, shape = find_kernel(call, function), configuration.shape
-    configuration.shape = replace(shape, cluster=shape.cluster or kernel.required_cluster)
-    check_launch(call, function, kernel, configuration)
-    return Launch(function, kernel, configuration, _parameters(call, kernel, arguments, extra))
+    kernel = find_kernel(call, function)
+    require(not (arguments and extra))
+    shape = checked_shape(call, function, kernel, configuration)
+    return Launch(function, kernel, configuration, shape, _parameters(call, kernel, arguments, extra))
 
 
 def _launch(call: Call, function: int, configuration: Configuration, arguments: int, extra: int = 0) -> None:
     stream = call.stream(configuration.stream)
-    call.submit(stream, prepare_launch(call, function, configuration, arguments, extra), configuration.programmatic)
-    for event in configuration.events:
-        mark_event(call, event, stream, early=True)
+    configuration.domain = configuration.domain.within(stream.domain)
+    work = prepare_launch(call, function, configuration, arguments, extra)
+    call.submit(stream, work, configuration.programmatic)
+    for event, edge in configuration.events:
+        mark_event(call, event, stream, edge)
 
 
 @api("cudaLaunchKernel", "__cudaLaunchKernel", "cudaLaunchCooperativeKernel", needs_device=False)

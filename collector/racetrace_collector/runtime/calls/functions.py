@@ -5,36 +5,48 @@ import math
 from racetrace_collector.executor.limits import MAX_THREADS
 from racetrace_collector.executor.specials import MULTIPROCESSORS
 from racetrace_collector.runtime.call import Call
-from racetrace_collector.runtime.calls.execution import Configuration, dynamic_limit
 from racetrace_collector.runtime.calls.registration import find_kernel
+from racetrace_collector.runtime.configuration import (
+    CLUSTER_AXES,
+    Attribute,
+    Configuration,
+    attributes_of,
+    cluster_limit,
+    dynamic_limit,
+    needs_cluster,
+    required_cluster,
+)
 from racetrace_collector.runtime.errors import Code, look_up, require
 from racetrace_collector.runtime.registry import Int, api, both
 from racetrace_trace.vocabulary import WARP_SIZE
 
-_MAX_DYNAMIC_SHARED = 8
-_PORTABLE_CLUSTER = 8
 _REGISTERS = 32
 """PTX has no register limit, and this number never limits occupancy."""
 _LOADED = 1
+_NO_PREFERENCE = -1
 
 
 def _attributes(call: Call, function: int) -> tuple[int, ...]:
     """In the order of CUfunction_attribute."""
     kernel = find_kernel(call, function)
-    program, directives = kernel.program, kernel.program.kernel.function.directives
+    program, directives, chosen = kernel.program, kernel.directives, attributes_of(call, function)
     threads = math.prod(directives.get("maxntid") or directives.get("reqntid") or [MAX_THREADS])
     version = int("".join(filter(str.isdigit, program.kernel.module.target)) or 0)
     return (
         *(threads, program.shared.bytes, 0, 0, _REGISTERS, version, call.architecture.number, 0),
-        *(dynamic_limit(call, function, kernel), -1, "explicitcluster" in directives),
-        *(*(kernel.required_cluster or (0, 0, 0)), 0, 0),
+        dynamic_limit(call, function, kernel),
+        chosen.get(Attribute.CARVEOUT, _NO_PREFERENCE),
+        needs_cluster(call, function, kernel),
+        *(required_cluster(call, function, kernel) or (0, 0, 0)),
+        chosen.get(Attribute.NON_PORTABLE_CLUSTER, 0),
+        chosen.get(Attribute.CLUSTER_POLICY, 0),
     )
 
 
 @api("cudaFuncGetAttributes")
 def get_attributes(call: Call, out: int, function: int) -> None:
-    threads, shared, constant, local, *rest = _attributes(call, function)
-    call.put(out, "3Q13i", shared, constant, local, threads, *rest)
+    threads, shared, constant, local, *rest, non_portable, policy = _attributes(call, function)
+    call.put(out, "3Q13i", shared, constant, local, threads, *rest, policy, non_portable)
 
 
 @api("cuFuncGetAttribute", "cuKernelGetAttribute")
@@ -44,9 +56,16 @@ def get_attribute(call: Call, out: int, attribute: Int, function: int) -> None:
 
 @api("cudaFuncSetAttribute", "cudaKernelSetAttributeForDevice", "cuFuncSetAttribute")
 def set_attribute(call: Call, function: int, attribute: Int, value: Int) -> None:
-    if attribute == _MAX_DYNAMIC_SHARED:
+    name = look_up(call.process.functions, function, Code.InvalidDeviceFunction)
+    require(attribute in list(Attribute))
+    if attribute == Attribute.MAX_DYNAMIC_SHARED:
         require(0 <= value <= call.architecture.max_shared_bytes - find_kernel(call, function).program.shared.bytes)
-        call.process.shared_limits[call.process.functions[function]] = value
+    elif attribute == Attribute.CARVEOUT:
+        require(_NO_PREFERENCE <= value <= 100)
+    elif attribute in CLUSTER_AXES:
+        require(find_kernel(call, function).required_cluster is None, Code.NotPermitted)
+        require(value >= 0)
+    call.process.attributes.setdefault(name, {})[attribute] = value
 
 
 @api("cuKernelSetAttribute")
@@ -104,10 +123,17 @@ def available_shared(call: Call, out: int, function: int, blocks: Int, threads: 
     call.put(out, "Q", next((n for n in sizes if _resident_blocks(call, function, threads, n) >= blocks), 0))
 
 
-@api(*both("OccupancyMaxActiveClusters", "OccupancyMaxPotentialClusterSize"))
+@api(*both("OccupancyMaxActiveClusters"))
 def cluster_occupancy(call: Call, out: int, function: int, configuration: int) -> None:
     shape = Configuration.read(call, configuration).shape
-    size = math.prod(shape.cluster or find_kernel(call, function).required_cluster or (1,))
+    size = math.prod(shape.cluster or required_cluster(call, function, find_kernel(call, function)) or (1,))
     require(size)
     blocks = MULTIPROCESSORS * _resident_blocks(call, function, math.prod(shape.block), shape.dynamic_shared)
-    call.put(out, "i", blocks // size if "Active" in call.name else _PORTABLE_CLUSTER)
+    call.put(out, "i", blocks // size)
+
+
+@api(*both("OccupancyMaxPotentialClusterSize"))
+def best_cluster(call: Call, out: int, function: int) -> None:
+    kernel = find_kernel(call, function)
+    required = required_cluster(call, function, kernel)
+    call.put(out, "i", math.prod(required) if required else min(kernel.largest_cluster, cluster_limit(call, function)))

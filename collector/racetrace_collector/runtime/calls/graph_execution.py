@@ -8,7 +8,7 @@ from racetrace_collector.runtime.call import Call, Placement
 from racetrace_collector.runtime.calls.allocation import Allocate, release
 from racetrace_collector.runtime.calls.graphs import ChildGraph, clone, graph_at
 from racetrace_collector.runtime.errors import Code, CudaError, look_up, require
-from racetrace_collector.runtime.graph import Graph, Node, NodeType, Work
+from racetrace_collector.runtime.graph import Edge, Graph, Node, NodeType, Work
 from racetrace_collector.runtime.registry import Unsigned, api, both
 from racetrace_collector.runtime.state import Stream
 from racetrace_trace.vocabulary import CallKind
@@ -24,7 +24,7 @@ class Step:
     work: Work
     name: str
     caller: int
-    edges: dict[int, bool]
+    edges: dict[int, Edge]
     """By position in the graph."""
     chain: Stream
     enabled: bool = True
@@ -47,6 +47,11 @@ def _in_order(graph: Graph) -> list[tuple[int, Node]]:
     return order
 
 
+def _ends_later(node: Node, edge: Edge) -> bool:
+    """Whether the node is complete only when the source of this edge is, as the calls of one stream are."""
+    return edge == Edge.FULL or (edge.programmatic and node.work.type == NodeType.KERNEL)
+
+
 def instantiated(call: Call, work: Work) -> Work:
     return Executable(call, work.graph) if isinstance(work, ChildGraph) else work
 
@@ -58,11 +63,11 @@ class Executable(Work):
         self.handle, self.graph, self.flags = call.new_handle(), graph, flags
         self.positions = {node.handle: index for index, node in enumerate(graph.nodes)}
         self.steps: dict[int, Step] = {}
-        self._last_end: list[int] = []
+        self.last_end: dict[int, Edge] = {}
         tails: dict[int, Stream] = {}
         for index, node in _in_order(graph):
-            edges = {self.positions[source.handle]: early for source, early in node.edges.items()}
-            tail = next((source for source in edges if source in tails), None)
+            edges = {self.positions[source.handle]: edge for source, edge in node.edges.items()}
+            tail = next((s for s, edge in edges.items() if s in tails and _ends_later(node, edge)), None)
             tails[index] = Stream(-call.new_handle(), blocking=False) if tail is None else tails.pop(tail)
             self.steps[index] = Step(instantiated(call, node.work), node.name, node.caller, edges, tails[index])
 
@@ -70,15 +75,13 @@ class Executable(Work):
         """A launch also follows the earlier launches of the same executable graph."""
         runtime = call.runtime
         self._free_leftovers(call, stream)
-        call.record(CallKind.MARKER, stream, after=self._last_end)
+        call.record(CallKind.MARKER, stream, self.last_end)
         start = runtime.calls - 1
         ends: dict[int, int] = {}
         try:
             for index, step in self.steps.items():
-                kernel = step.enabled and step.work.type == NodeType.KERNEL
-                overlaps = [ends[source] for source, early in step.edges.items() if early and kernel]
-                after = [ends[source] for source, early in step.edges.items() if not (early and kernel)]
-                place = Placement(start, index, step.caller, after if step.edges else [start], overlaps)
+                edges = {ends[source]: edge if step.enabled else Edge.FULL for source, edge in step.edges.items()}
+                place = Placement(start, index, step.caller, edges or {start: Edge.FULL})
                 inner, before = replace(call, name=step.name, placement=place), runtime.calls
                 if step.enabled:
                     step.work.run(inner, step.chain)
@@ -90,8 +93,9 @@ class Executable(Work):
                 raise
             call.process.fault_seen = False
         finally:
-            call.record(CallKind.MARKER, stream, after=list({self.steps[i].chain: e for i, e in ends.items()}.values()))
-            self._last_end = [runtime.calls - 1]
+            tails = {self.steps[index].chain: end for index, end in ends.items()}
+            call.record(CallKind.MARKER, stream, dict.fromkeys(tails.values(), Edge.FULL))
+            self.last_end = {runtime.calls - 1: Edge.FULL}
 
     def _free_leftovers(self, call: Call, stream: Stream) -> None:
         for step in self.steps.values():
@@ -126,6 +130,14 @@ def instantiate_with_parameters(call: Call, out: int, graph: int, parameters: in
 def launch_graph(call: Call, handle: int, stream_handle: int) -> None:
     executable, stream = executable_at(call, handle), call.stream(stream_handle)
     call.submit(stream, ChildGraph(clone(call, executable.graph)) if stream.capture else executable)
+
+
+@api(*both("GraphUpload"))
+def upload_graph(call: Call, handle: int, stream_handle: int) -> None:
+    """It changes only timing, but is queued behind the graph's earlier launches."""
+    executable, stream = executable_at(call, handle), call.stream(stream_handle)
+    if not call.capture_of(stream):
+        call.record(CallKind.MARKER, stream, executable.last_end)
 
 
 @api(*both("GraphExecDestroy"))

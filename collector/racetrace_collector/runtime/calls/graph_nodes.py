@@ -9,7 +9,7 @@ from racetrace_collector.executor.specials import Shape
 from racetrace_collector.runtime.call import Call
 from racetrace_collector.runtime.calls import copies
 from racetrace_collector.runtime.calls.allocation import Allocate, Free
-from racetrace_collector.runtime.calls.execution import Configuration, Launch, check_launch, prepare_launch
+from racetrace_collector.runtime.calls.execution import Launch, prepare_launch
 from racetrace_collector.runtime.calls.graph_execution import executable_at, instantiated
 from racetrace_collector.runtime.calls.graphs import (
     ChildGraph,
@@ -21,6 +21,7 @@ from racetrace_collector.runtime.calls.graphs import (
     takes_edge_data,
 )
 from racetrace_collector.runtime.calls.streams import HostFunction, RecordEvent, WaitEvent
+from racetrace_collector.runtime.configuration import Configuration
 from racetrace_collector.runtime.errors import Code, CudaError, look_up, require
 from racetrace_collector.runtime.graph import NodeType, Work
 from racetrace_collector.runtime.registry import ENTRIES, WORD, Entry, Int, api, both, parameters_of
@@ -95,14 +96,12 @@ def _any(call: Call, parameters: int) -> Work:
     return copies.volume_copy(call, own + _UNION) if kind == NodeType.COPY else Work()
 
 
-def _replacement(old: Work, new: Work) -> Work:
+def _replacement(call: Call, old: Work, new: Work) -> Work:
     """A kernel node keeps its attributes."""
     require(old.type == new.type)
     if isinstance(old, Launch) and isinstance(new, Launch):
-        shape = replace(
-            new.configuration.shape, cluster=new.configuration.shape.cluster or old.configuration.shape.cluster
-        )
-        return replace(new, configuration=replace(old.configuration, shape=shape))
+        shape = replace(new.configuration.shape, cluster=old.configuration.shape.cluster)
+        return new.configured(call, replace(old.configuration, shape=shape))
     return new
 
 
@@ -119,11 +118,11 @@ def _serve(
 
     def change_node(call: Call, handle: int, *own: int) -> None:
         node = node_at(call, handle)
-        node.work = _replacement(node.work, read(call, *own))
+        node.work = _replacement(call, node.work, read(call, *own))
 
     def change_step(call: Call, handle: int, node: int, *own: int) -> None:
         step = executable_at(call, handle).step(node)
-        step.work = _replacement(step.work, instantiated(call, read(call, *own)))
+        step.work = _replacement(call, step.work, instantiated(call, read(call, *own)))
 
     forms: list[tuple[str | None, Callable[..., None], int]] = [
         (add and f"GraphAdd{add}", add_node, 4),
@@ -170,9 +169,8 @@ def _work(call: Call, node: int, kind: type[_Work]) -> _Work:
 def set_kernel_attribute(call: Call, node: int, attribute: Int, value: int) -> None:
     work = _work(call, node, Launch)
     configuration = replace(work.configuration, events=[])
-    configuration.apply(call, attribute, *call.get(value, "3I"))
-    check_launch(call, work.function, work.kernel, configuration)
-    node_at(call, node).work = replace(work, configuration=configuration)
+    configuration.apply(call, attribute, *call.get(value, "4I"))
+    node_at(call, node).work = work.configured(call, configuration)
 
 
 @api(*revised("GraphKernelNodeGetParams"))

@@ -6,11 +6,18 @@ from dataclasses import dataclass, replace
 
 from racetrace_collector.runtime.call import Call
 from racetrace_collector.runtime.errors import Code, look_up, require
-from racetrace_collector.runtime.graph import Edges, Graph, Node, NodeType, Work
+from racetrace_collector.runtime.graph import Edge, Edges, Graph, Node, NodeType, Work
 from racetrace_collector.runtime.registry import api, both
 
 _EDGE_DATA = struct.Struct("3B5x")
 """cudaGraphEdgeData: the port that the edge leaves, the port that it enters, and its type."""
+_PROGRAMMATIC_PORT, _LAUNCH_COMPLETION_PORT = 1, 2
+_EDGE_FIELDS = {
+    Edge.FULL: (0, 0, False),
+    Edge.TRIGGER: (_PROGRAMMATIC_PORT, 0, True),
+    Edge.BLOCK_START: (_LAUNCH_COMPLETION_PORT, 0, True),
+    Edge.LAUNCH_COMPLETION: (_LAUNCH_COMPLETION_PORT, 0, False),
+}
 
 
 def revised(*names: str) -> list[str]:
@@ -36,19 +43,25 @@ def node_at(call: Call, handle: int) -> Node:
     return look_up(call.process.nodes, handle, Code.InvalidValue)
 
 
-def _programmatic(call: Call, data: int, count: int) -> list[bool]:
+def _edge(port: int, entry: int, programmatic: int) -> Edge:
+    if port == _LAUNCH_COMPLETION_PORT:
+        return Edge.BLOCK_START if programmatic else Edge.LAUNCH_COMPLETION
+    return Edge.TRIGGER if port or programmatic else Edge.FULL
+
+
+def _edge_kinds(call: Call, data: int, count: int) -> list[Edge]:
     raw = call.channel.read(data, count * _EDGE_DATA.size) if data else bytes(count * _EDGE_DATA.size)
-    return [any(fields) for fields in _EDGE_DATA.iter_unpack(raw)]
+    return [_edge(*fields) for fields in _EDGE_DATA.iter_unpack(raw)]
 
 
 def read_edges(call: Call, graph: Graph, nodes: int, count: int, data: int = 0) -> Edges:
     found = [node_at(call, handle) for handle in call.words(nodes, count)]
     require(all(node.graph is graph for node in found) and len(set(found)) == count)
-    return dict(zip(found, _programmatic(call, data, count), strict=True))
+    return dict(zip(found, _edge_kinds(call, data, count), strict=True))
 
 
-def edge_data(edges: Sequence[bool]) -> bytes:
-    return b"".join(_EDGE_DATA.pack(early, 0, early) for early in edges)
+def edge_data(edges: Sequence[Edge]) -> bytes:
+    return b"".join(_EDGE_DATA.pack(*_EDGE_FIELDS[edge]) for edge in edges)
 
 
 def new_graph(call: Call) -> Graph:
@@ -61,7 +74,7 @@ def clone(call: Call, original: Graph) -> Graph:
     graph = new_graph(call)
     copies = {n: replace(n, handle=call.new_handle(), graph=graph, original=n) for n in original.nodes}
     for node in copies.values():
-        node.edges = {copies[other]: early for other, early in node.edges.items()}
+        node.edges = {copies[other]: edge for other, edge in node.edges.items()}
         if isinstance(node.work, ChildGraph):
             node.work = ChildGraph(clone(call, node.work.graph))
         call.process.nodes[node.handle] = node
@@ -108,16 +121,16 @@ def node_type(call: Call, node: int, out: int) -> None:
     call.put(out, "i", node_at(call, node).work.type)
 
 
-def _list(call: Call, count: int, columns: dict[int, list[Node]], data: int = 0, early: Sequence[bool] = ()) -> None:
+def _list(call: Call, count: int, columns: dict[int, list[Node]], data: int = 0, kinds: Sequence[Edge] = ()) -> None:
     """Fills arrays whose room is at `count`, or only counts if there are none."""
     total = len(next(iter(columns.values())))
     if any(columns):
-        require(data or not any(early), Code.LossyQuery)
+        require(data or all(kind == Edge.FULL for kind in kinds), Code.LossyQuery)
         (room,) = call.get(count, "Q")
         for out, nodes in columns.items():
             call.put(out, f"{room}Q", *([node.handle for node in nodes] + [0] * room)[:room])
         total = min(total, room)
-        call.put_if_asked(data, f"{total * _EDGE_DATA.size}s", edge_data(early))
+        call.put_if_asked(data, f"{total * _EDGE_DATA.size}s", edge_data(kinds))
     call.put(count, "Q", total)
 
 
@@ -129,7 +142,7 @@ def list_nodes(call: Call, graph: int, out: int, count: int) -> None:
 @api(*revised("GraphGetEdges"))
 def list_edges(call: Call, graph: int, sources: int, targets: int, data: int, count: int) -> None:
     data, count = (data, count) if takes_edge_data(call) else (0, data)
-    edges = [(source, node, early) for node in graph_at(call, graph).nodes for source, early in node.edges.items()]
+    edges = [(source, node, kind) for node in graph_at(call, graph).nodes for source, kind in node.edges.items()]
     columns = {sources: [edge[0] for edge in edges], targets: [edge[1] for edge in edges]}
     _list(call, count, columns, data, [edge[2] for edge in edges])
 
@@ -149,9 +162,9 @@ def change_edges(call: Call, handle: int, sources: int, targets: int, data: int,
     data, count = (data, count) if takes_edge_data(call) else (0, data)
     graph, adding = graph_at(call, handle), "Add" in call.name
     ends = ([node_at(call, node) for node in call.words(nodes, count)] for nodes in (sources, targets))
-    for source, target, early in zip(*ends, _programmatic(call, data, count), strict=True):
+    for source, target, kind in zip(*ends, _edge_kinds(call, data, count), strict=True):
         require(source.graph is target.graph is graph and source is not target and (source in target.edges) != adding)
         if adding:
-            target.edges[source] = early
+            target.edges[source] = kind
         else:
             del target.edges[source]

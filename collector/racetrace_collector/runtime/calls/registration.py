@@ -7,7 +7,7 @@ from racetrace_collector.ptx.parser import parse_module
 from racetrace_collector.ptx.syntax import PtxError
 from racetrace_collector.runtime.call import Call
 from racetrace_collector.runtime.errors import Code, CudaError, look_up
-from racetrace_collector.runtime.fatbin import REBUILD_WITH_PTX, EmbeddedPtx, ptx_in, read_module
+from racetrace_collector.runtime.fatbin import REBUILD_WITH_PTX, EmbeddedPtx, has_machine_code, ptx_in, read_module
 from racetrace_collector.runtime.registry import api
 from racetrace_collector.runtime.state import Binary, DeviceName
 
@@ -24,7 +24,14 @@ def add_binary(call: Call, units: list[list[EmbeddedPtx]]) -> Binary:
 
 @api("__cudaRegisterFatBinary", needs_device=False)
 def register_binary(call: Call, wrapper: int) -> int:
-    return add_binary(call, [ptx_in(unit) for unit in read_module(call.channel, wrapper)]).handle
+    """The device runtime is left out: it works through the driver, so a kernel that reaches it is not supported."""
+    parts = read_module(call.channel, wrapper)
+    units = [ptx_in(part) for part in parts]
+    if len(parts) > 1:
+        units = [unit for unit in units if not any(ptx.is_device_runtime for ptx in unit[:1])]
+    binary = add_binary(call, units)
+    binary.machine_code_only = not binary.units and any(map(has_machine_code, parts))
+    return binary.handle
 
 
 @api("__cudaRegisterFatBinaryEnd", "__cudaRegisterHostVar", "__cudaUnregisterFatBinary", needs_device=False)

@@ -1,13 +1,15 @@
 """Streams and events. Work runs as soon as it is queued; the trace records what the program promised about order."""
 
 import time
+from collections.abc import Iterable
 from dataclasses import dataclass
 
+from racetrace_collector.runtime import domains
 from racetrace_collector.runtime.call import Call
 from racetrace_collector.runtime.channel import HOST_FUNCTION_SECONDS
 from racetrace_collector.runtime.errors import Code, CudaError, look_up, require
-from racetrace_collector.runtime.graph import NodeType, Work, merged
-from racetrace_collector.runtime.registry import Int, api
+from racetrace_collector.runtime.graph import Edge, NodeType, Work, merged
+from racetrace_collector.runtime.registry import Int, api, both
 from racetrace_collector.runtime.state import Event, Stream
 from racetrace_trace.vocabulary import CallKind
 
@@ -44,9 +46,8 @@ class RecordEvent(Work):
     event: Event
 
     def run(self, call: Call, stream: Stream) -> None:
-        self.event.recorded_at, self.event.launch, self.event.captured = time.monotonic(), None, None
-        call.process.busy.add(self.event)
         call.record(CallKind.RECORD_EVENT, stream, event=self.event.id)
+        _stand_for_last_call(call, self.event, stream, Edge.FULL)
 
 
 @dataclass(frozen=True)
@@ -55,27 +56,30 @@ class WaitEvent(Work):
     event: Event
 
     def run(self, call: Call, stream: Stream) -> None:
-        if self.event.launch is None or call.placement:
-            call.record(CallKind.WAIT_EVENT, stream, event=self.event.id)
-        else:
-            stream.started.append(self.event.launch)
+        event = self.event
+        if not any(edge.programmatic for edge in event.edges.values()):
+            call.record_wait(CallKind.WAIT_EVENT, event, stream)
+        elif event.stream is not stream:
+            stream.prerequisites = merged(stream.prerequisites, event.edges)
 
 
-def mark_event(call: Call, event: Event, stream: Stream, early: bool = False) -> None:
-    """An `early` event fires before the launch ahead of it has ended."""
+def _stand_for_last_call(call: Call, event: Event, stream: Stream, edge: Edge) -> None:
+    event.recorded_at, event.captured = time.monotonic(), None
+    event.edges, event.stream = {call.runtime.calls - 1: edge}, stream
+
+
+def mark_event(call: Call, event: Event, stream: Stream, edge: Edge = Edge.FULL) -> None:
+    """With a weaker `edge`, the event fires during the launch that was just queued."""
     if capture := call.capture_of(stream):
-        event.captured = capture, {node: early or edge for node, edge in capture.frontiers[stream].items()}
-    else:
-        launch = stream.last_launch
+        event.captured = capture, {node: max(edge, own) for node, own in capture.frontiers[stream].items()}
+    elif edge == Edge.FULL:
         RecordEvent(event).run(call, stream)
-        event.launch = launch if early else None
+    else:
+        _stand_for_last_call(call, event, stream, edge)
 
 
-def _poll(call: Call, subject: Stream | Event) -> None:
-    """The first query says `not ready`, so that a program which ignores the answer gains no order from it."""
-    if call.name.endswith("Query") and subject in call.process.busy:
-        call.process.busy.remove(subject)
-        raise CudaError(Code.NotReady)
+def _require_ready(call: Call, work: Iterable[int]) -> None:
+    require(call.process.backlog.seem_ready(work), Code.NotReady)
 
 
 @api("cudaStreamCreateWithPriority", "cuStreamCreateWithPriority")
@@ -116,6 +120,33 @@ def stream_device(call: Call, stream: int, out: int) -> None:
     call.put(out, "i", 0)
 
 
+@api(*both("StreamSetAttribute"))
+def set_stream_attribute(call: Call, handle: int, attribute: Int, value: int) -> None:
+    """The other attributes of a stream change only timing."""
+    stream = call.stream(handle)
+    if attribute in domains.ATTRIBUTES:
+        stream.domain = stream.domain.with_attribute(attribute, *call.get(value, "I"))
+
+
+@api(*both("StreamCopyAttributes"))
+def copy_stream_attributes(call: Call, target: int, source: int) -> None:
+    call.stream(target).domain = call.stream(source).domain
+
+
+@api(*both("StreamAttachMemAsync"))
+def take_place_in_stream(call: Call, handle: int) -> None:
+    """For work that changes only timing. It is still queued, so in the legacy stream it orders the blocking ones."""
+    stream = call.stream(handle)
+    if not call.capture_of(stream):
+        call.record(CallKind.MARKER, stream)
+
+
+@api(*both("MemPrefetchAsync", "MemPrefetchAsync_v2"))
+def prefetch(call: Call, address: int, size: int, location: int, fourth: int, fifth: int) -> None:
+    """Its second revision has flags before the stream."""
+    take_place_in_stream(call, fifth if call.version >= 13 or call.name.endswith("_v2") else fourth)
+
+
 @api("cudaDeviceGetStreamPriorityRange", "cuCtxGetStreamPriorityRange")
 def priority_range(call: Call, least: int, greatest: int) -> None:
     for out, priority in zip((least, greatest), _PRIORITIES, strict=True):
@@ -127,7 +158,12 @@ def wait_for_stream(call: Call, handle: int) -> None:
     stream = call.stream(handle)
     if capture := call.capture_of(stream):
         call.forbid_in([capture])
-    _poll(call, stream)
+    if call.name.endswith("Query"):
+        work = call.process.backlog.unfinished(call.process.backlog.work_in(stream.id))
+        _require_ready(call, work)
+        if not work:  # An idle stream says nothing of the legacy stream.
+            call.catch_up()
+            return
     call.synchronize(CallKind.SYNC_STREAM, stream)
 
 
@@ -188,14 +224,22 @@ def _uncaptured(call: Call, handle: int) -> Event:
 
 
 @api("cudaEventSynchronize", "cudaEventQuery", "cuEventSynchronize", "cuEventQuery")
-def wait_for_event(call: Call, event: int) -> None:
-    _poll(call, _uncaptured(call, event))
-    call.synchronize(CallKind.SYNC_EVENT, event=event)
+def wait_for_event(call: Call, handle: int) -> None:
+    event = _uncaptured(call, handle)
+    if call.name.endswith("Query"):
+        _require_ready(call, event.edges)
+    call.record_wait(CallKind.SYNC_EVENT, event)
+    call.catch_up()
 
 
 @api("cudaEventElapsedTime", "cudaEventElapsedTime_v2", "cuEventElapsedTime", "cuEventElapsedTime_v2")
 def elapsed_time(call: Call, out: int, start: int, end: int) -> None:
+    """It succeeds only when both events are complete, so it is a query too."""
     first, last = _uncaptured(call, start), _uncaptured(call, end)
     if first.recorded_at is None or last.recorded_at is None or not (first.timed and last.timed):
         raise CudaError(Code.InvalidResourceHandle)
+    _require_ready(call, first.edges | last.edges)
+    for event in (first, last):
+        if call.process.backlog.unfinished(event.edges):
+            call.record_wait(CallKind.SYNC_EVENT, event)
     call.put(out, "f", 1000 * (last.recorded_at - first.recorded_at))

@@ -1,0 +1,62 @@
+"""How bad a race between launches is. docs/streams.md has the same table in words."""
+
+from collections.abc import Mapping
+from enum import Enum
+
+from racetrace_analyzer.catalog import Catalog
+from racetrace_analyzer.findings import Severity
+from racetrace_analyzer.ordering.streams import HostCall
+from racetrace_analyzer.queries import run
+from racetrace_analyzer.sites import Site
+from racetrace_analyzer.streams.search import StreamRace
+from racetrace_analyzer.streams.sweep import only_volatile
+from racetrace_trace.vocabulary import CallKind, Op
+
+
+class StreamGrade(Enum):
+    """Worst first, each with what a report adds to its reason."""
+
+    UNORDERED = Severity.ERROR, ""
+    NO_ACQUIRE = (
+        Severity.WARNING,
+        " The second sees a flag that the first released, but no acquiring fence follows that read.",
+    )
+    STAGED = (
+        Severity.WARNING,
+        " A copy from pageable memory may return once its data is staged, before that has reached the device.",
+    )
+    NONCOHERENT = Severity.WARNING, " A non-coherent load may miss whatever is written after its launch has started."
+    ONLY_VOLATILE = Severity.WARNING, " volatile makes each access indivisible, but does not say which comes first."
+    EQUAL_BY_ACCIDENT = Severity.WARNING, " The values were equal in this run."
+    SAME_VALUE = Severity.PEDANTIC, " Both store the same value from one line, so the order does not matter."
+
+    def __init__(self, severity: Severity, remark: str) -> None:
+        self.severity, self.remark = severity, remark
+
+    @property
+    def rank(self) -> int:
+        return list(StreamGrade).index(self)
+
+
+class StreamGrades:
+    def __init__(self, catalog: Catalog, calls: Mapping[int, HostCall]) -> None:
+        self._catalog, self._calls = catalog, calls
+        self._polled = {address for (address,) in run(catalog.db, "conflicts/polled").fetchall()}
+
+    def of(self, race: StreamRace) -> StreamGrade | None:
+        """None if it is no race."""
+        first, second = race.clash.first, race.clash.second
+        one, other = (None if f.site is None else self._catalog.sites[f.site] for f in (first, second))
+        if race.stale:
+            return StreamGrade.NONCOHERENT
+        if self._calls[first.call].staged:
+            return StreamGrade.STAGED
+        if one and other and only_volatile(one, other, race.same_domain):
+            return None if race.clash.address in self._polled else StreamGrade.ONLY_VOLATILE
+        stores = one.op == Op.WRITE if one else first.writes and self._calls[first.call].kind != CallKind.ALLOCATE
+        if second.equal and stores and other and other.op == Op.WRITE:
+            return StreamGrade.SAME_VALUE if one and self._one_value(one, other) else StreamGrade.EQUAL_BY_ACCIDENT
+        return StreamGrade.NO_ACQUIRE if race.lacks_only_acquire else StreamGrade.UNORDERED
+
+    def _one_value(self, first: Site, second: Site) -> bool:
+        return first.place == second.place and second.inputs == ()
