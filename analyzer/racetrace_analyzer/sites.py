@@ -30,6 +30,11 @@ class Site:
     noncoherent: bool | None = None
     unread: bool | None = None
     literal: str | None = None
+    seeds: bool | None = None
+    own_inputs: tuple[int, ...] | None = None
+    carried_inputs: tuple[int, ...] | None = None
+    spread: int | None = None
+    dealt: bool | None = None
 
     @cached_property
     def writes(self) -> bool:
@@ -49,6 +54,10 @@ class Site:
         return self.file, self.line
 
 
+def _instructions(numbers: list[int] | None) -> tuple[int, ...] | None:
+    return None if numbers is None else tuple(numbers)
+
+
 def site_of(row: dict[str, Any]) -> Site:
     return Site(
         row["site"],
@@ -63,7 +72,7 @@ def site_of(row: dict[str, Any]) -> Site:
         row["line"],
         tuple(Frame(frame["file"], frame["line"], frame["function"]) for frame in row["stack"]),
         row["polls"],
-        None if row["inputs"] is None else tuple(row["inputs"]),
+        _instructions(row["inputs"]),
         row["pooled"],
         Engine(row["engine"]),
         Proxy(row["proxy"]),
@@ -71,4 +80,9 @@ def site_of(row: dict[str, Any]) -> Site:
         row["noncoherent"],
         row["unread"],
         row["literal"],
+        row["seeds"],
+        _instructions(row["own_inputs"]),
+        _instructions(row["carried_inputs"]),
+        row["spread"],
+        row["dealt"],
     )

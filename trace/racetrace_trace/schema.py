@@ -2,6 +2,9 @@
 
 import pyarrow as pa
 
+AWAITS_TURN = "turn"
+"""In `sites.awaits`: each thread, or each round, waits for a value of its own."""
+
 _I8, _I32, _I64, _U32, _TEXT, _BOOL = pa.int8(), pa.int32(), pa.int64(), pa.uint32(), pa.string(), pa.bool_()
 
 
@@ -58,7 +61,8 @@ _FIRST_FORMAT: dict[str, pa.Schema] = {
 
 _ADDED: dict[int, dict[str, list[pa.Field]]] = {
     2: {
-        "sites": _optional(noncoherent=_BOOL, unread=_BOOL, literal=_TEXT),
+        "sites": _optional(noncoherent=_BOOL, unread=_BOOL, literal=_TEXT, awaits=_TEXT, seeds=_BOOL)
+        + _optional(own_inputs=pa.list_(_I32), carried_inputs=pa.list_(_I32), spread=_I8, dealt=_BOOL),
         "launches": _optional(domain=_I32),
         "host_calls": _optional(staged=_BOOL, serialized=_BOOL, after_start=pa.list_(_I64)),
     },

@@ -126,6 +126,6 @@ def _load_uses(program: Program) -> list[int]:
         pcs = [program.pcs.get(instruction) for instruction in (load, *(use.instruction for use in uses))]
         steps = [program.steps[pc] for pc in pcs if pc is not None]
         if len(steps) == len(pcs) and all(step.kind != abi.Kind.COMPUTE for step in steps):
-            marks = [2 * step.slot + use.as_guard for step, use in zip(steps[1:], uses, strict=True)]
+            marks = [use.spread << 32 | 2 * step.slot + use.as_guard for step, use in zip(steps[1:], uses, strict=True)]
             words += [program.pcs[load], len(marks), *marks]
     return words

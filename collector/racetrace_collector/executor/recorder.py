@@ -3,6 +3,7 @@
 import time
 from bisect import bisect_right
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -10,6 +11,7 @@ from numpy.typing import NDArray
 
 from racetrace_collector.executor.abi import Table
 from racetrace_collector.executor.core import Core
+from racetrace_collector.executor.dataflow.facts import Lineage
 from racetrace_collector.executor.effects import effect_of
 from racetrace_collector.executor.program import Program, Step
 from racetrace_collector.executor.sieve import Sieve, sift
@@ -35,6 +37,11 @@ _ROW_TABLES = {
 class _Loaded:
     first_instruction: int
     program: Program
+
+    def columns_of(self, lineage: Lineage) -> dict[str, object]:
+        lists = {name: getattr(lineage, name) for name in ("inputs", "own_inputs", "carried_inputs")}
+        first, pcs = self.first_instruction, self.program.pcs
+        return vars(lineage) | {name: [first + pcs[load] for load in loads] for name, loads in lists.items()}
 
 
 class Recorder:
@@ -117,12 +124,17 @@ class Recorder:
         loaded = self._programs[bisect_right(self._programs, instruction, key=lambda p: p.first_instruction) - 1]
         return loaded, loaded.program.steps[instruction - loaded.first_instruction]
 
-    def _describe(self, site: int) -> tuple[Frame, list[Frame]]:
+    def _path(self, site: int) -> list[Step]:
+        """The site's own step, and then each call that led to it."""
         instruction, context = self._core.rows(Table.SITES)[site].tolist()
         contexts, steps = self._core.rows(Table.CONTEXTS), [self._step(instruction)[1]]
         while context:
             context, call, _ = contexts[context].tolist()
             steps.append(self._step(call)[1])
+        return steps
+
+    def _describe(self, site: int) -> tuple[Frame, list[Frame]]:
+        steps = self._path(site)
         stack = [f for step in steps for f in frames_of(step.routine.module, step.routine.function, step.origin)]
         frame = user_frame(stack, tuple(step.routine.module.name for step in steps))
         for step in steps:
@@ -136,7 +148,8 @@ class Recorder:
         for file in {frame.file, *(other.file for other in stack if not other.toolkit)} - self._files:
             self.add_source(file, read_source(file))
         origin, facts, effect = step.origin, loaded.program.facts, step.effect or effect_of(step.origin)
-        inputs = facts.inputs.get(origin) if step.effect is None or effect.engine == Engine.WARP else None
+        lineage = facts.lineages.get(origin) if step.effect is None or effect.engine == Engine.WARP else None
+        calls = [(call.origin, inner.routine) for inner, call in pairwise(self._path(site))]
         self._writer.add(
             "sites",
             site=site,
@@ -155,11 +168,10 @@ class Recorder:
             module=self.module_id(step.routine.module),
             ptx_line=origin.line,
             aligned=effect.aligned,
-            polls=origin in facts.polls,
-            inputs=None if inputs is None else [loaded.first_instruction + loaded.program.pcs[i] for i in inputs],
-            pooled=origin in facts.pooled,
             noncoherent=effect.noncoherent,
-            unread=origin in facts.unread,
+            pooled=origin in facts.pooled,
+            **vars(facts.reading(origin, calls[::-1])),
+            **(loaded.columns_of(lineage) if lineage else {}),
         )
 
     def add_source(self, file: str, text: str | None) -> None:

@@ -55,11 +55,20 @@ void Machine::record_fault(Warp& warp, const Group& group, Mask mask, int kind, 
                     (int8_t)kind, (int8_t)space, address, expected, actual, lane_count(mask)});
 }
 
-// The list holds, for each load: its pc, the number of its uses, and their indices into `executed`.
+// Adds the lanes whose numbers differ from one of these only in the bits of `spread`.
+inline Mask spread_lanes(Mask lanes, int spread) {
+  constexpr Mask WITHOUT_BIT[] = {0x55555555, 0x33333333, 0x0f0f0f0f, 0x00ff00ff, 0x0000ffff};
+  EACH_LANE(bit, spread) lanes |= (lanes & WITHOUT_BIT[bit]) << (1 << bit) | (lanes & ~WITHOUT_BIT[bit]) >> (1 << bit);
+  return lanes;
+}
+
+// The list holds, for each load: its pc, the number of its uses, and the uses. The low half of each is an index
+// into `executed`, and the high half is its spread.
 void Machine::record_unused_loads(Warp& warp) {
   for (const int64_t* load = program->operands() + program->spec.loads; load[0] >= 0; load += 2 + load[1]) {
     Mask dropped = warp.executed[2 * program->code()[load[0]].slot];
-    for (int use = 0; dropped && use < load[1]; ++use) dropped &= ~warp.executed[load[2 + use]];
+    for (const int64_t* use = load + 2; dropped && use < load + 2 + load[1]; ++use)
+      dropped &= ~spread_lanes(warp.executed[(uint32_t)*use], *use >> 32);
     if (dropped)
       unused.push_back({launch.launch, warp.block->index, (int8_t)warp.index,
                         program->spec.first_instruction + (int)load[0], dropped});
