@@ -69,16 +69,19 @@ class BodyParser:
         self._block()
         for label, scope, line in self._tables:
             label.targets = tuple(self._resolve(target, scope, line) for target in label.targets)
-        locations = [None, *resolve_locations(self._directives)]
-        starts = [directive.instruction for directive in self._directives]
-        instructions = tuple(
+        resolved = [
             replace(
                 statement,
                 operands=tuple(self._resolve(operand, scope, statement.line) for operand in statement.operands),
                 guard=statement.guard and self._resolve(statement.guard, scope, statement.line),
-                location=locations[bisect_right(starts, index)],
             )
-            for index, (statement, scope) in enumerate(self._statements)
+            for statement, scope in self._statements
+        ]
+        locations = [None, *resolve_locations(self._directives, resolved)]
+        starts = [directive.instruction for directive in self._directives]
+        instructions = tuple(
+            replace(instruction, location=locations[bisect_right(starts, index)])
+            for index, instruction in enumerate(resolved)
         )
         return Body(instructions, tuple(self._variables))
 

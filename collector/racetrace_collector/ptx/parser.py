@@ -8,6 +8,7 @@ from racetrace_collector.ptx.body import BodyParser
 from racetrace_collector.ptx.constants import constant, count
 from racetrace_collector.ptx.declarations import SPACES, parse_attributes, parse_variable, parse_variables
 from racetrace_collector.ptx.limits import MAX_MODULE_BYTES
+from racetrace_collector.ptx.location_comments import spell_out_callers
 from racetrace_collector.ptx.syntax import Function, Module, Register, TooLargeError, Variable
 from racetrace_collector.ptx.tokens import Tokens, strip_comments, strip_inline_locations
 from racetrace_trace.errors import RacetraceError
@@ -36,7 +37,8 @@ def parse_module(name: str, text: str) -> Module:
     """`name` stands for the module in error messages."""
     _check_size(name, len(text))
     text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n").rstrip("\0")
-    module, tokens = Module(name, text), Tokens(name, strip_comments(strip_inline_locations(text)))
+    code = strip_comments(spell_out_callers(strip_inline_locations(text)))
+    module, tokens = Module(name, text), Tokens(name, code)
     if not tokens.accept(".version"):
         raise tokens.unexpected("`.version`, which starts every PTX module")
     constant(tokens)
