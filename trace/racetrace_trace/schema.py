@@ -62,7 +62,8 @@ _FIRST_FORMAT: dict[str, pa.Schema] = {
 _ADDED: dict[int, dict[str, list[pa.Field]]] = {
     2: {
         "sites": _optional(noncoherent=_BOOL, unread=_BOOL, literal=_TEXT, awaits=_TEXT, seeds=_BOOL)
-        + _optional(own_inputs=pa.list_(_I32), carried_inputs=pa.list_(_I32), spread=_I8, dealt=_BOOL),
+        + _optional(own_inputs=pa.list_(_I32), carried_inputs=pa.list_(_I32), spread=_I8, dealt=_BOOL)
+        + _optional(parameters=pa.list_(_I32)),
         "launches": _optional(domain=_I32),
         "host_calls": _optional(staged=_BOOL, serialized=_BOOL, after_start=pa.list_(_I64)),
     },

@@ -16,7 +16,8 @@ from racetrace_collector.executor.effects import effect_of
 from racetrace_collector.executor.program import Program, Step
 from racetrace_collector.executor.sieve import Sieve, sift
 from racetrace_collector.locations import Frame, frames_of, read_source, user_frame
-from racetrace_collector.ptx.syntax import Module
+from racetrace_collector.ptx.pointers import Pointers
+from racetrace_collector.ptx.syntax import Function, Module
 from racetrace_trace.interrupts import interrupts_held
 from racetrace_trace.schema import TABLES
 from racetrace_trace.vocabulary import Engine
@@ -50,6 +51,7 @@ class Recorder:
         self._programs: list[_Loaded] = []
         self._modules: dict[Module, int] = {}
         self._files: set[str] = set()
+        self._pointers: dict[Function, Pointers] = {}
         self._sites = self._patterns = self._remembered = 0
         self._sieves: list[Sieve] = []
         self._written_at = time.monotonic()
@@ -168,11 +170,20 @@ class Recorder:
             module=self.module_id(step.routine.module),
             ptx_line=origin.line,
             aligned=effect.aligned,
+            parameters=self._parameters(step),
             noncoherent=effect.noncoherent,
             pooled=origin in facts.pooled,
             **vars(facts.reading(origin, calls[::-1])),
             **(loaded.columns_of(lineage) if lineage else {}),
         )
+
+    def _parameters(self, step: Step) -> list[int] | None:
+        function = step.routine.function
+        if not function.is_entry:
+            return None
+        if function not in self._pointers:
+            self._pointers[function] = Pointers(function.body.instructions)
+        return self._pointers[function].parameters(step.origin, function.parameters)
 
     def add_source(self, file: str, text: str | None) -> None:
         if file not in self._files and text is not None:
