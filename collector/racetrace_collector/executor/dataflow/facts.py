@@ -52,8 +52,8 @@ class Facts:
     """For each ordinary load whose uses are all known."""
     lineages: dict[Instruction, Lineage] = field(default_factory=dict)
     """For each store whose inputs are all known."""
-    readings: dict[tuple[int, Instruction], Reading] = field(default_factory=dict)
-    """By the number of the context."""
+    readings: dict[Instruction, dict[int, Reading]] = field(default_factory=dict)
+    """For each load and atomic, by the number of its context."""
     waiting_loops: list[frozenset[Block]] = field(default_factory=list)
     """Loops that may be waiting for another thread."""
     inputs: dict[Instruction, Sequence[Instruction]] = field(default_factory=dict)
@@ -62,11 +62,24 @@ class Facts:
     """These three are for a collector that sees no call paths."""
 
     def reading_at(self, operation: Operation) -> Reading:
-        return self.readings.setdefault((operation.context.number, operation.instruction), Reading())
+        return self.readings.setdefault(operation.instruction, {}).setdefault(operation.context.number, Reading())
+
+    def reading_anywhere(self, instruction: Instruction) -> Reading:
+        """For a collector that sees no call paths. Where they differ, it may be waiting."""
+        readings = self.readings.get(instruction, {}).values()
+        awaited = {reading.awaits for reading in readings if reading.polls}
+        return Reading(
+            unread=bool(readings) and all(reading.unread for reading in readings),
+            polls=bool(awaited),
+            awaits=awaited.pop() if len(awaited) == 1 else None,
+            seeds=bool(readings) and all(reading.seeds for reading in readings),
+        )
 
     def reading(self, instruction: Instruction, path: Sequence[tuple[Instruction, Routine]]) -> Reading:
         """`path` has each call from the kernel on, with the function that it entered."""
-        context: int | None = 0
+        context = 0
         for call, callee in path:
-            context = None if context is None else self.entered.get((context, call, callee))
-        return Reading() if context is None else self.readings.get((context, instruction), Reading())
+            if (context, call, callee) not in self.entered:
+                return Reading()
+            context = self.entered[context, call, callee]
+        return self.readings.get(instruction, {}).get(context, Reading())

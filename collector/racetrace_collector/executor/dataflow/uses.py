@@ -63,9 +63,8 @@ def find_uses(graph: Graph, terms: Terms, facts: Facts) -> None:
     unsure = {graph.loads[n].instruction for n in positions(unknown)}
     for n, load in enumerate(graph.loads):
         instruction = load.instruction
-        if instruction.name == "atom":
-            facts.reading_at(load).unread = not used >> n & 1
-        elif instruction.name in ("ld", "ldu") and instruction not in unsure and len(found[instruction]) <= _MAX_LINKS:
+        facts.reading_at(load).unread = instruction.name == "atom" and not used >> n & 1
+        if instruction.name in ("ld", "ldu") and instruction not in unsure and len(found[instruction]) <= _MAX_LINKS:
             facts.uses[instruction] = list(found[instruction])
 
 
