@@ -4,6 +4,7 @@ import random
 
 DECLARATIONS = ".shared .align 128 .b8 tiles[8192]; .shared .align 8 .b64 bars[3];"
 PRODUCT = 1 << 4 | 1 << 17 | 8 << 24  # 128 x 8, with floats out.
+MAPS = ("%g+768", "%g+896")
 WAIT = "mbarrier.try_wait.parity"
 
 
@@ -15,7 +16,7 @@ class Generator:
         self.cast = self.random.sample([0, 1, 32, 33], self.random.choice([1, 2, 2]))
         self.arrivals = [0] * 6
 
-    def program(self):
+    def steps(self):
         own = {
             "copies": [self.copy, self.copy, self.copy_group, self.copy_group, self.matrix_load],
             "bulk": [self.bulk_load, self.bulk_load, self.bulk_store, self.bulk_group, self.fence, self.fence],
@@ -31,13 +32,16 @@ class Generator:
             ],
         }[self.family]
         steps = [*own, self.plain, self.plain, self.barrier, self.signal]
+        return [step() for step in self.random.choices(steps, k=self.random.randrange(3, 12))]
+
+    def program(self):
         setup = "setp.eq.u32 %p0, %t, 0;" + "".join(
             f" @%p0 mbarrier.init.shared.b64 [bars+{8 * i}], 1;" for i in range(3)
         )
         if self.family == "tensor":
             setup += "setp.lt.u32 %p0, %t, 32; @%p0 tcgen05.alloc.cta_group::1.sync.aligned.shared::cta.b32 [s], 32;"
         lines = [setup, self.cluster_barrier(), "wgmma.fence.sync.aligned;" * (self.family == "wgmma")]
-        lines += [step() for step in self.random.choices(steps, k=self.random.randrange(3, 12))]
+        lines += self.steps()
         return "\n".join(lines + [self.cluster_barrier()] * (self.random.random() < 0.6))
 
     def cluster_barrier(self):
@@ -148,3 +152,118 @@ class Generator:
 
     def tensor_wait(self):
         return f"{self.warp()} @%p0 tcgen05.wait::{self.random.choice(['ld', 'st'])}.sync.aligned;"
+
+
+class Fences(Generator):
+    """Hands one buffer back and forth, with fences of every kind on both sides of a signal that may be relaxed."""
+
+    def __init__(self, seed):
+        super().__init__(seed)
+        self.family = self.random.choice(["bulk", "bulk", "maps", "tensor"])
+        self.blocks = 1 if self.family == "tensor" else 2
+        self.thread, self.block = self.random.choice(self.cast), 0
+
+    def steps(self):
+        accesses, before, after = {
+            "bulk": ([self.plain, self.bulk_load, self.awaited_store], self.shared_release, self.shared_acquire),
+            "maps": ([self.edit_map, self.use_map], self.map_release, self.map_acquire),
+            "tensor": ([self.committed_op, self.awaited_transfer], self.before_sync, self.after_sync),
+        }[self.family]
+        lines = [self.make_maps()] if self.family == "maps" else []
+        for _ in range(self.random.choice([2, 3])):
+            lines += [self.random.choice(accesses)(), before(), self.hand_over(), after()]
+        return [*lines, self.random.choice(accesses)()]
+
+    def actor(self, block=None):
+        return f"setp.eq.u32 %p0, %t, {self.thread}; setp.eq.and.u32 %p0, %b, {self.block}, %p0;"
+
+    def warp(self):
+        return f"shr.u32 %r5, %t, 5; setp.eq.u32 %p0, %r5, {self.thread // 32};"
+
+    def offset(self):
+        return 0
+
+    def announced(self, arrival):
+        """The actor waits for its own arrival, on a barrier of its own block."""
+        number = 1 + (self.thread >= 32)
+        text = f"{self.actor()} mov.u32 %r8, {self.block}; {self.address('%r7', 'bars', 8 * number, self.block)}"
+        return f"{text} {arrival}\n{self.wait(number, 'acquire.cta')}"
+
+    def wait(self, number, order):
+        self.arrivals[2 * number + self.block] += 1
+        parity = 1 - self.arrivals[2 * number + self.block] % 2
+        return f"{self.actor()} @%p0 {WAIT}.{order}.shared.b64 %p1, [bars+{8 * number}], {parity};"
+
+    def hand_over(self):
+        sender, self.thread, self.block = (
+            self.actor(),
+            self.random.choice(self.cast),
+            self.random.randrange(self.blocks),
+        )
+        if self.random.random() < 0.3:
+            relaxed = "barrier.cluster.arrive.relaxed; barrier.cluster.wait;"
+            return self.random.choice([relaxed, self.cluster_barrier()]) if self.blocks > 1 else "bar.sync 0;"
+        release, acquire = (self.random.choice([order, order, "relaxed"]) for order in ("release", "acquire"))
+        arrival = f"@%p0 mbarrier.arrive.{release}.cluster.shared::cluster.b64 _, [%r7];"
+        return f"{sender} {self.address('%r7', 'bars', 0, self.block)} {arrival}\n{self.wait(0, f'{acquire}.cluster')}"
+
+    def some_fences(self, *fences):
+        return self.actor() + "".join(f" @%p0 {fence};" for fence in fences if self.random.random() < 0.6)
+
+    def two_way_fence(self):
+        return f"fence.proxy.async{self.random.choice(['', '.global', '.shared::cta', '.shared::cluster'])}"
+
+    def shared_release(self):
+        own = "release.sync_restrict::shared::cta.cluster"
+        ordinary = self.random.choice([own, "release.cluster"])
+        return self.some_fences(self.two_way_fence(), f"fence.proxy.async::generic.{own}", f"fence.{ordinary}")
+
+    def shared_acquire(self):
+        restricted = "acquire.sync_restrict::shared::cluster.cluster"
+        return self.some_fences(f"fence.{restricted}", f"fence.proxy.async::generic.{restricted}", self.two_way_fence())
+
+    def bulk_load(self):
+        multicast = f"bytes.multicast::cluster [%r6], [%g], 16, [%r7], {1 << self.block}"
+        load = super().bulk_load()
+        return load.replace("bytes [%r6], [%g], 16, [%r7]", multicast) if self.random.random() < 0.5 else load
+
+    def awaited_store(self):
+        return f"{self.bulk_store()} @%p0 cp.async.bulk.commit_group; @%p0 cp.async.bulk.wait_group 0;"
+
+    def make_maps(self):
+        fields = ["global_address.global.b1024.b64 [{}], %d2"]
+        fields += [f"{name}.global.b1024.b32 [{{}}], 0, 16" for name in ("box_dim", "global_dim")]
+        fields += ["element_stride.global.b1024.b32 [{}], 0, 1"]
+        edits = (f"@%p0 tensormap.replace.tile.{field.format(place)};" for field in fields for place in MAPS)
+        return f"{self.actor()} add.u64 %d2, %g, 512; {' '.join(edits)}"
+
+    def edit_map(self):
+        return f"{self.actor()} @%p0 tensormap.replace.tile.box_dim.global.b1024.b32 [{self.map()}], 0, 16;"
+
+    def use_map(self):
+        store = f"cp.async.bulk.tensor.1d.global.shared::cta.bulk_group [{self.map()}, {{0}}], [tiles]"
+        return f"{self.actor()} @%p0 {store}; @%p0 cp.async.bulk.commit_group; @%p0 cp.async.bulk.wait_group 0;"
+
+    def map(self):
+        return self.random.choice([*MAPS, MAPS[0], MAPS[0]])
+
+    def map_fence(self, order):
+        return f"fence.proxy.tensormap::generic.{order}.{self.random.choice(['cta', 'cluster', 'gpu'])}"
+
+    def map_release(self):
+        return self.some_fences(self.map_fence("release"), self.map_fence("release"))
+
+    def map_acquire(self):
+        return self.some_fences(*(f"{self.map_fence('acquire')} [{self.map()}], 128" for _ in range(3)))
+
+    def committed_op(self):
+        return self.tensor_op() + self.commit() * (self.random.random() < 0.7)
+
+    def awaited_transfer(self):
+        return f"{self.transfer()} @%p0 tcgen05.wait::ld.sync.aligned; @%p0 tcgen05.wait::st.sync.aligned;"
+
+    def before_sync(self):
+        return self.some_fences("tcgen05.fence::before_thread_sync")
+
+    def after_sync(self):
+        return self.some_fences("tcgen05.fence::after_thread_sync")

@@ -3,7 +3,7 @@
 import random
 from dataclasses import dataclass
 
-FLAGS = 512
+FLAGS, RESULTS, BYTES = 512, 1024, 4096
 
 
 @dataclass
@@ -20,6 +20,8 @@ class Generator:
         self.cast = [self.random.randrange(self.block) for _ in range(self.random.choice([2, 3]))]
         self.spaces = self.random.choice([["shared"], ["global"], ["global"], ["shared", "global"]])
         self.words = self.random.choice([1, 2, 8])
+        self.details = random.Random(f"details {seed}")
+        """For choices that leave a seed's program as it is otherwise."""
 
     def program(self):
         steps = [self.data, self.barrier, self.warp_sync, self.flag, self.fence, self.hand_over, self.leave, self.crowd]
@@ -48,8 +50,18 @@ class Generator:
         )
         space, address = self.place(self.random.randrange(4 * self.words) // size * size)
         if self.random.random() < 0.5:
+            if space == "global" and self.details.random() < 0.25:
+                return f"@%p0 ld.global.nc.{kind} {value}, {address}; {self.use(value)}"
             return f"@%p0 ld.{space}.{kind} {value}, {address};"
         return f"@%p0 st.{space}.{kind} {address}, {value};"
+
+    def use(self, value):
+        """Mostly stores the value where only its own thread does."""
+        kind = {"%r1": "u32", "%h1": "u16", "%d1": "u64"}.get(value)
+        if not kind or self.details.random() < 0.2:
+            return ""
+        own = "mad.lo.u32 %r7, %b, 96, %t; mad.wide.u32 %d7, %r7, 8, %g;"
+        return f"{own} @%p0 st.global.{kind} [%d7+{RESULTS}], {value};"
 
     def data(self):
         return f"{self.actor()} {self.plain()}"
@@ -82,7 +94,8 @@ class Generator:
         if operation in ("ld", "st") and self.random.random() < 0.15:
             order = self.random.choice(["volatile", "volatile", "weak"])
         operands = {"ld": f"{value}, {address}", "atom": f"{value}, {address}, 1"}.get(operation, f"{address}, 1")
-        return f"@%p0 {operation}.{order}.{space}{'.add' if operation in ('atom', 'red') else ''}.{kind} {operands};"
+        text = f"@%p0 {operation}.{order}.{space}{'.add' if operation in ('atom', 'red') else ''}.{kind} {operands};"
+        return f"{text} {self.use(value)}" if operation == "atom" else text
 
     def flag(self):
         return f"{self.actor()} {self.strong()}"
@@ -123,3 +136,36 @@ class Generator:
 
     def leave(self):
         return f"{self.actor()} @%p0 exit;"
+
+
+class Relays(Generator):
+    """Hands data on in stages, each of which may fall to another thread: access, fence, flag, flag, fence, access."""
+
+    def __init__(self, seed):
+        super().__init__(seed)
+        self.grid, self.spaces, self.words = self.random.choice([1, 2, 3]), ["global"], 2
+
+    def program(self):
+        lines = []
+        for block in self.random.choices(range(self.grid), k=self.random.choice([2, 3, 4])):
+            stages = [self.receive, self.bare_fence, self.plain, self.plain, self.bare_fence, self.send]
+            for stage in stages:
+                if stage == self.receive or self.random.random() < 0.3:
+                    lines += [self.barrier() if self.random.random() < 0.3 else "bar.sync 0;", self.actor_in(block)]
+                if self.random.random() < 0.9:
+                    lines.append(stage())
+        return Program("\n".join(lines), self.grid, self.block)
+
+    def actor_in(self, block):
+        relation = self.random.choice(["eq"] * 5 + ["le"])
+        thread = self.random.choice(self.cast) if relation == "eq" else 1
+        return f"setp.{relation}.u32 %p0, %t, {thread}; setp.eq.and.u32 %p0, %b, {block}, %p0;"
+
+    def bare_fence(self):
+        return f"@%p0 fence.{self.random.choice(['sc'] * 6 + ['acq_rel'])}.{self.scope()};"
+
+    def receive(self):
+        return self.strong(("ld", "atom"))
+
+    def send(self):
+        return self.strong(("st", "atom", "red"))

@@ -25,6 +25,9 @@ class Node:
     size: int = 0
     whole: int = 0
     """The address of the vector that this is an element of."""
+    unread: bool = False
+    stale: bool = False
+    """It is an ld.global.nc whose value is used."""
     round: object = None
     waits: bool = False
     after: set = field(default_factory=set)
@@ -46,7 +49,11 @@ class Node:
 
     @property
     def observes(self):
-        return self.op in ("read", "atomic") and self.scope != "none"
+        return self.op in ("read", "atomic") and self.scope != "none" and not self.unread
+
+    @property
+    def is_sc(self):
+        return self.op == "fence" and self.semantics == "sc"
 
 
 def overlap(a, b):
@@ -64,13 +71,14 @@ def mutually_scoped(a, b):
 
 def load_nodes(db):
     nodes = []
-    for seq, block, thread, site, op, semantics, scope, space, start, size, element in db.sql(
-        "SELECT seq, block, thread, site, a.op, semantics, scope, space, address, a.bytes, element_bytes "
-        "FROM lane_accesses a JOIN sites USING (site)"
+    for seq, block, thread, site, op, semantics, scope, space, start, size, element, *facts in db.sql(
+        "SELECT seq, block, thread, site, a.op, semantics, scope, space, address, a.bytes, element_bytes, "
+        "unread, noncoherent AND coalesce(mask::BIGINT >> lane & 1, 0) = 0 "
+        "FROM lane_accesses a JOIN sites USING (site) LEFT JOIN unused_loads USING (block, warp, instruction)"
     ).fetchall():
         memory = block if space == "shared" else "global"
         for address in range(start, start + size, element):
-            nodes.append(Node(seq, block, thread, site, op, semantics, scope, memory, address, element, start))
+            nodes.append(Node(seq, block, thread, site, op, semantics, scope, memory, address, element, start, *facts))
     warp_rounds = Counter()
     for seq, block, warp, mask, site, kind, number, phase, semantics, scope in db.sql(
         "SELECT seq, block, warp, mask, site, kind, object, phase, semantics, scope "
@@ -88,12 +96,12 @@ def load_nodes(db):
 
 
 def order(nodes, reads_acquire):
-    """Fills in each node's `before`: every access that happens before it."""
+    """Fills in each node's `before`: every access and fence that happens before it."""
     threads, rounds, writes = defaultdict(list), defaultdict(set), []
     for node in nodes:
         earlier = threads[node.who]
         if earlier:
-            node.before = earlier[-1].before | earlier[-1].after | ({earlier[-1]} if earlier[-1].size else set())
+            node.before = earlier[-1].before | earlier[-1].after | {earlier[-1]}
         if node.round:
             rounds[node.round] |= node.before
             if node.waits:
@@ -102,7 +110,7 @@ def order(nodes, reads_acquire):
             last = next((other for other in reversed(writes) if overlap(other, node)), None)
             if last and same_bytes(last, node) and mutually_scoped(last, node):
                 node.observed = [last, *last.observed]
-        acquires = node.semantics in ACQUIRING and (node.op == "fence" or node.observes)
+        acquires = node.semantics in ACQUIRING and node.op in ("fence", "read", "atomic")
         if acquires or (reads_acquire and node.observes):
             reads = [r for r in (*earlier, node) if r.observes and (node.op == "fence" or same_bytes(r, node))]
             for write in (write for read in reads for write in read.observed):
@@ -112,8 +120,29 @@ def order(nodes, reads_acquire):
                         node.after |= (
                             head.before | head.after | {other for other in threads[head.who] if other.seq == head.seq}
                         )
+        if node.is_sc:
+            follow_fences(node)
+        if reads_acquire and node.observes:
+            for fence in fences_before(node):
+                if fence.block == node.block or fence.scope != "cta":
+                    node.after |= fence.before | fence.after | {fence}
         earlier.append(node)
         writes += [node] * node.writes
+
+
+def fences_before(read):
+    """Every fence.sc that happens before a write which `read` observed."""
+    return {fence for write in read.observed for fence in write.before | write.after if fence.is_sc}
+
+
+def follow_fences(second):
+    """A fence.sc follows those that cannot come after it. Each may bring further reads before it."""
+    size = None
+    while size != (size := len(second.after)):
+        for read in [node for node in second.before | second.after if node.observes]:
+            for first in fences_before(read):
+                if mutually_scoped(first, second):
+                    second.after |= first.before | first.after | {first}
 
 
 def release_heads(thread, write):
@@ -136,3 +165,9 @@ def races(db, reads_acquire=False):
         if not strong or "volatile" in (a.semantics, b.semantics):
             pairs.add((a.site, b.site, strong, a.seq, a.thread, b.seq, b.thread))
     return Counter(pair[:3] for pair in pairs)
+
+
+def stale_reads(db):
+    """The sites of each write, and of each later ld.global.nc of its bytes."""
+    pairs = combinations(load_nodes(db), 2)
+    return {(a.site, b.site) for a, b in pairs if a.writes and b.stale and overlap(a, b)}

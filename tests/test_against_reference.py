@@ -18,7 +18,7 @@ from racetrace_analyzer.conflicts.units import UNIT_ROWS, plan
 from racetrace_analyzer.ordering import clocks
 from racetrace_analyzer.ordering.rules import Assume
 from racetrace_collector.options import SingleLaunch
-from random_programs import Generator
+from random_programs import BYTES, Generator, Relays
 
 
 @pytest.fixture(autouse=True)
@@ -27,19 +27,24 @@ def interpreted(monkeypatch):
     monkeypatch.setattr(candidates, "LOAD_LANES", candidates.COMPILE_LANES)
 
 
-def compare(shop, seed, unit_rows=UNIT_ROWS):
-    program = Generator(seed).program()
+def compare(shop, seed, unit_rows=UNIT_ROWS, generator=Generator):
+    program = generator(seed).program()
     path = shop.folder / f"{seed}.ptx"
     path.write_text(ptx_kernel(program.body))
-    trace = shop.collect(path, "zeros:1024", launch=SingleLaunch(None, str(program.grid), str(program.block)))
+    trace = shop.collect(path, f"zeros:{BYTES}", launch=SingleLaunch(None, str(program.grid), str(program.block)))
     assert not trace.gaps
     with trace.connect() as db:
         expected, with_acquires = reference.races(db), reference.races(db, reads_acquire=True)
         finder = search.Search(Catalog(db))
         find_domains(db, trace)
-        found, uncured, capped = Counter(), set(), set()
+        found, uncured, capped, stale, plain = Counter(), set(), set(), set(), set()
         for race in (race for unit in plan(db, unit_rows, finder.races).units for race in finder.races(unit)):
             sites = race.examples[0].first.site, race.examples[0].second.site
+            if race.nature == search.Nature.STALE_READ:
+                stale.add(sites)
+                continue
+            if race.nature == search.Nature.PLAIN and not race.cure:
+                plain.add(sites)
             found[sites] += race.pairs
             if not race.exact:
                 capped.add(sites)
@@ -47,6 +52,7 @@ def compare(shop, seed, unit_rows=UNIT_ROWS):
                 uncured.add(sites)
             if race.nature in (search.Nature.PLAIN, search.Nature.ONLY_VOLATILE):
                 assert (*sites, race.nature == search.Nature.ONLY_VOLATILE) in expected, seed
+        assert stale <= reference.stale_reads(db) <= stale | plain, seed
     totals = Counter()
     for key, pairs in expected.items():
         totals[key[:2]] += pairs
@@ -61,6 +67,12 @@ def test_random_programs(shop, first):
     results = [compare(shop, seed) for seed in range(first, first + 40)]
     assert any(races == 0 for races, _ in results)
     assert any(races > 3 for races, _ in results)
+
+
+@pytest.mark.parametrize("first", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in (10, 20, 30, 40))])
+def test_random_relays(shop, first):
+    results = [compare(shop, seed, generator=Relays) for seed in range(first, first + 10)]
+    assert any(cured for _, cured in results)
 
 
 def test_compiled_sweep_in_several_passes(shop, monkeypatch):
@@ -80,8 +92,8 @@ def test_tiny_units(shop, monkeypatch):
     assert sum(compare(shop, seed, unit_rows=6)[0] for seed in range(250, 275))
 
 
-def compare_engines(shop, seed):
-    generator = random_pipelines.Generator(seed)
+def compare_engines(shop, seed, kind=random_pipelines.Generator):
+    generator = kind(seed)
     path, blocks = shop.folder / f"{seed}.ptx", str(generator.blocks)
     path.write_text(ptx_kernel(generator.program(), "sm_100a", random_pipelines.DECLARATIONS))
     threads = "128" if generator.family == "wgmma" else "64"
@@ -90,9 +102,11 @@ def compare_engines(shop, seed):
     with trace.connect() as db:
         finder = search.Search(Catalog(db))
         find_domains(db, trace)
-        examples = [race.examples[0] for unit in plan(db, UNIT_ROWS, finder.races).units for race in finder.races(unit)]
-        races = {(example.first.site, example.second.site) for example in examples}
-        assert races == reference_engines.races(db), seed
+        found = [race for unit in plan(db, UNIT_ROWS, finder.races).units for race in finder.races(unit)]
+        races = [(race.examples[0].first.site, race.examples[0].second.site, race.cure) for race in found]
+        assert {race[:2] for race in races} == reference_engines.races(db), seed
+        fenced = {race[:2] for race in races if race[2] != Assume.THREAD_SYNC}
+        assert fenced == reference_engines.races(db, thread_sync=True), seed
         launches, kinds = timed_launches(finder.catalog), (PhaseCheck, LifetimeCheck)
         findings = [finding for launch in launches for finding in check_execution(finder, launch, kinds)]
         barriers = {f.place.address % (1 << 24) for f in findings if f.kind == "barrier-phase"}
@@ -108,3 +122,9 @@ def test_random_pipelines(shop, monkeypatch, first, as_if_large):
         monkeypatch.setattr(clocks, "RECENT_ITEMS", 3)
     results = [compare_engines(shop, seed) for seed in range(first, first + 50)]
     assert all(set(outcomes) == {False, True} for outcomes in zip(*results, strict=True))
+
+
+@pytest.mark.parametrize("first", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in (10, 20, 30, 40))])
+def test_random_fences(shop, first):
+    results = [compare_engines(shop, seed, random_pipelines.Fences) for seed in range(first, first + 10)]
+    assert {racy for racy, _, _ in results} == {False, True}

@@ -137,12 +137,17 @@ setp.eq.u32 %p0, %b, 0; setp.eq.u32 %p1, %b, 1; setp.eq.u32 %p2, %b, 2;
 
 
 @pytest.mark.parametrize(
-    "update, expected", [("atom.add.u32 %r1,", []), ("red.add.u32", ["error data-race count reset"])]
+    "update, ticket, expected",
+    [
+        ("atom.add.u32 %r1,", "%r1", []),
+        ("atom.add.u32 %r1,", "%b", ["error data-race count reset"]),
+        ("red.add.u32", "%b", ["error data-race count reset"]),
+    ],
 )
-def test_the_last_thread_may_reset_a_counter_that_it_read(shop, update, expected):
+def test_the_last_thread_may_reset_a_counter_that_it_read(shop, update, ticket, expected):
     body = f"""
 {update} [%g], 1;  // [count]
-setp.eq.u32 %p1, %b, 3;
+setp.eq.u32 %p1, {ticket}, 3;
 @%p1 st.u32 [%g], 0;  // [reset]
 """
     assert shop.ptx(body, grid=4, block=1).verdicts() == expected

@@ -7,6 +7,7 @@ from racetrace_analyzer.catalog import Catalog, Event
 from racetrace_analyzer.checks.faults import Account, Fault, make_finding, name_threads, one_for_each_line
 from racetrace_analyzer.findings import Finding, Kind, Severity
 from racetrace_analyzer.queries import run
+from racetrace_analyzer.reports.words import capital
 from racetrace_trace.vocabulary import FaultKind, Misuse, first_lane
 
 _KIND = Kind.BARRIER_DIVERGENCE
@@ -60,7 +61,7 @@ def barrier_divergences(catalog: Catalog, faults: list[Fault]) -> Iterator[Findi
 
 def _reached(catalog: Catalog, event: Event) -> str:
     warps = run(catalog.db, "checks/same_round", launch=event.launch, block=event.block, seq=event.seq).fetchall()
-    return f"Line {catalog.sites[event.site].line} is reached by {name_threads(warps)} of block {event.block}."
+    return f"{capital(catalog.line_words(event.site))} is reached by {name_threads(warps)} of block {event.block}."
 
 
 def _event(fields: list[int]) -> Event:

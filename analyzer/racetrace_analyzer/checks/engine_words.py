@@ -35,8 +35,12 @@ def explain_engines(grade: Grade, first: Site, second: Site) -> tuple[str, str, 
     if grade in (Grade.NO_PROXY_FENCE, Grade.UNFENCED_READ):
         fence = "fence.proxy.async"
         if second.proxy == Proxy.TENSORMAP:
-            fence = "a releasing and then an acquiring fence.proxy.tensormap::generic"
-        why = f"The accesses are ordered, but {other} goes through another proxy, and no proxy fence lies between them."
+            fence = (
+                "a releasing and then an acquiring fence.proxy.tensormap::generic (the second on this map's address, "
+                "and both with a scope that holds the other's thread)"
+            )
+        why = f"The accesses are ordered, but {other} goes through another proxy, "
+        why += "and no proxy fence that covers this memory lies between them."
         return between, why, f"Put {fence} after the first access, before {other} is issued."
     if first.engine.asynchronous:
         why = f"{one.capitalize()} may still be in flight: nothing before the second access waits for it."

@@ -4,12 +4,11 @@ from enum import Enum
 
 from racetrace_analyzer.catalog import Catalog
 from racetrace_analyzer.checks.equal_stores import equal_by_design, may_be_one_value
-from racetrace_analyzer.conflicts.candidates import Example
-from racetrace_analyzer.conflicts.search import Nature, Race
+from racetrace_analyzer.conflicts.races import Example, Nature, Race
 from racetrace_analyzer.findings import Severity
 from racetrace_analyzer.ordering.rules import Assume
 from racetrace_analyzer.queries import run
-from racetrace_trace.vocabulary import Engine, Uncertain
+from racetrace_trace.vocabulary import Uncertain
 
 
 class Grade(Enum):
@@ -19,24 +18,45 @@ class Grade(Enum):
     IN_FLIGHT = Severity.ERROR, 1
     NO_PROXY_FENCE = Severity.ERROR, 2
     NARROW_SCOPE = Severity.ERROR, 3
-    NO_ACQUIRE = Severity.WARNING, 4
-    UNFENCED_READ = Severity.WARNING, 5
-    ONLY_VOLATILE = Severity.WARNING, 6
-    EQUAL_BY_ACCIDENT = Severity.WARNING, 7
-    SAME_VALUE = Severity.PEDANTIC, 8
-    UNUSED_LOAD = Severity.PEDANTIC, 9
-    THROUGH_SHUFFLE = Severity.PEDANTIC, 10
-    PRODUCTION = Severity.PEDANTIC, 11
-    UNCERTAIN = Severity.PEDANTIC, 12
+    STALE_READ = Severity.WARNING, 4
+    NO_ACQUIRE = Severity.WARNING, 5
+    NO_SC_FENCE = Severity.WARNING, 6
+    UNFENCED_READ = Severity.WARNING, 7
+    ONLY_VOLATILE = Severity.WARNING, 8
+    EQUAL_BY_ACCIDENT = Severity.WARNING, 9
+    SAME_VALUE = Severity.PEDANTIC, 10
+    UNUSED_LOAD = Severity.PEDANTIC, 11
+    SEEDS_CAS = Severity.PEDANTIC, 12
+    THROUGH_SHUFFLE = Severity.PEDANTIC, 13
+    UNFENCED_COPY = Severity.PEDANTIC, 14
+    UNFENCED_MEMCPY = Severity.PEDANTIC, 15
+    TENSOR_SLOT = Severity.PEDANTIC, 16
+    UNAWAITED_LOAD = Severity.PEDANTIC, 17
+    OWN_OPERAND = Severity.PEDANTIC, 18
+    FREED_FOR_WARPGROUP = Severity.PEDANTIC, 19
+    BLOCK_SCOPE_BARRIER = Severity.PEDANTIC, 20
+    UNFENCED_MULTICAST = Severity.PEDANTIC, 21
+    NO_THREAD_SYNC = Severity.PEDANTIC, 22
+    UNCERTAIN = Severity.PEDANTIC, 23
 
     def __init__(self, severity: Severity, rank: int) -> None:
         self.severity, self.rank = severity, rank
 
 
 _BY_CURE = {
+    Assume.NOTHING: Grade.UNORDERED,
+    Assume.THREAD_SYNC: Grade.NO_THREAD_SYNC,
+    Assume.CLUSTER_SCOPE: Grade.BLOCK_SCOPE_BARRIER,
+    Assume.WARPGROUP_WAITS: Grade.FREED_FOR_WARPGROUP,
+    Assume.OWN_OPERANDS: Grade.OWN_OPERAND,
     Assume.SHUFFLES_FORWARD: Grade.THROUGH_SHUFFLE,
-    Assume.PRODUCTION: Grade.PRODUCTION,
+    Assume.MULTICAST_FENCES: Grade.UNFENCED_MULTICAST,
+    Assume.COPY_FENCES: Grade.UNFENCED_COPY,
+    Assume.MEMCPY_FENCES: Grade.UNFENCED_MEMCPY,
+    Assume.DEALLOC_WAITS: Grade.UNAWAITED_LOAD,
     Assume.READS_ACQUIRE: Grade.NO_ACQUIRE,
+    Assume.READS_FENCE: Grade.NO_SC_FENCE,
+    Assume.WIDE_SCOPES: Grade.NARROW_SCOPE,
 }
 _BY_NATURE = {
     Nature.PLAIN: Grade.UNORDERED,
@@ -45,6 +65,7 @@ _BY_NATURE = {
     Nature.ONLY_VOLATILE: Grade.ONLY_VOLATILE,
     Nature.IN_FLIGHT: Grade.IN_FLIGHT,
     Nature.NO_PROXY_FENCE: Grade.NO_PROXY_FENCE,
+    Nature.STALE_READ: Grade.STALE_READ,
 }
 
 
@@ -53,27 +74,22 @@ def grade(catalog: Catalog, race: Race) -> Grade:
     if _is_uncertain(catalog, race):
         return Grade.UNCERTAIN
     first, second = (catalog.sites[event.site] for event in (race.examples[0].first, race.examples[0].second))
-    grades = [_BY_NATURE[race.nature], _BY_CURE.get(race.cure, Grade.NARROW_SCOPE if race.cure else Grade.UNORDERED)]
+    grades = [_BY_NATURE[race.nature], _BY_CURE[race.cure]]
     if may_be_one_value(catalog, race):
         if all(equal_by_design(catalog, example) for example in set(race.examples)):
             return Grade.SAME_VALUE
         if first.engine.asynchronous or second.engine.asynchronous:
             grades[0] = Grade.UNORDERED  # When an engine writes is not known, so neither is what it overwrites.
-    elif race.nature == Nature.NO_PROXY_FENCE:
-        copied = first.engine == Engine.COPY and second.engine in (Engine.WGMMA, Engine.TENSOR_MMA)
-        # cuda::memcpy_async becomes a bulk copy on its own, and its documented use has no fence before a refill.
-        refilled = not first.writes and any("/__memcpy_async/" in frame.file for frame in second.stack)
-        if copied or refilled or all(_is_tensor_slot(catalog, example) for example in set(race.examples)):
-            return Grade.PRODUCTION
+    elif race.nature == Nature.NO_PROXY_FENCE and not race.tolerated:
+        if all(_is_tensor_slot(catalog, example) for example in set(race.examples)):
+            return Grade.TENSOR_SLOT
         grades.append(Grade.NO_PROXY_FENCE if first.writes else Grade.UNFENCED_READ)
-    elif race.nature == Nature.IN_FLIGHT and first.engine == Engine.TENSOR_LOAD and ".dealloc" in second.opcode:
-        return Grade.PRODUCTION
     return max(grades, key=lambda candidate: candidate.rank)
 
 
 def _is_uncertain(catalog: Catalog, race: Race) -> bool:
     """Whether something that SASS does not show could order even the farthest pair. Nothing splits one instruction."""
-    if race.nature in (Nature.IN_FLIGHT, Nature.NO_PROXY_FENCE):
+    if race.nature in (Nature.IN_FLIGHT, Nature.NO_PROXY_FENCE, Nature.STALE_READ):
         return False
     if race.nature == Nature.PLAIN and any(example.first.seq == example.second.seq for example in race.examples):
         return False

@@ -1,6 +1,6 @@
 -- The launches that have an mbarrier or a cluster, or a named barrier whose rounds are not all waited for by the same warps.
 -- Where a warp did arrive twice in one round, that fault is the finding.
-SELECT launch FROM stored.syncs WHERE kind IN (sync_code('mbarrier_init'), sync_code('exit'))
+SELECT launch FROM stored.syncs WHERE kind IN (sync_code('mbarrier_init'), sync_code('cluster_arrive'), sync_code('exit'))
 UNION
 SELECT launch
 FROM (SELECT launch, block, object, phase, bit_or(1::BIGINT << warp) AS warps, bool_or(kind = sync_code('barrier_arrive')) AS passes,

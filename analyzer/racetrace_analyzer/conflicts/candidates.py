@@ -1,7 +1,7 @@
 """The rows that survived the filters, as the sweep wants them."""
 
-from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import asdict
 from functools import cached_property
 from itertools import chain, pairwise
 
@@ -12,31 +12,30 @@ from racetrace_analyzer.catalog import Catalog, Event
 from racetrace_analyzer.conflicts import columns as c
 from racetrace_analyzer.conflicts import compiled
 from racetrace_analyzer.conflicts.precedence import Order, Table
+from racetrace_analyzer.conflicts.races import Example
 from racetrace_analyzer.conflicts.sweep import advance
 from racetrace_analyzer.conflicts.units import Unit
 from racetrace_analyzer.conflicts.workspace import sweep
 from racetrace_analyzer.ordering.clocks import LEAF_BYTES
+from racetrace_analyzer.ordering.coverage import Served, depends_on_rank
 from racetrace_analyzer.ordering.groups import queue_of
 from racetrace_analyzer.ordering.proxies import plane_for
-from racetrace_analyzer.ordering.replay import replay, spare_agents
+from racetrace_analyzer.ordering.replay import Replay, spare_agents
 from racetrace_analyzer.ordering.rules import Assume
 from racetrace_analyzer.ordering.tcgen05 import operation_key
+from racetrace_analyzer.ordering.thread_sync import tensor_side
 from racetrace_analyzer.ordering.threads import BLOCK_BITS, WARP_BITS, WHOLE_BLOCK, Threads
 from racetrace_analyzer.queries import run
-from racetrace_trace.vocabulary import ALL_LANES, RANK_SHIFT, Engine, Semantics, Space
+from racetrace_analyzer.sites import Site
+from racetrace_trace.vocabulary import ALL_LANES, RANK_SHIFT, Engine, Proxy, Semantics, Space
+
+__all__ = ["Candidates", "Example"]
 
 COMPILE_LANES = 1 << 14
 LOAD_LANES = 1 << 8
 """Up to these sizes the sweep runs as Python, rather than wait to compile its machine code or to load it."""
 SPAN_LANES = 1 << 22
 _REGION_SHARE = 3
-
-
-@dataclass(frozen=True)
-class Example:
-    first: Event
-    second: Event
-    address: int
 
 
 class Candidates:
@@ -94,9 +93,7 @@ class Candidates:
     def _add_engines(self) -> None:
         """Gives each asynchronous access its agent: its own operation, or its warp's queue."""
         rows, sites = self._rows, self._catalog.sites
-        for index in np.flatnonzero(
-            np.isin(rows[:, c.SITE], [s.id for s in sites.values() if s.engine.asynchronous])
-        ).tolist():
+        for index in self._rows_where(lambda site: site.engine.asynchronous):
             site, seq = sites[rows[index, c.SITE]], int(rows[index, c.SEQ])
             alone = site.engine.pipelined or site.engine == Engine.BULK
             key = operation_key(seq) if alone else queue_of(int(self._keys[index]), site.engine, site.writes)
@@ -109,6 +106,11 @@ class Candidates:
                 rows[index, c.LANES] = rows[index, c.MASK]
             if site.engine.pipelined:
                 self._viewers[index] = rows[index, c.AGENT]
+
+    def _rows_where(self, wanted: Callable[[Site], bool]) -> list[int]:
+        sites = [site.id for site in self._catalog.sites.values() if wanted(site)]
+        indices: list[int] = np.flatnonzero(np.isin(self._rows[:, c.SITE], sites)).tolist()
+        return indices
 
     def _address_ranges(self, unit: Unit, start: int, end: int, lanes: int) -> Iterator[tuple[int, int]]:
         """A large domain is swept in several passes, each over a part of its addresses, to bound memory."""
@@ -131,15 +133,40 @@ class Candidates:
     def _replay(self, events: pa.Table, assume: Assume) -> Order:
         """Gives each row its state. The clocks that no row needs are gone once this returns."""
         catalog, rows = self._catalog, self._rows
-        spare = spare_agents(events, catalog.sites) if catalog.has_engines else 0
-        threads = Threads(catalog.launches, self._agents, self._times if events.num_rows else {}, spare)
-        for _ in replay(events, catalog.sites, threads, assume, self._space):
-            pass
-        states = _states_at(np.array(threads.history, np.int64).reshape(-1, 3), self._viewers, rows[:, c.SEQ])
+        spare = spare_agents(events, catalog.sites) if catalog.has_engines or assume.orders_fences else 0
+        times = self._times if events.num_rows else {}
+        threads = Threads(catalog.launches, self._agents, times, spare, proxies=catalog.has_engines)
+        if self._space == Space.SHARED and depends_on_rank(events):
+            states, ranks = np.zeros(len(rows), np.int64), rows[:, c.BASE] >> RANK_SHIFT
+            for rank in np.unique(ranks).tolist():
+                threads.restart()
+                served = Served(self._space, rank)
+                states = np.where(ranks == rank, self._states(events, threads, assume, served), states)
+        else:
+            states = self._states(events, threads, assume, Served(self._space))
         used, rows[:, c.STATE] = np.unique(states, return_inverse=True)
         return _as_tables(threads, used.tolist())
 
-    def sweep(self, events: pa.Table, assume: Assume) -> Table:
+    def _states(self, events: pa.Table, threads: Threads, assume: Assume, served: Served) -> Table:
+        rows, replay = self._rows, Replay(self._catalog.sites, threads, assume, served)
+        for _ in replay.run(events):
+            pass
+        history = np.array(threads.history, np.int64).reshape(-1, 3)
+        states = _states_at(history, self._viewers, rows[:, c.SEQ])
+        if replay.has_tensor_sides:
+            sides = np.array([threads.agents.get(tensor_side(key), -1) for key in self._keys.tolist()], np.int64)
+            on_side = _states_at(history, sides, rows[:, c.SEQ])
+            transfers = self._rows_where(lambda site: site.engine in (Engine.TENSOR_LOAD, Engine.TENSOR_STORE))
+            states[transfers] = on_side[transfers]
+            for index in self._rows_where(lambda site: not site.engine.asynchronous):  # A dealloc needs no fence.
+                states[index] = threads.join_states(states[index], on_side[index])
+        for index in self._rows_where(lambda site: site.proxy == Proxy.TENSORMAP):
+            warp, (address, mask) = threads.warp(int(self._keys[index])), rows[index, [c.BASE, c.MASK]].tolist()
+            states[index] = replay.proxies.state_for_map(address, warp, mask, int(states[index]))
+        return states
+
+    def sweep(self, events: pa.Table, assume: Assume, grain: int) -> Table:
+        """With a byte for each `grain` it finds the same races in far fewer cells. Only counts need the full size."""
         catalog, rows, order = self._catalog, self._rows, self._replay(events, assume)
         sites = np.zeros((max(catalog.sites) + 1, c.SITE_COLUMNS), np.int64)
         for s in catalog.sites.values():
@@ -157,18 +184,15 @@ class Candidates:
             )
         native = self._lanes > COMPILE_LANES or (self._lanes > LOAD_LANES and compiled.is_ready())
         step = compiled.advance if native else advance
-        if (grain := self._grain(sites)) > 1:
-            # With a byte for each grain it finds the same races in far fewer cells. Only counts need the full size.
-            small_rows, small_sites = rows.copy(), sites.copy()
-            small_rows[:, c.BASE] //= grain
-            small_sites[:, c.BYTES] //= grain
-            spans = self._spans // np.array([1, 1, grain, grain])
-            results = sweep(step, small_rows, spans, self._offsets // grain, small_sites, order, self._polled)
-            if not results[:, c.KEY].any():
-                return results
-        return sweep(step, rows, self._spans, self._offsets, sites, order, self._polled)
+        spans, offsets = self._spans, self._offsets
+        if grain > 1:
+            rows, spans, offsets = rows.copy(), spans // np.array([1, 1, grain, grain]), offsets // grain
+            rows[:, c.BASE] //= grain
+            sites[:, c.BYTES] //= grain
+        return sweep(step, rows, spans, offsets, sites, order, self._polled)
 
-    def _grain(self, sites: Table) -> int:
+    @cached_property
+    def grain(self) -> int:
         """A size that divides every address and length, if most of the work is in regions."""
         rows = self._rows
         if (
@@ -176,11 +200,12 @@ class Candidates:
             or self._lanes < _REGION_SHARE * np.bitwise_count(rows[rows[:, c.RUNS] == 0, c.MASK]).sum()
         ):
             return 1
-        sizes = (rows[:, c.BASE], self._offsets, sites[rows[:, c.SITE], c.BYTES], self._spans[:, 2:])
+        widths = [self._catalog.sites[site].bytes for site in np.unique(rows[:, c.SITE]).tolist()]
+        sizes = (rows[:, c.BASE], self._offsets, widths, self._spans[:, 2:])
         return int(np.gcd.reduce([np.gcd.reduce(values, axis=None) for values in sizes]))
 
-    def example(self, fields: list[int]) -> Example:
-        return Example(self._event(*fields[:2]), self._event(*fields[2:4]), fields[4])
+    def example(self, fields: list[int], grain: int) -> Example:
+        return Example(self._event(*fields[:2]), self._event(*fields[2:4]), fields[4] * grain)
 
     def _event(self, row: int, lane: int) -> Event:
         place, warp = divmod(int(self._keys[row]), 1 << WARP_BITS)

@@ -6,13 +6,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from racetrace_analyzer.conflicts import columns as c
-from racetrace_analyzer.ordering.clocks import FANOUT_BITS, TIME_BIAS
+from racetrace_analyzer.ordering.clocks import FANOUT_BITS, TIME_BIAS, Plane
 from racetrace_trace.vocabulary import ALL_LANES, Scope
 
 Table = NDArray[np.int64]
 
 UNORDERED, KNOWN, SAME_THREAD = 0, 1, 2
 _CTA, _CLUSTER, _GPU = int(Scope.CTA), int(Scope.CLUSTER), int(Scope.GPU)
+_ASYNC, _MULTICAST = int(Plane.ASYNC), int(Plane.MULTICAST)
 _LANE_OF = np.array([next((lane for lane in range(32) if (1 << lane) % 37 == rest), 0) for rest in range(37)])
 """The powers of two leave different remainders by 37."""
 
@@ -94,9 +95,16 @@ def finished(rows: Table, sites: Table, order: Order, row: int, lane: int, now: 
 
 
 def ordered(rows: Table, sites: Table, order: Order, entries: Table, entry: int, now: Access) -> int:
-    row = entries[entry, c.ROW]
-    plane = 0 if sites[rows[row, c.SITE], c.PLANE] else sites[rows[now.row, c.SITE], c.PLANE]
-    return finished(rows, sites, order, row, entries[entry, c.LANE], now, plane)
+    """An access through the async proxy follows a generic one only by a proxy fence, and so does a peer's refill."""
+    row, lane = entries[entry, c.ROW], entries[entry, c.LANE]
+    first, view = rows[row, c.SITE], sites[rows[now.row, c.SITE], c.PLANE]
+    plane = _ASYNC if view == _MULTICAST else view
+    refill = view == _MULTICAST and not sites[first, c.WRITES] and rows[row, c.BLOCK] != rows[now.row, c.BLOCK]
+    if sites[first, c.PLANE] and not refill:
+        how = finished(rows, sites, order, row, lane, now, 0)
+        if how or plane != _ASYNC:  # One-way proxy fences may order it for the async proxy alone.
+            return how
+    return finished(rows, sites, order, row, lane, now, plane)
 
 
 def scope_between(rows: Table, first: int, second: int) -> int:

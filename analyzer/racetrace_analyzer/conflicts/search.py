@@ -1,47 +1,25 @@
 """Finds the racing pairs of sites in one unit."""
 
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
-from enum import IntEnum
-from functools import cached_property
+from dataclasses import asdict, replace
+from functools import cache, cached_property
 
 import numpy as np
+import pyarrow as pa
 
 from racetrace_analyzer.catalog import Catalog
 from racetrace_analyzer.conflicts import columns as c
-from racetrace_analyzer.conflicts.candidates import Candidates, Example
+from racetrace_analyzer.conflicts.candidates import Candidates
+from racetrace_analyzer.conflicts.cures import Key, Races, cure_by_sites, diagnose
 from racetrace_analyzer.conflicts.precedence import Table
+from racetrace_analyzer.conflicts.races import Nature, Race
+from racetrace_analyzer.conflicts.stale_reads import stale_reads
 from racetrace_analyzer.conflicts.units import Unit, filter_rows
 from racetrace_analyzer.ordering.rules import Assume
 from racetrace_analyzer.queries import run, table
-from racetrace_trace.vocabulary import Op, Scope, Semantics, Space
+from racetrace_trace.vocabulary import Engine, Op, Scope, Semantics, Space
 
-
-class Nature(IntEnum):
-    PLAIN = c.PLAIN
-    EQUAL_STORES = c.EQUAL_STORES
-    UNUSED_LOAD = c.UNUSED_LOAD
-    ONLY_VOLATILE = c.ONLY_VOLATILE
-    IN_FLIGHT = c.IN_FLIGHT
-    NO_PROXY_FENCE = c.NO_PROXY_FENCE
-
-
-@dataclass(frozen=True)
-class Race:
-    """All the racing pairs of one nature between two sites, in one unit."""
-
-    space: Space
-    nature: Nature
-    pairs: int
-    exact: bool
-    examples: tuple[Example, Example]
-    """The first pair, and the one whose threads are farthest apart."""
-    cure: Assume
-    """The first assumption under which none of these pairs would race, if there is one."""
-
-
-_CURES = (Assume.SHUFFLES_FORWARD, Assume.PRODUCTION, Assume.READS_ACQUIRE, Assume.WIDE_SCOPES)
-"""Each is tried on top of those before it."""
+__all__ = ["Nature", "Race", "Search"]
 
 
 class Search:
@@ -50,11 +28,11 @@ class Search:
         run(self.db, "conflicts/engine_launches" if catalog.has_engines else "conflicts/plain_launches")
         run(self.db, "conflicts/site_facts")
         run(self.db, "conflicts/macros")
+        run(self.db, "ordering/senders")
         if catalog.has_engines:
             run(self.db, "conflicts/twins")
         sites = catalog.sites.values()
-        accesses = [site for site in sites if site.bytes]
-        self.signals = any(site.scope for site in accesses)
+        self.signals = any(site.scope for site in sites if site.bytes)
         """Whether threads may be signalling each other through memory."""
         self._releases = self.signals and any(site.semantics.releases for site in sites if site.op != Op.BARRIER)
         self._shuffles = any(site.opcode.startswith("shfl") for site in sites)
@@ -62,6 +40,10 @@ class Search:
         self._relaxed_waits = any(
             site.op == Op.BARRIER and "wait" in site.opcode and site.semantics == Semantics.RELAXED for site in sites
         )
+        self._sc_fences = any(site.semantics == Semantics.SC for site in sites)
+        self._noncoherent = any(site.noncoherent for site in sites)
+        self._engines = {site.engine for site in sites}
+        self._clusters = any(launch.cluster != (1, 1, 1) for launch in catalog.launches.values())
 
     @cached_property
     def _polled(self) -> Table:
@@ -69,37 +51,70 @@ class Search:
         return np.array(run(self.db, "conflicts/polled").fetchnumpy()["key"] if volatile else [], np.int64)
 
     def races(self, unit: Unit) -> Iterator[Race]:
-        engines = self.catalog.has_engines
-        parameters = {**asdict(unit), "space": int(unit.space), "engines": engines, "execution": False}
-        if not filter_rows(self.db, unit):
-            return
+        races = self._unordered(unit) if filter_rows(self.db, unit) else {}
+        yield from races.values()
+        for stale in stale_reads(self.db, unit) if self._noncoherent and unit.space == Space.GLOBAL else ():
+            example = stale.examples[0]
+            unordered = races.get(Key(example.first.site, example.second.site, Nature.PLAIN))
+            if not unordered or unordered.cure:
+                yield stale
+
+    def _unordered(self, unit: Unit) -> Races:
         candidates = Candidates(self.catalog, unit, self._polled)
         run(self.db, "conflicts/involved")
-        signals = run(self.db, "ordering/signals" if self._releases else "ordering/no_signals", **parameters).fetchall()
-        signalled = bool(signals and signals[0][0])
 
-        def results(assume: Assume) -> dict[int, list[int]]:
-            events = table(self.db, "ordering/events", **parameters, shuffles=bool(assume) and self._shuffles)
-            return {row[c.KEY]: row for row in candidates.sweep(events, assume).tolist() if row[c.KEY]}
+        @cache
+        def events(orders_fences: bool, shuffles: bool) -> pa.Table:
+            return table(self.db, "ordering/events", **self._parameters(unit), shuffles=shuffles)
 
-        found = results(Assume.NOTHING)
-        cures: dict[int, Assume] = {}
-        assume = Assume.NOTHING
-        worthwhile = (
-            (signalled or engines) and self._shuffles,
-            engines,
-            signalled or self._relaxed_waits,
-            self._narrow,
-        )
-        for cure, applies in zip(_CURES, worthwhile, strict=True):
-            assume |= cure
-            uncured = set(found) - set(cures)
-            if uncured and applies:
-                left = results(assume)
-                cures.update(dict.fromkeys(uncured - set(left), cure))
-                # Pairs that become ordered may turn out to lack a proxy fence as well.
-                found = {key: row for key, row in left.items() if key % c.NATURES == c.NO_PROXY_FENCE} | found
-        for key, row in sorted(found.items()):
-            examples = candidates.example(row[c.NEAR : c.FAR]), candidates.example(row[c.FAR :])
-            nature, cure = Nature(key % c.NATURES), cures.get(key, Assume.NOTHING)
-            yield Race(unit.space, nature, row[c.PAIRS], not row[c.CAPPED], examples, cure)
+        @cache
+        def sweep(assume: Assume, grain: int = candidates.grain) -> Races:
+            rows = candidates.sweep(events(assume.orders_fences, Assume.SHUFFLES_FORWARD in assume), assume, grain)
+            return dict(self._race(unit, candidates, row, grain) for row in rows.tolist() if row[c.KEY])
+
+        # The order of fence.sc only removes races, so a unit that has none without it does not pay for it.
+        rules = Assume.SC_AS_ACQ_REL
+        signalled = self._find_signals(unit, rules)
+        if sweep(rules) and self._sc_fences and run(self.db, "ordering/has_sc_fence", **asdict(unit)).fetchall()[0][0]:
+            rules = Assume.NOTHING
+            signalled = self._find_signals(unit, rules)
+        races = {}
+        found = diagnose(sweep, rules, self._cures(unit, rules, signalled), signalled and rules.orders_fences)
+        for key, (race, assume) in sorted(found.items()):
+            if race.tolerated:  # It may have been searched in one of several clusters that are alike.
+                races[key] = replace(race, exact=race.exact and not self.catalog.has_engines)
+            else:
+                races[key] = replace(sweep(assume, 1).get(key, race), cure=race.cure) if candidates.grain > 1 else race
+        return races
+
+    def _parameters(self, unit: Unit) -> dict[str, object]:
+        return {**asdict(unit), "engines": self.catalog.has_engines, "execution": False}
+
+    def _find_signals(self, unit: Unit, rules: Assume) -> bool:
+        """Fills the table `signals`, and returns whether it has a row."""
+        query = "ordering/signals" if self._releases else "ordering/no_signals"
+        self.db.execute("SET VARIABLE fences_ordered = ?", [rules.orders_fences])
+        rows = run(self.db, query, **self._parameters(unit)).fetchall()
+        self.db.execute("RESET VARIABLE fences_ordered")
+        return bool(rows and rows[0][0])
+
+    def _cures(self, unit: Unit, rules: Assume, signalled: bool) -> list[Assume]:
+        """Those that could change anything here, the mildest first."""
+        reads = signalled or self._relaxed_waits
+        worthwhile = {
+            Assume.THREAD_SYNC: unit.space == Space.TENSOR,
+            Assume.CLUSTER_SCOPE: self._clusters,
+            Assume.WARPGROUP_WAITS: unit.space == Space.SHARED and Engine.WGMMA in self._engines,
+            Assume.OWN_OPERANDS: unit.space == Space.TENSOR,
+            Assume.SHUFFLES_FORWARD: self._shuffles and (signalled or self.catalog.has_engines),
+            Assume.READS_ACQUIRE: reads,
+            Assume.READS_FENCE: reads and rules.orders_fences,
+            Assume.WIDE_SCOPES: self._narrow,
+        }
+        return [cure for cure, applies in worthwhile.items() if applies]
+
+    def _race(self, unit: Unit, candidates: Candidates, row: list[int], grain: int) -> tuple[Key, Race]:
+        near, far = (candidates.example(fields, grain) for fields in (row[c.NEAR : c.FAR], row[c.FAR :]))
+        key = Key(near.first.site, near.second.site, Nature(row[c.KEY] % c.NATURES))
+        cure = cure_by_sites(self.catalog.sites[key.first], self.catalog.sites[key.second], key.nature)
+        return key, Race(unit.space, key.nature, row[c.PAIRS], grain == 1 and not row[c.CAPPED], (near, far), cure)

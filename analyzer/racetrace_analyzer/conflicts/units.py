@@ -2,9 +2,11 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import asdict, dataclass, replace
+from enum import Enum, auto
 from itertools import groupby, pairwise
 from typing import NamedTuple
 
+from racetrace_analyzer.conflicts.races import Race
 from racetrace_analyzer.queries import Database, run
 from racetrace_trace.vocabulary import Space
 
@@ -50,6 +52,13 @@ class _Part(NamedTuple):
     last_epoch: int
 
 
+class _Sample(Enum):
+    CLEAN = auto()
+    TOLERATED = auto()
+    """It has races, but none that another cluster's data could make worse than pedantic."""
+    CONTESTED = auto()
+
+
 @dataclass(frozen=True)
 class Plan:
     units: list[Unit]
@@ -61,16 +70,16 @@ def rows_within(memory: int) -> int:
     return min(UNIT_ROWS, max(_FEWEST_ROWS, memory // _ROW_BYTES))
 
 
-def plan(db: Database, limit: int, races: Callable[[Unit], Iterable[object]]) -> Plan:
+def plan(db: Database, limit: int, races: Callable[[Unit], Iterable[Race]]) -> Plan:
     """Needs the table `domains`. `races` searches one unit.
 
     Most blocks and loop turns use shared memory in the same way, so one domain of each kind is tried first. Without
     engines a kind is only its accesses, so the sample must pass the filters. With them it includes their order too.
     """
-    _clear_alike(db, limit, lambda unit: filter_rows(db, unit), engines=False)
+    _clear_alike(db, limit, lambda unit: _Sample.CONTESTED if filter_rows(db, unit) else _Sample.CLEAN, engines=False)
     if db.sql("FROM twins LIMIT 1").fetchall():
         run(db, "conflicts/twin_domains")
-        _clear_alike(db, limit, lambda unit: any(races(unit)), engines=True)
+        _clear_alike(db, limit, lambda unit: _judge(list(races(unit))), engines=True)
     return Plan(_units(db, limit), db.sql("SELECT coalesce(sum(lanes), 0) FROM domains").fetchall()[0][0])
 
 
@@ -83,15 +92,25 @@ def filter_rows(db: Database, unit: Unit) -> bool:
     return run(db, "conflicts/candidates", **parameters).fetchall() != [(0,)]
 
 
-def _clear_alike(db: Database, limit: int, contested: Callable[[Unit], bool], engines: bool) -> None:
+def _judge(races: list[Race]) -> _Sample:
+    if not races:
+        return _Sample.CLEAN
+    return _Sample.TOLERATED if all(race.tolerated for race in races) else _Sample.CONTESTED
+
+
+def _clear_alike(db: Database, limit: int, judge: Callable[[Unit], _Sample], engines: bool) -> None:
     ((rows, domains, kinds),) = run(db, "conflicts/kinds", engines=engines).fetchall()
     if domains >= 2 * kinds and rows > (0 if engines else limit // 64):
         db.execute("ALTER TABLE domains RENAME TO alike")
         run(db, "conflicts/samples", engines=engines)
-        db.execute("CREATE OR REPLACE TEMP TABLE cleared AS SELECT signature FROM domains")
+        db.execute(
+            "CREATE OR REPLACE TEMP TABLE cleared AS SELECT signature, launch, owner, false AS tolerated FROM domains"
+        )
         for unit in _units(db, limit):
-            if contested(unit):
+            if (verdict := judge(unit)) == _Sample.CONTESTED:
                 run(db, "conflicts/contested_samples")
+            elif verdict == _Sample.TOLERATED:
+                run(db, "conflicts/tolerated_samples")
         run(db, "conflicts/clear_alike")
 
 

@@ -1,6 +1,7 @@
 """Named barriers, __syncwarp and shuffles (ISA 9.7.13.1, 9.7.13.2 and 8.9.4)."""
 
 from dataclasses import dataclass, field
+from functools import reduce
 
 from racetrace_analyzer.ordering.clocks import EMPTY
 from racetrace_analyzer.ordering.events import Row
@@ -52,9 +53,8 @@ class Barriers:
             if warp.clocks[source] != warp.clocks[lane]:
                 receivers[warp.clocks[source]] = receivers.get(warp.clocks[source], 0) | 1 << lane
         for clock, lanes in receivers.items():
-            self._threads.learn(
-                warp, lanes, clock if warp.agent is None else self._threads.clocks.without(clock, warp.agent)
-            )
+            own = warp.tokens if warp.agent is None else {warp.agent, *warp.tokens}
+            self._threads.learn(warp, lanes, reduce(self._threads.clocks.without, own, clock))
 
     def _arrive(self, current: _Round, warp: Warp, mask: int, seq: int, waits: bool) -> None:
         current.published = self._threads.clocks.join(current.published, self._threads.publish(warp, mask, seq))

@@ -9,8 +9,11 @@ A leaf holds a time for each lane in the 64-bit fields of one integer, so that a
 Clocks, nodes and leaves are numbered, and 0 is always the empty one.
 """
 
-from collections.abc import Hashable
+from collections import defaultdict
+from collections.abc import Callable, Hashable
+from enum import IntEnum
 from functools import lru_cache
+from struct import Struct
 from typing import Generic, TypeVar
 
 from racetrace_trace.vocabulary import ALL_LANES, WARP_SIZE, lanes_of
@@ -24,8 +27,19 @@ TIME_BIAS = 4
 LEAF_BYTES = 8 * WARP_SIZE
 RECENT_ITEMS = 1 << 16
 _FIELD = (1 << 64) - 1
+_LEAF = Struct(f"<{WARP_SIZE}Q")
 
 _Item = TypeVar("_Item", bound=Hashable)
+
+
+class Plane(IntEnum):
+    """What is known to accesses through each proxy. Agents' entries go into the first."""
+
+    GENERIC = 0
+    ASYNC = 1
+    TENSORMAP = 2
+    MULTICAST = 3
+    """It has no clock of its own: a multicast uses ASYNC, also to follow the asynchronous reads of other blocks."""
 
 
 @lru_cache(4096)
@@ -57,8 +71,9 @@ class Pool(Generic[_Item]):
 
 class Clocks:
     def __init__(self, agents: int, planes: bool = False) -> None:
-        """With `planes`, the root's branches are whole clocks side by side. Agents' entries go into the first."""
+        """With `planes`, the root's branches are whole clocks side by side."""
         self.depth = max(1, -(-(agents - 1).bit_length() // FANOUT_BITS)) + planes
+        self._planes = planes
         self.capacity = _FANOUT ** (self.depth - planes)
         self.leaves = Pool(0, forgetful=True)
         self.nodes: Pool[tuple[int, ...]] = Pool((EMPTY,) * _FANOUT)
@@ -106,11 +121,41 @@ class Clocks:
         root = self._root(clock)
         return self._join_nodes(root, self._root(other), self.depth) == root
 
-    def copy_plane(self, clock: int, source: int, target: int) -> int:
-        """A clock that has nothing but the plane `source` of `clock`, as its plane `target`."""
+    def to_plane(self, clock: int, target: Plane) -> int:
+        """A clock that has nothing but the first plane of `clock`, as its plane `target`."""
         planes = [EMPTY] * _FANOUT
-        planes[target] = self.nodes.items[self._root(clock)][source]
+        planes[target] = self.nodes.items[self._root(clock)][Plane.GENERIC]
         return self.clocks.number((self.nodes.number(tuple(planes)), _NO_AGENT, EMPTY))
+
+    def leaf_of(self, clock: int, agent: int) -> int:
+        node, outside, leaf = self.clocks.items[clock]
+        for level in range(self.depth, 0, -1):
+            node = self.nodes.items[node][_branch(agent, level)]
+        return self._join_leaves(node, leaf) if outside == agent else node
+
+    def times_in(self, leaf: int) -> dict[int, int]:
+        """Each time in a leaf, with the lanes that have it."""
+        lanes: dict[int, int] = defaultdict(int)
+        for lane, stored in enumerate(_LEAF.unpack(self.leaves.items[leaf].to_bytes(LEAF_BYTES, "little"))):
+            if stored:
+                lanes[stored - TIME_BIAS] |= 1 << lane
+        return lanes
+
+    def gather(self, clock: int, visit: Callable[[int, int], int], memo: dict[tuple[int, int], int]) -> int:
+        """The join of `visit(agent, leaf)` over the first plane. `memo` spares it the branches that it has seen."""
+
+        def walk(node: int, place: int, level: int) -> int:
+            """`place` is the path from the root, after a leading 1 that tells the levels apart."""
+            if (found := memo.get((node, place))) is None:
+                found = EMPTY if level else visit(place - self.capacity, node)
+                for branch, child in enumerate(self.nodes.items[node]) if level else ():
+                    if child:
+                        found = self.join(found, walk(child, place << FANOUT_BITS | branch, level - 1))
+                memo[node, place] = found
+            return found
+
+        root = self._root(clock)
+        return walk(self.nodes.items[root][Plane.GENERIC] if self._planes else root, 1, self.depth - self._planes)
 
     def restrict(self, clock: int, lanes: int) -> int:
         """What `clock` knows about these lanes of each agent."""

@@ -31,7 +31,7 @@ class Groups:
     def wait(self, warp: Warp, row: Row, site: Site) -> None:
         """All but each lane's newest `number` groups are complete. `target` is set by wait_group.read."""
         queues = {queue_of(warp.key, site.engine), queue_of(warp.key, site.engine, not row.target)}
-        if site.engine == Engine.WGMMA and Assume.PRODUCTION in self._assume:
+        if site.engine == Engine.WGMMA and Assume.WARPGROUP_WAITS in self._assume:
             queues = {queue_of(warp.key & ~3 | other, site.engine) for other in range(4)}
         spared = {row.number: row.mask}
         for time, committed in reversed(self._commits[warp, site.engine]):

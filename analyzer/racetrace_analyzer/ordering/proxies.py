@@ -1,49 +1,68 @@
 """Proxy fences (ISA 8.9.5 and 9.7.13.4).
 
-A fence copies all that its thread knows to another plane of the clock, and that plane travels along the same edges.
-So a fence counts wherever it lies on the path from a generic access to an access through another proxy.
+An access through another proxy looks for the generic accesses before it in a plane of the clock of its own.
+A two-way fence copies all that its thread knows to that plane, which travels along the same edges as the first.
+So it counts wherever it lies on the path. One-way fences come in pairs, and a relaxed signal is path enough for them.
 """
 
-from enum import IntEnum
+from collections import defaultdict
+from functools import partial
 
+from racetrace_analyzer.ordering.atomics import Atomics
+from racetrace_analyzer.ordering.clocks import Plane
 from racetrace_analyzer.ordering.events import Row
+from racetrace_analyzer.ordering.ledger import Ledger
+from racetrace_analyzer.ordering.rules import Assume
 from racetrace_analyzer.ordering.threads import Threads, Warp
 from racetrace_analyzer.sites import Site
-from racetrace_trace.vocabulary import Covers, Proxy, Space
+from racetrace_trace.vocabulary import WARP_SIZE, Proxy, Scope, Semantics, lanes_of
 
-
-class Plane(IntEnum):
-    GENERIC = 0
-    ASYNC = 1
-    MAP_RELEASED = 2
-    MAP_ACQUIRED = 3
-
-
-_SPACES: dict[int, Space] = {
-    Covers.GLOBAL: Space.GLOBAL,
-    Covers.SHARED: Space.SHARED,
-    Covers.OWN_SHARED: Space.SHARED,
-    Covers.TENSOR: Space.TENSOR,
-}
+_EVERY_MAP = -1
+"""The address of an acquiring fence in a trace that does not record it."""
 
 
 def plane_for(site: Site) -> Plane:
-    """Where an access at `site` must find the generic accesses before it."""
-    return {Proxy.ASYNC: Plane.ASYNC, Proxy.TENSORMAP: Plane.MAP_ACQUIRED}.get(site.proxy, Plane.GENERIC)
+    """Where an access at `site` must find the accesses of other proxies before it."""
+    if site.proxy == Proxy.ASYNC:
+        return Plane.MULTICAST if site.writes and "multicast" in site.opcode.lower() else Plane.ASYNC
+    return Plane.TENSORMAP if site.proxy == Proxy.TENSORMAP else Plane.GENERIC
 
 
-def covers(row: Row, space: Space) -> bool:
-    return row.target == Covers.ALL or _SPACES.get(row.target) == space
+class Proxies:
+    def __init__(self, threads: Threads, atomics: Atomics, assume: Assume) -> None:
+        self._threads, self._atomics, self._assume = threads, atomics, assume
+        self._to_async = partial(threads.clocks.to_plane, target=Plane.ASYNC)
+        self._released = {proxy: Ledger(threads, f"{proxy} release") for proxy in (Proxy.ASYNC, Proxy.TENSORMAP)}
+        self._maps: dict[int, Ledger] = defaultdict(lambda: Ledger(threads, "tensormap acquire"))
+        self._map_states: dict[tuple[int, Warp, int, int], int] = {}
 
+    def fence(self, warp: Warp, row: Row, site: Site) -> None:
+        if site.semantics == Semantics.RELEASE:
+            token = self._released[site.proxy].note_fence(warp, row, self._assume.scope(site))
+            self._atomics.announce(warp, token)
+        elif site.semantics == Semantics.ACQUIRE:
+            self._acquire(warp, row, site)
+        else:
+            self._threads.pass_on(warp, warp, row, self._to_async)
 
-def proxy_fence(threads: Threads, warp: Warp, row: Row, site: Site) -> None:
-    source, target = Plane.GENERIC, Plane.ASYNC if site.proxy == Proxy.ASYNC else Plane.MAP_RELEASED
-    if site.proxy == Proxy.TENSORMAP and site.semantics.acquires:
-        source, target = Plane.MAP_RELEASED, Plane.MAP_ACQUIRED
-    clocks, epochs = threads.clocks, threads.earlier_epochs(warp, row.epoch)
-    for clock, mask in warp.viewpoints(row.mask).items():
-        threads.learn(warp, mask, clocks.copy_plane(clocks.join(clock, epochs), source, target))
-    own = clocks.restrict(warp.private, row.mask)
-    if source == Plane.GENERIC and warp.agent is not None:
-        own = clocks.join(own, clocks.entry(warp.agent, row.seq - 1, row.mask))
-    threads.learn_privately(warp, clocks.copy_plane(own, source, target))
+    def _acquire(self, warp: Warp, row: Row, site: Site) -> None:
+        released, scope = self._released[site.proxy], self._assume.scope(site)
+        found = list(released.known_to(warp, row.mask, scope))
+        found += [(lanes, released.recall(seen, warp, scope)) for lanes, seen in self._atomics.observed(warp, row.mask)]
+        for lanes, clock in found:
+            if site.proxy == Proxy.ASYNC:
+                self._threads.learn(warp, lanes, self._to_async(clock))
+            elif clock:
+                self._maps[row.operand if row.number else _EVERY_MAP].note(warp, lanes, row.seq, scope, clock)
+
+    def state_for_map(self, address: int, warp: Warp, mask: int, state: int) -> int:
+        """`state`, with what the acquiring fences that these lanes follow give them for the tensor map at `address`."""
+        if (key := (address, warp, mask, state)) not in self._map_states:
+            threads, clocks = self._threads, list(self._threads.states.items[state])
+            for lane in lanes_of(mask):
+                known = threads.clocks.join(clocks[lane], threads.clocks.restrict(clocks[WARP_SIZE], 1 << lane))
+                acquired = (self._maps[each].recall(known, warp, Scope.SYS) for each in (address, _EVERY_MAP))
+                visible = threads.clocks.to_plane(threads.join_all(acquired), Plane.TENSORMAP)
+                clocks[lane] = threads.clocks.join(clocks[lane], visible)
+            self._map_states[key] = threads.states.number(tuple(clocks))
+        return self._map_states[key]

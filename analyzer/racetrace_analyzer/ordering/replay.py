@@ -1,30 +1,58 @@
 """Feeds synchronisation events to the rules, in the order in which they happened."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 import pyarrow as pa
 
 from racetrace_analyzer.ordering.atomics import Atomics
 from racetrace_analyzer.ordering.barriers import Barriers
+from racetrace_analyzer.ordering.coverage import FENCES, Served
 from racetrace_analyzer.ordering.events import Derived, Row, rows_of
 from racetrace_analyzer.ordering.groups import Groups
 from racetrace_analyzer.ordering.mbarriers import Mbarriers
-from racetrace_analyzer.ordering.proxies import covers, proxy_fence
+from racetrace_analyzer.ordering.proxies import Proxies
 from racetrace_analyzer.ordering.rules import Assume
 from racetrace_analyzer.ordering.tcgen05 import Pipelines
-from racetrace_analyzer.ordering.threads import WARP_BITS, Threads, Warp
+from racetrace_analyzer.ordering.thread_sync import ThreadSync
+from racetrace_analyzer.ordering.threads import WARP_BITS, Rule, Threads, Warp
 from racetrace_analyzer.sites import Site
-from racetrace_trace.vocabulary import MAX_CLUSTER, Space, SyncKind
+from racetrace_trace.vocabulary import MAX_CLUSTER, Covers, Space, SyncKind
 
-Rule = Callable[[Warp, Row, Site], None]
-_FENCES = frozenset((SyncKind.FENCE, SyncKind.PROXY_FENCE))
 _ENROL_NOBODY = (SyncKind.GROUP_COMMIT, SyncKind.GROUP_WAIT, SyncKind.MBARRIER_PHASE, Derived.TENSOR_RANGE)
+_AGENTS_OF_A_WARP = 7
+"""Itself, its tensor side, and its tokens in the five kinds of ledger."""
 
 
-def _rules(threads: Threads, assume: Assume, sites: Mapping[int, Site]) -> dict[int, Rule]:
-    barriers, atomics, groups = Barriers(threads), Atomics(threads, assume, sites.values()), Groups(threads, assume)
-    pipelines = Pipelines(threads, assume)
+class Replay:
+    def __init__(self, sites: Mapping[int, Site], threads: Threads, assume: Assume, served: Served) -> None:
+        self._sites, self._threads, self._served = sites, threads, served
+        self._atomics = Atomics(threads, assume, sites.values())
+        self.proxies = Proxies(threads, self._atomics, assume)
+        self._rules = _rules(threads, self._atomics, self.proxies, assume)
+        self.has_tensor_sides = served.space == Space.TENSOR and Assume.THREAD_SYNC not in assume
+        if self.has_tensor_sides:
+            self._rules = ThreadSync(threads, self._rules).rules
+
+    def run(self, events: pa.Table) -> Iterator[tuple[Warp, Row]]:
+        """Yields each event just before it takes effect."""
+        threads, rules, sites, now = self._threads, self._rules, self._sites, -1
+        for row in rows_of(events):
+            if row.seq != now:
+                threads.save(now)
+                now = row.seq
+            warp = threads.warp(row.key)
+            yield warp, row
+            if row.kind in FENCES and not self._served.is_covered(warp, row):
+                if self._served.inits and row.target == Covers.MBARRIER_INIT:
+                    self._atomics.announce(warp, threads.own_work(warp, row.mask, row.seq))
+            elif rule := rules.get(row.kind):
+                rule(warp, row, sites[row.site])
+        threads.save(now)
+
+
+def _rules(threads: Threads, atomics: Atomics, proxies: Proxies, assume: Assume) -> dict[int, Rule]:
+    barriers, groups, pipelines = Barriers(threads), Groups(threads, assume), Pipelines(threads, assume)
     mbarriers = Mbarriers(threads, atomics, pipelines, assume)
     rules: dict[int, Rule] = {
         Derived.SIGNAL: atomics.access,
@@ -54,7 +82,7 @@ def _rules(threads: Threads, assume: Assume, sites: Mapping[int, Site]) -> dict[
         SyncKind.SHUFFLE: barriers.shuffle,
         SyncKind.GROUP_COMMIT: groups.commit,
         SyncKind.GROUP_WAIT: groups.wait,
-        SyncKind.PROXY_FENCE: lambda warp, row, site: proxy_fence(threads, warp, row, site),
+        SyncKind.PROXY_FENCE: proxies.fence,
     }
 
 
@@ -65,22 +93,10 @@ def spare_agents(events: pa.Table, sites: Mapping[int, Site]) -> int:
     engines = [site.id for site in sites.values() if site.engine.asynchronous]
     own |= np.isin(places, engines) & ~np.isin(kinds, _ENROL_NOBODY)
     warps = np.unique(keys)
-    return 1 + len(warps) + MAX_CLUSTER * len(np.unique(warps >> WARP_BITS)) + int(own.sum())
+    return 1 + _AGENTS_OF_A_WARP * len(warps) + MAX_CLUSTER * len(np.unique(warps >> WARP_BITS)) + int(own.sum())
 
 
 def replay(
     events: pa.Table, sites: Mapping[int, Site], threads: Threads, assume: Assume, space: Space
 ) -> Iterator[tuple[Warp, Row]]:
-    """Yields each event just before it takes effect. The clocks serve `space`, as some fences cover only one."""
-    rules, now = _rules(threads, assume, sites), -1
-    for row in rows_of(events):
-        if row.seq != now:
-            threads.save(now)
-            now = row.seq
-        warp = threads.warp(row.key)
-        yield warp, row
-        if row.kind in _FENCES and not covers(row, space):
-            continue
-        if rule := rules.get(row.kind):
-            rule(warp, row, sites[row.site])
-    threads.save(now)
+    return Replay(sites, threads, assume, Served(space)).run(events)

@@ -9,15 +9,37 @@ from racetrace_trace.vocabulary import Op, Scope
 
 class Assume(Flag):
     NOTHING = 0
+    SC_AS_ACQ_REL = auto()
+    """A fence.sc does no more than release and acquire. That is quicker to replay, and hides no race."""
+
+    THREAD_SYNC = auto()
+    """The tcgen05 thread-sync fences stand around every synchronisation."""
+    CLUSTER_SCOPE = auto()
+    """Arrivals and waits have the scope of the cluster."""
+    WARPGROUP_WAITS = auto()
+    """A warp's wait for a wgmma covers all four warps."""
+    OWN_OPERANDS = auto()
+    """A thread's tensor core does not overwrite what its own earlier product still reads."""
+    PRODUCTION = THREAD_SYNC | CLUSTER_SCOPE | WARPGROUP_WAITS | OWN_OPERANDS
+    """What shipping libraries count on."""
     SHUFFLES_FORWARD = auto()
     """A shuffle passes on what its source lane had acquired from other warps."""
-    PRODUCTION = auto()
-    """What shipping libraries count on: mbarriers reach the cluster, a warpgroup completes a wgmma together, and a
-    thread's tensor core does not overwrite what its own earlier product still reads."""
+    MULTICAST_FENCES = auto()
+    """A multicast needs no proxy fence after the asynchronous reads of other blocks."""
+    COPY_FENCES = auto()
+    """A tensor core needs none after cp.async."""
+    MEMCPY_FENCES = auto()
+    """cuda::memcpy_async needs none after a read."""
+    DEALLOC_WAITS = auto()
+    """tcgen05.dealloc waits for earlier loads. These four are judged by the two sites, and no replay asks for them."""
+
     READS_ACQUIRE = auto()
     """Every strong read is followed by an acquiring fence."""
+    READS_FENCE = auto()
+    """Every strong read is followed by a fence.sc."""
     WIDE_SCOPES = auto()
-    """Every strong operation has the scope of the whole device."""
+    """Every strong operation has the scope of the whole system."""
+
     EXECUTION = auto()
     """Execution order: whatever makes one thread wait for another is an edge. It never orders data."""
 
@@ -30,10 +52,19 @@ class Assume(Flag):
     def _all_acquire(self) -> bool:
         return bool(self & (Assume.READS_ACQUIRE | Assume.EXECUTION))
 
+    @property
+    def tolerated(self) -> bool:
+        """Whether a race with this cure is no more than pedantic."""
+        return bool(self) and not self & (Assume.READS_ACQUIRE | Assume.READS_FENCE | Assume.WIDE_SCOPES)
+
+    @cached_property
+    def orders_fences(self) -> bool:
+        return not self & (Assume.SC_AS_ACQ_REL | Assume.EXECUTION)
+
     def scope(self, site: Site) -> Scope:
         if site.scope and self._all_wide:
             return Scope.SYS
-        return max(site.scope, Scope.CLUSTER) if site.op == Op.BARRIER and Assume.PRODUCTION in self else site.scope
+        return max(site.scope, Scope.CLUSTER) if site.op == Op.BARRIER and Assume.CLUSTER_SCOPE in self else site.scope
 
     def acquires(self, site: Site) -> bool:
         return self._all_acquire or site.semantics.acquires

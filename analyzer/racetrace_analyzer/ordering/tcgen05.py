@@ -43,7 +43,7 @@ class Pipelines:
     def __init__(self, threads: Threads, assume: Assume) -> None:
         self._threads, self._assume, self._join = threads, assume, threads.clocks.join
         self._chains: dict[tuple[int, _Chain], dict[_Thread, list[_Issue]]] = defaultdict(lambda: defaultdict(list))
-        self._issued: dict[_Thread, int] = defaultdict(int)
+        self._issued: dict[tuple[int, int], int] = defaultdict(int)
         self._read: dict[_Thread, dict[tuple[int, int], int]] = defaultdict(dict)
         self._ranges: list[tuple[int, int, bool]] = []
 
@@ -56,7 +56,7 @@ class Pipelines:
         for chain in _predecessors(site.engine, row.target):
             for (other, lane), issues in self._chains[warp.cluster, chain].items():
                 earlier.append(self._issued_before(issues, other, lane, known, row.epoch * (other.block == warp.block)))
-        if Assume.PRODUCTION in self._assume and site.engine != Engine.TENSOR_SHIFT:
+        if Assume.OWN_OPERANDS in self._assume and site.engine != Engine.TENSOR_SHIFT:
             written = [(low, high) for low, high, writes in ranges if writes]
             earlier += [
                 done
@@ -68,7 +68,7 @@ class Pipelines:
         if Assume.EXECUTION in self._assume:
             threads.enrol(operation_key(row.seq))
         done = self._join(before, threads.entry(operation_key(row.seq), row.seq))
-        self.add_completion(thread, done)
+        self.add_completion(warp, row.mask, done)
         for chain in {(site.engine, None), (site.engine, row.target)}:
             issues = self._chains[warp.cluster, chain][thread]
             issues.append(_Issue(row.seq, row.epoch, self._join(issues[-1].done if issues else EMPTY, done)))
@@ -77,13 +77,15 @@ class Pipelines:
 
     def _issued_before(self, issues: list[_Issue], issuer: Warp, lane: int, known: int, epoch: int) -> int:
         """The completion of those of one thread's issues that `known` knows of, or that precede `epoch`."""
-        clocks, agent = self._threads.clocks, self._threads.agents[issuer.key]
+        clocks, agent = self._threads.clocks, issuer.agent
+        assert agent is not None
         count = bisect_left(
             issues, True, key=lambda i: i.epoch >= epoch and not clocks.knows(known, agent, i.seq, lane)
         )
         return issues[count - 1].done if count else EMPTY
 
-    def add_completion(self, thread: _Thread, clock: int) -> int:
+    def add_completion(self, warp: Warp, lane: int, clock: int) -> int:
         """Returns what a commit by this thread covers: all its own operations, and never another thread's."""
+        thread = warp.key, lane
         self._issued[thread] = self._join(self._issued[thread], clock)
         return self._issued[thread]

@@ -2,26 +2,33 @@
 
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import reduce
 from typing import TypeVar
 
 from racetrace_analyzer.catalog import Launch
 from racetrace_analyzer.ordering.clocks import EMPTY, Clocks, Pool
-from racetrace_trace.vocabulary import ALL_LANES, WARP_SIZE, lanes_of
+from racetrace_analyzer.ordering.events import Row
+from racetrace_analyzer.sites import Site
+from racetrace_trace.vocabulary import ALL_LANES, WARP_SIZE, Scope, lanes_of
 
 WARP_BITS, BLOCK_BITS = 6, 31
 WHOLE_BLOCK = WARP_SIZE
 """A key is `(launch << BLOCK_BITS | block) << WARP_BITS | warp`, and this stands for the block in place of a warp."""
 
 _Value = TypeVar("_Value", bound=Hashable)
+# Looking up an enum's member takes as long as a call, and `scope_to` runs for every lane.
+_CTA, _CLUSTER, _GPU, _SYS = Scope.CTA, Scope.CLUSTER, Scope.GPU, Scope.SYS
 
 
 @dataclass(eq=False, slots=True)
 class Warp:
     key: int
     cluster: int
+    rank: int
+    domain: int
+    """Its launch's memory synchronisation domain."""
     agent: int | None
     """None if nobody needs to know its time."""
     times: Sequence[int]
@@ -30,10 +37,18 @@ class Warp:
     private: int = EMPTY
     """What each lane knows besides, about itself alone: of every agent in here, a lane knows only its own time.
     Without it, a proxy fence or a wait for copies would give all 32 lanes different clocks."""
+    tokens: set[int] = field(default_factory=set)
+    """The agents that stand for its events in ledgers."""
     block: int = field(init=False)
 
     def __post_init__(self) -> None:
         self.block = self.key >> WARP_BITS
+
+    def scope_to(self, other: "Warp") -> Scope:
+        """The narrowest that holds both. Another domain is as far away as another device (CUDA Runtime API 6.37)."""
+        if self.cluster == other.cluster:
+            return _CTA if self.block == other.block else _CLUSTER
+        return _GPU if self.domain == other.domain else _SYS
 
     def clocks_of(self, mask: int) -> list[int]:
         return self.clocks if mask == ALL_LANES else [self.clocks[lane] for lane in lanes_of(mask)]
@@ -43,6 +58,23 @@ class Warp:
         if self.clocks.count(self.clocks[0]) == WARP_SIZE:
             return {self.clocks[0]: mask}
         return lanes_by_value(self.clocks, mask)
+
+
+Rule = Callable[[Warp, Row, Site], None]
+
+
+@dataclass(eq=False, slots=True)
+class Moment:
+    """A warp at a fence. Each lane's clock is made from it only if that comes to be needed."""
+
+    clocks: tuple[int, ...]
+    private: int
+    seq: int
+    epoch: int
+
+    @staticmethod
+    def of(warp: Warp, row: Row) -> "Moment":
+        return Moment(tuple(warp.clocks), warp.private, row.seq, row.epoch)
 
 
 def lanes_by_value(values: Sequence[_Value], mask: int) -> dict[_Value, int]:
@@ -85,6 +117,14 @@ class Threads:
         self._warps: dict[int, Warp] = {}
         self._unsaved: dict[Warp, None] = {}
 
+    def restart(self) -> None:
+        """Begins another replay. The clocks and states of the last one stay valid."""
+        self.history, self._blocks, self._warps = [], {}, {}
+
+    @property
+    def several_domains(self) -> bool:
+        return len({launch.domain or 0 for launch in self._launches.values()}) > 1
+
     def enrol(self, key: Hashable) -> int:
         agent = self.agents.setdefault(key, len(self.agents))
         assert agent < self.clocks.capacity
@@ -101,9 +141,10 @@ class Threads:
         number, index = divmod(key, 1 << WARP_BITS)
         block = self._blocks.get(number) or self._blocks.setdefault(number, _Block())
         launch, linear = divmod(number, 1 << BLOCK_BITS)
-        cluster = launch << BLOCK_BITS | self._launches[launch].cluster_of(linear)
+        shape = self._launches[launch]
+        place = launch << BLOCK_BITS | shape.cluster_of(linear), shape.rank_of(linear), shape.domain or 0
         agent = self.enrol(key) if self._exact else self.agents.get(key)
-        block.warps[index] = Warp(key, cluster, agent, self._times.get(key, ()), [block.common] * WARP_SIZE)
+        block.warps[index] = Warp(key, *place, agent, self._times.get(key, ()), [block.common] * WARP_SIZE)
         return block.warps[index]
 
     def join_all(self, clocks: Iterable[int]) -> int:
@@ -111,8 +152,8 @@ class Threads:
 
     def own_work(self, warp: Warp, mask: int, seq: int) -> int:
         """The clock that knows what these lanes did before `seq`."""
-        if self._exact:
-            return self.entry(warp.key, seq - 1, mask)
+        if self._exact and warp.agent is not None:
+            return self.clocks.entry(warp.agent, seq - 1, mask)
         done = bisect_right(warp.times, seq - 1)
         return self.entry(warp.key, warp.times[done - 1], mask) if done else EMPTY
 
@@ -129,6 +170,21 @@ class Threads:
         """All that any of these lanes has learnt."""
         shared = self.join_all(warp.clocks_of(mask))
         return self.clocks.join(self.clocks.restrict(warp.private, mask), shared) if warp.private else shared
+
+    def known_at(self, moment: Moment, warp: Warp, mask: int) -> int:
+        """What `publish` would have given then."""
+        join, known = self.clocks.join, self.clocks.restrict(moment.private, mask)
+        for clock in lanes_by_value(moment.clocks, mask):
+            known = join(known, clock)
+        return join(join(known, self.earlier_epochs(warp, moment.epoch)), self.own_work(warp, mask, moment.seq))
+
+    def pass_on(self, source: Warp, target: Warp, row: Row, change: Callable[[int], int] = lambda clock: clock) -> None:
+        """Each of the row's lanes in `target` learns all that precedes the same lane in `source`."""
+        join, epochs = self.clocks.join, self.earlier_epochs(source, row.epoch)
+        for clock, lanes in source.viewpoints(row.mask).items():
+            self.learn(target, lanes, change(join(clock, epochs)))
+        own = join(self.clocks.restrict(source.private, row.mask), self.own_work(source, row.mask, row.seq))
+        self.learn_privately(target, change(own))
 
     def learn(self, warp: Warp, mask: int, clock: int) -> None:
         if clock == EMPTY:
@@ -170,6 +226,9 @@ class Threads:
         """A clock for each lane, one for what the warp does as a whole, and the private one."""
         clocks = self.states.items[state]
         return *clocks[:WARP_SIZE], self.join_all(clocks) if self._exact else EMPTY, clocks[WARP_SIZE]
+
+    def join_states(self, first: int, second: int) -> int:
+        return self.states.number(tuple(map(self.clocks.join, self.states.items[first], self.states.items[second])))
 
     def start(self, operation: Hashable, seq: int, clock: int) -> None:
         """Gives an operation a clock of its own, in place of its issuer's."""

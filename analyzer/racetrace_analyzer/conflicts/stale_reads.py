@@ -1,0 +1,20 @@
+"""ld.global.nc is outside the memory model (ISA 8.1 and 9.7.9.9): nothing shows it a write of its own launch."""
+
+from collections.abc import Iterator
+from dataclasses import asdict
+
+from racetrace_analyzer.catalog import Event
+from racetrace_analyzer.conflicts.races import Example, Nature, Race
+from racetrace_analyzer.conflicts.units import Unit
+from racetrace_analyzer.ordering.rules import Assume
+from racetrace_analyzer.queries import Database, run
+
+
+def stale_reads(db: Database, unit: Unit) -> Iterator[Race]:
+    """Needs the unit's table `suspects`."""
+    for writer, reader, launch, pairs, fields in run(db, "conflicts/stale_reads", **asdict(unit)).fetchall():
+        read_seq, *read_lane = fields[:4]
+        write_seq, *write_lane, address = fields[4:]
+        write, read = Event(writer, launch, *write_lane, seq=write_seq), Event(reader, launch, *read_lane, seq=read_seq)
+        example = Example(write, read, address)
+        yield Race(unit.space, Nature.STALE_READ, pairs, False, (example, example), Assume.NOTHING)
