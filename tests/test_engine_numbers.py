@@ -3,14 +3,7 @@
 import pytest
 
 from engine_kernels import ARRIVE, CLUSTER_SYNC, check, wait
-
-
-def holds(register, expected):
-    return f"setp.ne.u32 %p3, {register}, {expected}; @%p3 trap;"
-
-
-def passes(run):
-    return (run.report.findings, run.report.exit_code) == ((), 0)
+from engine_steps import ALLOCATE, COMMIT, FREE, holds, passes
 
 
 @pytest.mark.parametrize(
@@ -77,7 +70,8 @@ def test_a_dropped_arrival_is_not_expected_again(shop, leave, kinds):
 @pytest.mark.parametrize("bit, kinds", [(29, ["invalid-access"]), (30, []), (31, [])])
 def test_the_top_two_bits_of_a_tensor_memory_address_select_no_lane(shop, bit, kinds):
     body = f"""tcgen05.alloc.cta_group::1.sync.aligned.shared::cta.b32 [s], 32; ld.shared.u32 %r1, [s];
-or.b32 %r2, %r1, {1 << bit}; or.b64 %d1, %d1, {1 << 46}; @%p0 tcgen05.cp.cta_group::1.128x128b [%r2], %d1;"""
+or.b32 %r2, %r1, {1 << bit}; or.b64 %d1, %d1, {1 << 46}; @%p0 tcgen05.cp.cta_group::1.128x128b [%r2], %d1;
+@%p0 {COMMIT} {wait(0)} {FREE}"""
     assert [finding.kind for finding in check(shop, body, 32).report.findings] == kinds
 
 
@@ -85,21 +79,18 @@ or.b32 %r2, %r1, {1 << bit}; or.b64 %d1, %d1, {1 << 46}; @%p0 tcgen05.cp.cta_gro
 @pytest.mark.parametrize("verb, operands", [("ld", "{%r3}, [%r2]"), ("st", "[%r2], {%r3}")])
 def test_loads_and_stores_ignore_the_top_two_bits_too(shop, verb, operands, bit, kinds):
     body = f"""tcgen05.alloc.cta_group::1.sync.aligned.shared::cta.b32 [s], 32; ld.shared.u32 %r1, [s];
-or.b32 %r2, %r1, {1 << bit}; tcgen05.{verb}.sync.aligned.32x32b.x1.b32 {operands};"""
+or.b32 %r2, %r1, {1 << bit}; tcgen05.{verb}.sync.aligned.32x32b.x1.b32 {operands};
+tcgen05.wait::{verb}.sync.aligned; {FREE}"""
     assert [finding.kind for finding in check(shop, body, 32).report.findings] == kinds
-
-
-ALLOCATE = """setp.lt.u32 %p4, %t, 32; @%p4 tcgen05.alloc.cta_group::1.sync.aligned.shared::cta.b32 [s], 32;
-bar.sync 0; ld.shared.u32 %r1, [s];"""
 
 
 @pytest.mark.parametrize("shape, lane", [("32x32b", 0), ("16x64b", 0), ("16x64b", 16)])
 def test_a_lane_of_tensor_memory_may_be_relative_to_the_warp(shop, shape, lane):
     """Each warp stores through lane 0 or 16, and finds its own values under its own lanes' numbers."""
-    body = f"""{ALLOCATE} add.u32 %r1, %r1, {lane << 16}; and.b32 %r2, %t, 96; mad.lo.u32 %r2, %r2, 0x10000, %r1;
-tcgen05.st.sync.aligned.{shape}.x1.b32 [%r1], {{%t}}; tcgen05.wait::st.sync.aligned; bar.sync 0;
-tcgen05.ld.sync.aligned.{shape}.x1.b32 {{%r3}}, [%r2]; tcgen05.ld.sync.aligned.{shape}.x1.b32 {{%r4}}, [%r1];
-tcgen05.wait::ld.sync.aligned; {holds("%r3", "%t")} {holds("%r4", "%t")}"""
+    body = f"""{ALLOCATE} add.u32 %r5, %r1, {lane << 16}; and.b32 %r2, %t, 96; mad.lo.u32 %r2, %r2, 0x10000, %r5;
+tcgen05.st.sync.aligned.{shape}.x1.b32 [%r5], {{%t}}; tcgen05.wait::st.sync.aligned; bar.sync 0;
+tcgen05.ld.sync.aligned.{shape}.x1.b32 {{%r3}}, [%r2]; tcgen05.ld.sync.aligned.{shape}.x1.b32 {{%r4}}, [%r5];
+tcgen05.wait::ld.sync.aligned; {holds("%r3", "%t")} {holds("%r4", "%t")} {FREE}"""
     assert check(shop, body, 128).verdicts() == []
 
 
@@ -109,6 +100,7 @@ tcgen05.wait::ld.sync.aligned; {holds("%r3", "%t")} {holds("%r4", "%t")}"""
 def test_a_relative_lane_stays_within_the_warps_quarter(shop, block, lane, verdicts):
     """Warps 0 and 4 share their lanes."""
     body = f"{ALLOCATE}\ntcgen05.st.sync.aligned.32x32b.x1.b32 [%r1+{lane << 16}], {{%t}}; // [store]"
+    body += f"\ntcgen05.wait::st.sync.aligned; {FREE}"
     assert check(shop, body, block).verdicts() == verdicts
 
 

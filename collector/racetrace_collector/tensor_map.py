@@ -54,6 +54,7 @@ def encode_tensor_map(
 ) -> bytes:
     """Takes the arguments of cuTensorMapEncodeTiled."""
     encoded, mode = np.zeros(1, TENSOR_MAP), min(swizzle, 3)
+    sizes = [min(size, (1 << 32) - 1) for size in sizes]  # No coordinate reaches the last element of 2^32.
     arrays = (np.pad(np.array(values, np.int64), (0, 5 - len(values))) for values in (pitches, sizes, box, steps))
     encoded[0] = (address, *arrays, len(sizes) - 1, DRIVER_TYPES[kind], interleave, mode, swizzle - mode, fill)
     return encoded.tobytes()

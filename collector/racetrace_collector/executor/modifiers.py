@@ -24,6 +24,11 @@ class Modifiers:
     def flag(self, word: str) -> bool:
         return self.choice(word) is not None
 
+    def allow(self, *words: str) -> None:
+        """For those that change nothing here."""
+        for word in words:
+            self.flag(word)
+
     def required(self, *words: str) -> str:
         """As `choice`, for a modifier that the syntax demands."""
         if (found := self.choice(*words)) is None:

@@ -7,8 +7,13 @@ in flight.
 from racetrace_collector.executor.engines import (
     bulk,
     copies,
+    launch_control,
     matrix,
     mbarrier,
+    mma,
+    remote_stores,
+    tensor_allocation,
+    tensor_copies,
     tensor_cores,
     tensor_memory,
     wgmma,
@@ -16,4 +21,19 @@ from racetrace_collector.executor.engines import (
 )
 from racetrace_collector.executor.engines.register_watch import RegisterWatch
 
-__all__ = ["RegisterWatch", "bulk", "copies", "matrix", "mbarrier", "tensor_cores", "tensor_memory", "wgmma", "wmma"]
+__all__ = [
+    "RegisterWatch",
+    "bulk",
+    "copies",
+    "launch_control",
+    "matrix",
+    "mbarrier",
+    "mma",
+    "remote_stores",
+    "tensor_allocation",
+    "tensor_copies",
+    "tensor_cores",
+    "tensor_memory",
+    "wgmma",
+    "wmma",
+]

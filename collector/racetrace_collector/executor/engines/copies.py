@@ -8,12 +8,20 @@ from dataclasses import replace
 import numpy as np
 
 from racetrace_collector.executor.abi import Window
+from racetrace_collector.executor.accesses import memory
 from racetrace_collector.executor.assembler import Assembler
 from racetrace_collector.executor.effects import Effect
-from racetrace_collector.executor.engines.operands import call_engine, constant, fragment, is_predicate, pointer
+from racetrace_collector.executor.engines.operands import (
+    OWN_SHARED,
+    call_engine,
+    constant,
+    fragment,
+    is_predicate,
+    pointer,
+)
 from racetrace_collector.executor.engines.regions import Region
 from racetrace_collector.executor.engines.request import Request, demand
-from racetrace_collector.executor.lowering import lowers, mark, memory, operands_of
+from racetrace_collector.executor.lowering import lowers, mark, operands_of
 from racetrace_collector.executor.op import OperandError
 from racetrace_collector.executor.program import Step
 from racetrace_collector.ptx.syntax import Immediate, Instruction, Negated, Operand, Vector
@@ -29,12 +37,16 @@ def access(asm: Assembler, opcode: str, first: Operand, second: Operand, engine:
     return step
 
 
-@lowers("cp.async.ca", "cp.async.cg")
+@lowers("cp.async")
 def copy(asm: Assembler, instruction: Instruction) -> Step:
-    target, source, amount, *rest = operands_of(instruction, 3, 4, 5)
-    size, rest = constant(amount), rest[: len(rest) - ("L2::cache_hint" in instruction.modifiers)]
-    if size not in (4, 8, 16):
-        raise OperandError("copies 4, 8 or 16 bytes")
+    sizes = asm.modifiers.one_of({"ca": (4, 8, 16), "cg": (16,)})
+    asm.modifiers.required(*OWN_SHARED)
+    asm.modifiers.required("global")
+    asm.modifiers.choice("L2::64B", "L2::128B", "L2::256B")
+    hinted = asm.modifiers.flag("L2::cache_hint")
+    target, source, amount, *rest = operands_of(instruction, 4, 5)[:-1] if hinted else operands_of(instruction, 3, 4)
+    if (size := constant(amount)) not in sizes:
+        raise OperandError(f"copies {' or '.join(map(str, sizes))} bytes")
     words = Vector(tuple(asm.scratch(B32) for _ in range(size // 4)))
     kind = "b32" if size == 4 else f"v{size // 4}.b32"
     if not rest or rest[0] == amount:
@@ -82,7 +94,9 @@ def group(asm: Assembler, instruction: Instruction) -> Step:
     words = instruction.modifiers
     effect = Effect(Op.BARRIER, engine=Engine.BULK_GROUP if "bulk" in words else Engine.COPY)
     if "wait_group" in words:
-        return mark(asm, SyncKind.GROUP_WAIT, "read" in words, group_count(instruction), effect)
+        only_reads = "bulk" in words and asm.modifiers.flag("read")
+        return mark(asm, SyncKind.GROUP_WAIT, only_reads, group_count(instruction), effect)
+    operands_of(instruction, 0)
     step = mark(asm, SyncKind.GROUP_COMMIT, effect=effect)
     return mark(asm, SyncKind.GROUP_WAIT, effect=effect) if "wait_all" in words else step
 

@@ -2,14 +2,23 @@
 
 from dataclasses import dataclass, replace
 
-from racetrace_collector.executor.abi import Patience
+from racetrace_collector.executor.abi import Patience, Window
 from racetrace_collector.executor.assembler import Assembler
 from racetrace_collector.executor.effects import Effect, effect_of
-from racetrace_collector.executor.engines.operands import call_engine, predicate_offset, result, shared_pointer, windows
+from racetrace_collector.executor.engines.operands import (
+    ANY_SHARED,
+    OWN_SHARED,
+    call_engine,
+    predicate_offset,
+    result,
+    shared_pointer,
+    window_among,
+)
+from racetrace_collector.executor.engines.regions import Region
 from racetrace_collector.executor.engines.request import OFFSET_MASK, FaultError, Place, Pointer, Request
 from racetrace_collector.executor.lowering import lowers, operands_of
 from racetrace_collector.executor.program import Step, Value
-from racetrace_collector.ptx.syntax import Immediate, Instruction
+from racetrace_collector.ptx.syntax import Immediate, Instruction, Operand, Sink
 from racetrace_trace.vocabulary import (
     MAX_CLUSTER,
     RANK_SHIFT,
@@ -39,9 +48,29 @@ class _Barriers(dict[int, _Barrier]):
     """A cluster's valid barriers, by address."""
 
 
-def _address(place: Place) -> int:
+def barrier_pointer(asm: Assembler, operand: Operand, window: Window, own: bool = False) -> Pointer:
+    """A register names the mbarrier's block, so that `.shared::cta` with the address of a peer's is noticed."""
+    address = shared_pointer(asm, operand, window)
+    named = Window.CLUSTER if address.own and address.base.width and asm.has_clusters else address.window
+    return replace(address, window=named, own=own or address.own)
+
+
+def _barrier_at(request: Request, address: Pointer, base: int) -> Place:
+    place = request.follow(address, base)
     if place.space != Space.SHARED:
         raise FaultError(FaultKind.BAD_MBARRIER, "an mbarrier must be in shared memory")
+    if address.own and place.rank != request.rank:
+        problem = f"an mbarrier of cluster rank {place.rank} is given to an instruction that cannot leave its own block"
+        raise FaultError(FaultKind.BAD_MBARRIER, problem, address=place.address)
+    request.check(request.mask, place, Region(place.address, place.address + 8, b""))
+    return place
+
+
+def barrier_of(request: Request, address: Pointer, lane: int) -> Place:
+    return _barrier_at(request, address, request.value(address.base, lane))
+
+
+def _address(place: Place) -> int:
     place.take(8, align=8)
     return place.address
 
@@ -83,17 +112,23 @@ def complete(request: Request, place: Place, mask: int, size: int, operation: in
 def _groups(request: Request, address: Pointer, value: Value) -> list[tuple[Place, int, int]]:
     """The barrier, the operand and the lanes of each set of lanes that agree on both."""
     alike = request.alike(address.base, value).items()
-    return [(request.follow(address, base), number, mask) for (base, number), mask in alike]
+    return [(_barrier_at(request, address, base), number, mask) for (base, number), mask in alike]
+
+
+def _qualifiers(asm: Assembler, spaces: tuple[str, ...], *semantics: str) -> Window:
+    """Consumes those that all mbarrier instructions have. `effect_of` reads the semantics and the scope."""
+    asm.modifiers.allow("b64")
+    if semantics:
+        asm.modifiers.choice(*semantics)
+        asm.modifiers.choice("cta", "cluster")
+    return window_among(asm, *spaces)
 
 
 @lowers("mbarrier.init", "mbarrier.inval")
 def initialize(asm: Assembler, instruction: Instruction) -> Step:
-    starts = "init" in instruction.modifiers
-    target, *rest = operands_of(instruction, 1 + starts)
-    address, expected = (
-        shared_pointer(asm, target, windows(instruction)[0]),
-        asm.value(rest[0] if rest else Immediate(1)),
-    )
+    starts, window = instruction.modifiers[0] == "init", _qualifiers(asm, OWN_SHARED)
+    target, *rest = operands_of(instruction, 2 if starts else 1)
+    address, expected = barrier_pointer(asm, target, window, own=True), asm.value(rest[0] if rest else Immediate(1))
 
     def run(request: Request) -> None:
         for place, count, mask in _groups(request, address, expected):
@@ -112,8 +147,9 @@ def initialize(asm: Assembler, instruction: Instruction) -> Step:
 
 @lowers("mbarrier.expect_tx", "mbarrier.complete_tx")
 def transact(asm: Assembler, instruction: Instruction) -> Step:
+    window = _qualifiers(asm, ANY_SHARED, "relaxed")
     target, amount = operands_of(instruction, 2)
-    address, size = shared_pointer(asm, target, windows(instruction)[0]), asm.value(amount)
+    address, size = barrier_pointer(asm, target, window), asm.value(amount)
     sign = 1 if "expect_tx" in instruction.modifiers else -1
 
     def run(request: Request) -> None:
@@ -139,23 +175,26 @@ def _by_phase(barrier: _Barrier, mask: int, count: int) -> list[int]:
 
 @lowers("mbarrier.arrive", "mbarrier.arrive_drop")
 def arrival(asm: Assembler, instruction: Instruction) -> Step:
-    token, target, *rest = operands_of(instruction, 2, 3)
-    words, state = instruction.modifiers, result(asm, token)
-    address, amount = shared_pointer(asm, target, windows(instruction)[0]), asm.value(rest[0] if rest else Immediate(1))
+    variant, drops = asm.modifiers.choice("expect_tx", "noComplete"), instruction.modifiers[0] == "arrive_drop"
+    window = _qualifiers(asm, ANY_SHARED, "release", "relaxed")
+    token, target, *rest = operands_of(instruction, 3) if variant else operands_of(instruction, 2, 3)
+    # An arrival at a peer's mbarrier cannot return its state.
+    address = barrier_pointer(asm, target, window, own=not isinstance(token, Sink))
+    state, amount = result(asm, token), asm.value(rest[0] if rest else Immediate(1))
 
     def run(request: Request) -> None:
         for place, number, lanes in _groups(request, address, amount):
             barrier, number = _find(request, place), min(number, _MAX_COUNT + 1)
-            count = 1 if "expect_tx" in words else number
+            count = 1 if variant == "expect_tx" else number
             for mask in _by_phase(barrier, lanes, count):
                 phase = barrier.phase
                 request.set(state, mask, phase << 32 | barrier.pending)
-                if "expect_tx" in words:
+                if variant == "expect_tx":
                     _expect(request, place, mask, number * mask.bit_count())
-                if "arrive_drop" in words:
+                if drops:
                     barrier.expected -= count * mask.bit_count()
                 arrive(request, place, mask, count * mask.bit_count())
-                if "noComplete" in words and barrier.phase != phase:
+                if variant == "noComplete" and barrier.phase != phase:
                     raise FaultError(FaultKind.BAD_MBARRIER, "an arrival marked .noComplete ends a phase")
 
     return call_engine(asm, run)
@@ -163,10 +202,11 @@ def arrival(asm: Assembler, instruction: Instruction) -> Step:
 
 @lowers("cp.async.mbarrier.arrive")
 def arrive_after_copies(asm: Assembler, instruction: Instruction) -> Step:
-    address = shared_pointer(asm, operands_of(instruction, 1)[0], windows(instruction)[0])
+    arrivals, window = Value(1 if asm.modifiers.flag("noinc") else 0), _qualifiers(asm, OWN_SHARED)
+    address = barrier_pointer(asm, operands_of(instruction, 1)[0], window, own=True)
 
     def run(request: Request) -> None:
-        for place, count, lanes in _groups(request, address, Value("noinc" in instruction.modifiers)):
+        for place, count, lanes in _groups(request, address, arrivals):
             for mask in _by_phase(_find(request, place), lanes, count):
                 arrive(request, place, mask, count * mask.bit_count())
 
@@ -176,24 +216,23 @@ def arrive_after_copies(asm: Assembler, instruction: Instruction) -> Step:
 @lowers("mbarrier.try_wait", "mbarrier.test_wait")
 def wait(asm: Assembler, instruction: Instruction) -> Step:
     """A test that would fail waits instead, until nothing else can run. That is only a choice of schedule."""
-    done, target, which, *_ = operands_of(instruction, 3, 4)
-    address, token, answer = (
-        shared_pointer(asm, target, windows(instruction)[0]),
-        asm.value(which),
-        predicate_offset(asm, done),
-    )
-    shift = 0 if "parity" in instruction.modifiers else 32
+    by_parity, window = asm.modifiers.flag("parity"), _qualifiers(asm, OWN_SHARED, "acquire", "relaxed")
+    done, target, which, *_ = operands_of(instruction, *(3, 4) if "try_wait" in instruction.modifiers else (3,))
+    address, token = barrier_pointer(asm, target, window, own=True), asm.value(which)
+    answer = predicate_offset(asm, done)
 
     def run(request: Request) -> None:
         for place, state, mask in _groups(request, address, token):
-            barrier = _find(request, place)
-            passed = (barrier.phase ^ state >> shift) & 1
+            barrier, phase = _find(request, place), state if by_parity else state >> 32
+            passed = (barrier.phase ^ phase) & 1
+            if not by_parity and barrier.phase - phase > 1:
+                request.note_departure(f"its state is from phase {phase}, and the mbarrier is in phase {barrier.phase}")
             if passed:
                 request.sync(SyncKind.MBARRIER_WAIT, mask, place.address, barrier.phase - 1)
             if passed or request.patience == Patience.TIME_OUT:
                 request.set_predicate(answer, mask, bool(passed))
             else:
-                request.wait(mask, _missing(request, place, barrier))
+                request.wait(mask, _missing(request, place, barrier), place.address)
 
     return call_engine(asm, run, effect_of(instruction))
 
@@ -203,14 +242,16 @@ def _missing(request: Request, place: Place, barrier: _Barrier) -> str:
         return ""
     offset = place.address & OFFSET_MASK
     name = request.launch.program.shared.describe(offset - (place.origin & OFFSET_MASK))
-    owner = f" of cluster rank {place.address >> RANK_SHIFT}" if request.launch.cluster_size > 1 else ""
-    lacking = [f"{barrier.pending} of {barrier.expected} arrivals"] * bool(barrier.pending)
-    lacking += [f"{barrier.bytes} bytes" if barrier.bytes > 0 else f"an expect_tx for {-barrier.bytes} bytes"] * bool(
-        barrier.bytes
-    )
+    owner = f" of cluster rank {place.rank}" if request.launch.cluster_size > 1 else ""
+    lacking = []
+    if barrier.pending:
+        lacking.append(f"{barrier.pending} of {barrier.expected} arrivals")
+    if barrier.bytes:
+        lacking.append(f"{barrier.bytes} bytes" if barrier.bytes > 0 else f"an expect_tx for {-barrier.bytes} bytes")
     return f"for phase {barrier.phase} of the mbarrier at {name}{owner}, which lacks {' and '.join(lacking)}"
 
 
 @lowers("mbarrier.pending_count")
 def pending_count(asm: Assembler, instruction: Instruction) -> Step:
+    asm.modifiers.allow("b64")
     return asm.compute("cvt.u32.u64", *operands_of(instruction, 2))

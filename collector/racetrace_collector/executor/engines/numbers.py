@@ -68,6 +68,13 @@ def encode(values: Numbers, name: str, saturate: bool = False) -> NDArray[np.uin
     return np.ascontiguousarray(stored).view(np.uint8)
 
 
+def round_to_tf32(words: Numbers) -> Numbers:
+    """To the nearest even, as a tensor copy does. The tensor cores themselves truncate."""
+    bits = words.view(np.uint32)
+    rounded = bits + np.uint32(0xFFF) + (bits >> 13 & 1) & np.uint32(0xFFFFE000)
+    return np.where(np.isfinite(bits.view(np.float32)), rounded, bits).view(words.dtype)
+
+
 def combine(operation: str, name: str, old: NDArray[np.uint8], new: NDArray[np.uint8]) -> NDArray[np.uint8]:
     """What a reduction leaves in memory."""
     floating = "f" in name

@@ -10,12 +10,16 @@ from racetrace_collector.executor.assembler import Assembler
 from racetrace_collector.executor.effects import WINDOWS, Effect
 from racetrace_collector.executor.engines.regions import Indices
 from racetrace_collector.executor.engines.request import Pointer, Request
-from racetrace_collector.executor.op import OperandError, UnsupportedError
+from racetrace_collector.executor.lowering import converge
+from racetrace_collector.executor.op import OperandError
 from racetrace_collector.executor.program import Step, Value
 from racetrace_collector.executor.storage import storage_bits
-from racetrace_collector.ptx.syntax import Address, Immediate, Instruction, Negated, Operand, Register, Sink, Vector
+from racetrace_collector.ptx.syntax import Address, Immediate, Negated, Operand, Register, Sink, Vector
 from racetrace_collector.ptx.types import B32, B64, PRED
 from racetrace_trace.vocabulary import WARP_SIZE
+
+OWN_SHARED = ("shared", "shared::cta")
+ANY_SHARED = (*OWN_SHARED, "shared::cluster")
 
 
 def call_engine(asm: Assembler, engine: Callable[[Request], None], *effects: Effect) -> Step:
@@ -27,25 +31,32 @@ def call_engine(asm: Assembler, engine: Callable[[Request], None], *effects: Eff
     return step
 
 
-def windows(instruction: Instruction) -> list[Window]:
-    return [WINDOWS[word] for word in instruction.modifiers if word in WINDOWS] or [Window.GENERIC]
+def sync_aligned(asm: Assembler) -> None:
+    """Consumes those two modifiers, and waits for the whole warp."""
+    asm.modifiers.each(("sync",))  # ptxas lets this one be repeated.
+    asm.modifiers.allow("aligned")
+    converge(asm)
+
+
+def window_among(asm: Assembler, *spaces: str) -> Window:
+    """The state space that the instruction names, if it names one."""
+    return asm.modifiers.one_of({space: WINDOWS[space] for space in spaces}, Window.GENERIC)
 
 
 def pointer(asm: Assembler, operand: Operand, window: Window) -> Pointer:
     if not isinstance(operand, Address):
         raise OperandError("needs an address in brackets")
-    return Pointer(*asm.locate(replace(operand, extra=()), window))
+    extent = asm.extent(variable) if (variable := asm.owner(operand)) else None
+    return Pointer(*asm.locate(replace(operand, extra=()), window), own=window == Window.SHARED, extent=extent)
 
 
 def shared_pointer(asm: Assembler, operand: Operand, window: Window) -> Pointer:
     return replace(pointer(asm, operand, window), shared_only=True)
 
 
-def choose(instruction: Instruction, *words: str) -> str:
-    for word in instruction.modifiers:
-        if word in words:
-            return word
-    raise UnsupportedError
+def own_pointer(asm: Assembler, operand: Operand, window: Window) -> Pointer:
+    """For an instruction that reaches only its own block's shared memory."""
+    return replace(shared_pointer(asm, operand, window), own=True)
 
 
 def constant(operand: Operand) -> int:

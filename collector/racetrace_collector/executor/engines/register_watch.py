@@ -1,7 +1,8 @@
 """Notices a register that is used while a wgmma still owns it (ISA 9.7.15.7).
 
-Each watched register has a tag: the number of the wgmma that last took it. Compilers copy accumulators around
-freely and the assembler removes those copies, so a `mov` passes the tag on and is not a use.
+Each watched register has a tag: the number of the wgmma that last took it, or a negative one once it has been written.
+Compilers copy accumulators around freely and the assembler removes those copies, so a `mov` passes the tag on and is
+not a use.
 """
 
 from collections import defaultdict
@@ -12,7 +13,7 @@ from racetrace_collector.executor.assembler import Assembler
 from racetrace_collector.executor.effects import Effect, destination, sources
 from racetrace_collector.executor.engines.operands import call_engine
 from racetrace_collector.executor.engines.request import FaultError, Request
-from racetrace_collector.executor.engines.wgmma import progress_of
+from racetrace_collector.executor.engines.wgmma import progress_of, written_tag
 from racetrace_collector.executor.program import Value
 from racetrace_collector.ptx.syntax import Immediate, Instruction, Operand, Register, Vector, leaves
 from racetrace_collector.ptx.types import PRED
@@ -47,11 +48,16 @@ class RegisterWatch:
         written = [r for r in _registers([destination(instruction)]) if r in self._accumulators or r in self._inputs]
         if instruction.name != "mov":
             for register, op in {**dict.fromkeys(written, Op.WRITE), **dict.fromkeys(read, Op.READ)}.items():
-                asm.compute("setp.gt.u32", busy := asm.scratch(PRED), tag(register), asm.registers.finished())
+                asm.compute("setp.gt.s32", busy := asm.scratch(PRED), tag(register), asm.registers.finished())
                 with asm.only_if(busy):
                     call_engine(asm, partial(_report, asm.value(tag(register))), Effect(op))
         for register in written:
-            asm.compute("mov.u32", tag(register), tag(read[0]) if read and instruction.name == "mov" else Immediate(0))
+            asm.compute("mov.u32", tag(register), self._tag_after(instruction, read))
+
+    def _tag_after(self, instruction: Instruction, read: list[Register]) -> Operand:
+        if instruction.name != "mov":
+            return written_tag(self._asm)
+        return self._asm.registers.tag(read[0]) if read else Immediate(0)
 
 
 def _report(tag: Value, request: Request) -> None:

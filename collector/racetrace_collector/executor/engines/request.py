@@ -44,6 +44,10 @@ class Pointer:
     shared_only: bool = False
     """Its instruction reaches only shared memory. ptxas then uses the low half of a generic address, so a bare
     offset serves too: Triton 3.5 and 3.6 give one to tcgen05.commit."""
+    own: bool = False
+    """It must lead into the caller's block."""
+    extent: range | None = None
+    """The offsets of the shared variable that it derives from, if that is known."""
 
 
 class Place(NamedTuple):
@@ -54,6 +58,16 @@ class Place(NamedTuple):
     address: int
     origin: int
     data: Bytes
+    extent: range | None = None
+
+    @property
+    def rank(self) -> int:
+        """In shared memory, the block of the cluster that it is in."""
+        return self.address >> RANK_SHIFT
+
+    def writable(self) -> "Place":
+        demand(self.space != Space.CONSTANT, "it writes to read-only memory", Space.CONSTANT)
+        return self
 
     def check(self, region: Region) -> None:
         if region.start < self.origin or region.end > self.origin + len(self.data):
@@ -138,6 +152,10 @@ class Request:
             masks[rows[lane]] |= 1 << lane
         return masks
 
+    def agree(self, value: Value) -> bool:
+        """Whether all the calling lanes give the same."""
+        return value.width == 0 or len(self.alike(value)) == 1
+
     def set(self, register: Value, mask: int, value: int) -> None:
         lanes = list(lanes_of(mask))
         self.words[register.value // 4 :][: register.width * 8].view(f"u{register.width}")[lanes] = value % (
@@ -148,20 +166,28 @@ class Request:
         self.words[offset // 4] = int(self.words[offset // 4]) & ~mask | mask * value
 
     def place(self, pointer: Pointer, lane: int | None = None) -> Place:
-        return self.follow(pointer, self.value(pointer.base, lane))
+        place = self.follow(pointer, self.value(pointer.base, lane))
+        if pointer.shared_only:
+            demand(place.space == Space.SHARED, "its address is not in shared memory", place.space)
+        if pointer.own and place.space == Space.SHARED and place.rank != self.rank:
+            raise FaultError(FaultKind.BAD_OPERAND, f"its address must be in its own block, not in rank {place.rank}")
+        return place
 
     def follow(self, pointer: Pointer, base: int) -> Place:
         """Where `pointer` leads in a lane whose base register holds `base`."""
         address = base + pointer.offset
         bare = pointer.shared_only and pointer.window == Window.GENERIC and 0 <= address < Layout.WINDOW_BYTES
-        return self.locate(address, Window.CLUSTER if bare else pointer.window)
+        place = self.locate(address, Window.CLUSTER if bare else pointer.window)
+        return place._replace(extent=pointer.extent) if pointer.extent and place.space == Space.SHARED else place
 
     def locate(self, address: int, window: Window) -> Place:
         launch = self.launch
         if window == Window.GENERIC and 0 <= address - Layout.SHARED_WINDOW < Layout.WINDOW_BYTES:
             window = Window.CLUSTER
         if window in (Window.SHARED, Window.CLUSTER):
-            rank = address % Layout.WINDOW_BYTES >> RANK_SHIFT if window == Window.CLUSTER else self.rank
+            rank = address % Layout.WINDOW_BYTES >> RANK_SHIFT
+            if window == Window.SHARED and not 0 < rank < launch.cluster_size:
+                rank = self.rank  # A block's own memory can be named without its rank.
             return self.shared(rank, address & OFFSET_MASK)
         if 0 <= address - Layout.PARAMETER_WINDOW < len(launch.parameters):
             return Place(Space.CONSTANT, -1, address, Layout.PARAMETER_WINDOW, launch.parameters)
@@ -183,6 +209,19 @@ class Request:
             data,
         )
 
+    def counterpart(self, place: Place, rank: int) -> Place:
+        """The same offset in another block's shared memory."""
+        return self.shared(rank, place.address & OFFSET_MASK)._replace(extent=place.extent)
+
+    def check(self, mask: int, place: Place, region: Region) -> None:
+        """Leaving the block's memory stops the lanes. Leaving only a variable does not, as on a GPU."""
+        place.check(region)
+        if place.extent:
+            start, end = (place.address & ~OFFSET_MASK | offset for offset in (place.extent.start, place.extent.stop))
+            if region.start < start or region.end > end:
+                beyond = region.start if region.start < start else max(region.start, end)
+                self.launch.core.fault(mask, FaultKind.OVERRUN, Space.SHARED, beyond, 0, place.extent.start)
+
     def sync(
         self,
         kind: SyncKind,
@@ -198,7 +237,7 @@ class Request:
 
     def access(self, part: int, operation: int, mask: int, place: Place, region: Region) -> None:
         """Checks and records the bytes that one part of an operation touches."""
-        place.check(region)
+        self.check(mask, place, region)
         if place.space != Space.CONSTANT:
             pattern = self.launch.patterns.number(region)
             self.launch.core.access(part, operation, mask, place.space, place.allocation, region.start, pattern)
@@ -209,15 +248,19 @@ class Request:
         if fault.message:
             self.launch.messages.setdefault((core.site(), fault.kind), fault.message)
 
+    def note_departure(self, message: str, space: Space = Space.SHARED) -> None:
+        """The ISA leaves this use undefined, but its meaning is plain, so it is carried out."""
+        self.report(FaultError(FaultKind.DEPARTURE, message, space), self.mask)
+
     def fail(self, fault: FaultError) -> None:
         self.report(fault, self.mask, self.launch.shared_bytes)
         self._call["waiting"], self._call["faulted"] = 0, self.mask
 
-    def wait(self, mask: int, reason: str) -> None:
+    def wait(self, mask: int, reason: str, address: int = 0) -> None:
         """These lanes run the instruction again once something has been signalled."""
         self._call["waiting"] |= mask
         if self.patience == Patience.GIVE_UP:
-            self.report(FaultError(FaultKind.STUCK, reason), mask)
+            self.report(FaultError(FaultKind.STUCK, reason, address=address), mask)
 
     def signal(self) -> None:
         self._call["signalled"] = True

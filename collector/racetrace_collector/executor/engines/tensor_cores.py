@@ -10,10 +10,10 @@ from racetrace_collector.executor.assembler import Assembler
 from racetrace_collector.executor.effects import Effect
 from racetrace_collector.executor.engines.descriptors import Operand, read_operand
 from racetrace_collector.executor.engines.numbers import BITS, Numbers, decode, encode
-from racetrace_collector.executor.engines.operands import call_engine, choose, flag, items, pointer
+from racetrace_collector.executor.engines.operands import call_engine, flag, items, pointer
 from racetrace_collector.executor.engines.regions import Indices
 from racetrace_collector.executor.engines.request import Bytes, Pointer, Request, demand
-from racetrace_collector.executor.engines.tensor_memory import Cells, address_of, ranks_of, touch
+from racetrace_collector.executor.engines.tensor_memory import LANES, Cells, address_of, ranks_of, take_pairing, touch
 from racetrace_collector.executor.lowering import lowers, operands_of
 from racetrace_collector.executor.op import OperandError, UnsupportedError
 from racetrace_collector.executor.program import Step, Value
@@ -32,7 +32,19 @@ _TYPES = {
     "kind::mxf4": {1: "e2m1"},
     "kind::mxf4nvf4": {1: "e2m1"},
 }
-_SCALES = {"scale_vec::1X": 1, "scale_vec::2X": 2, "scale_vec::4X": 4, "block16": 4}
+_RESULTS = {
+    "kind::f16": {0: "f16", 1: "f32"},
+    "kind::f8f6f4": {0: "f16", 1: "f32"},
+    "kind::tf32": {1: "f32"},
+    "kind::i8": {2: "s32"},
+}
+_SCALES = {
+    "kind::mxf8f6f4": {"scale_vec::1X": 1, "block32": 1},
+    "kind::mxf4": {"scale_vec::2X": 2, "block32": 2},
+    "kind::mxf4nvf4": {"scale_vec::2X": 2, "block32": 2, "scale_vec::4X": 4, "block16": 4},
+}
+"""How many scales a row has in each kind that has them."""
+_COLLECTORS = tuple(f"collector::a::{use}" for use in ("fill", "use", "lastuse", "discard"))
 _K_BYTES = 32
 
 
@@ -55,14 +67,14 @@ class _Product:
 
 @cache
 def _describe(kind: str, bits: int, blocks: int) -> _Product:
-    scaled, packed = kind.startswith("kind::mx"), kind.startswith("kind::mxf4")
+    scaled, packed = kind in _SCALES, kind.startswith("kind::mxf4")
     if bits & 4 or (packed and bits >> 31):
         raise UnsupportedError
     rows, n = ((bits >> 27 & 3) << 7 if scaled else (bits >> 24 & 31) << 4) // blocks, (bits >> 17 & 63) << 3
     a, b = _TYPES[kind].get(bits >> 7 & 7, ""), _TYPES[kind].get(bits >> 10 & 7, "")
-    result = "f32" if scaled else ("f16", "f32", "s32", "")[bits >> 4 & 3]
+    result = "f32" if scaled else _RESULTS[kind].get(bits >> 4 & 3, "")
     demand(
-        a and b and result and rows in (64, 128) and 0 < n <= 256,
+        a and b and result and rows in (64, 128) and 0 < n <= 256 and n % (8 * blocks) == 0,
         f"its instruction descriptor, {bits:#x}, is invalid",
         Space.TENSOR,
     )
@@ -92,10 +104,17 @@ def _lanes(rows: int, blocks: int) -> Indices:
 
 
 @cache
-def _matrix_cells(rows: int, blocks: int, columns: int, folded: bool) -> Cells:
+def _accumulator_cells(rows: int, blocks: int, columns: int) -> Cells:
     """64 rows in a pair of blocks put the second half of the accumulator's columns in the upper lanes."""
-    half, column = np.divmod(np.arange(columns), columns // 2 if folded else columns)
+    half, column = np.divmod(np.arange(columns), columns // 2 if rows == 64 and blocks == 2 else columns)
     return Cells.of(_lanes(rows, blocks) + 64 * half, column)
+
+
+@cache
+def _left_cells(rows: int, blocks: int) -> Cells:
+    """With 64 rows in each of a pair of blocks, the upper lanes hold a copy of A."""
+    lanes = np.arange(LANES)[:, None] if blocks == 2 else _lanes(rows, blocks)
+    return Cells.of(lanes, np.arange(_K_BYTES // 4))
 
 
 @cache
@@ -114,8 +133,8 @@ def _numbers(data: Bytes, kind: str, packed: bool) -> Numbers:
 
 @dataclass(frozen=True)
 class _Multiplication:
-    instruction: Instruction
     kind: str
+    paired: bool
     d: Pointer
     a: Pointer | Value
     b: Value
@@ -131,12 +150,9 @@ class _Multiplication:
             self._issue(request, lane)
 
     def _issue(self, request: Request, lane: int) -> None:
-        ranks, bits, start = (
-            ranks_of(request, self.instruction),
-            request.value(self.descriptor, lane),
-            address_of(request, self.d, lane),
-        )
-        product, mask = _describe(self.kind, bits % (1 << 32), len(ranks)), 1 << lane
+        ranks, start = ranks_of(request, self.paired), address_of(request, self.d, lane)
+        product, mask = _describe(self.kind, request.value(self.descriptor, lane) % (1 << 32), len(ranks)), 1 << lane
+        demand(start >> 16 in (0, 16), f"its accumulator starts at lane {start >> 16}", Space.TENSOR)
         # Products form a pipeline if they agree on all of this.
         chain = hash((ranks[0], start, product.rows, product.n, len(ranks), list(_TYPES).index(self.kind)))
         operation = request.sync(SyncKind.ISSUE, mask, target=chain)
@@ -157,7 +173,7 @@ class _Multiplication:
                 return values
             first = product.scale_bytes[side]
             demand(
-                first + self.scale_count <= 4, "its scale factor id does not fit its scale vector size", Space.TENSOR
+                first % self.scale_count == 0, "its scale factor id does not fit its scale vector size", Space.TENSOR
             )
             codes = cells(rank, self.scales[side], _scale_cells(len(values)))[0].reshape(-1, 4)[
                 :, first : first + self.scale_count
@@ -171,45 +187,43 @@ class _Multiplication:
             elif BITS[product.types[0]] < 8 and not product.packed:
                 raise UnsupportedError
             else:
-                left = decode(
-                    cells(rank, self.a, _matrix_cells(product.rows, len(ranks), _K_BYTES // 4, False)), product.types[0]
-                )
+                held = cells(rank, self.a, _left_cells(product.rows, len(ranks)))
+                left = decode(held[: product.rows], product.types[0])
             total = product.sign * scaled(rank, 0, left) @ scaled(rank, 1, right).T
-            shape = _matrix_cells(product.rows, len(ranks), product.n, product.rows == 64 and len(ranks) == 2)
+            shape = _accumulator_cells(product.rows, len(ranks), product.n)
+            disabled = [request.value(word, lane) % (1 << 32) for word in self.disabled[4 * index :][:4]]
+            if any(disabled):
+                lanes, columns = shape.indices % LANES, shape.indices // LANES
+                enabled = np.unpackbits(~np.array(disabled, np.uint32).view(np.uint8), bitorder="little").view(np.bool_)
+                if not (kept := enabled[(lanes + (start >> 16)) % LANES]).any():
+                    continue
+                shape, total = Cells.of(lanes[kept], columns[kept]), total[kept]
             data, indices = touch(request, _ACCUMULATOR, operation, mask, rank, start, shape)
             unit = np.dtype(f"u{BITS[product.result] // 8}")
             if request.value(self.accumulates, lane):
-                total += decode(data[indices].astype(unit), product.result) / 2 ** (
-                    request.value(self.halvings, lane) & 15
-                )
-            values = encode(total, product.result, product.saturate).view(unit)
-            disabled = np.array(
-                [request.value(word, lane) % (1 << 32) for word in self.disabled[4 * index :][:4]], np.uint32
-            )
-            if disabled.any():
-                values = np.where(
-                    np.unpackbits(disabled.view(np.uint8), count=128, bitorder="little")[indices % 128],
-                    data[indices],
-                    values,
-                )
-            data[indices] = values
+                halvings = request.value(self.halvings, lane) & 15
+                total += decode(data[indices].astype(unit), product.result) / 2**halvings
+            data[indices] = encode(total, product.result, product.saturate).view(unit)
 
 
 @lowers("tcgen05.mma")
 def multiply(asm: Assembler, instruction: Instruction) -> Step:
-    if {"sp", "ws", "ashift"} & set(instruction.modifiers):
-        raise UnsupportedError
-    kind = choose(instruction, *_TYPES)
+    words, paired = asm.modifiers, take_pairing(asm)
+    kind, scale_count = words.required(*_TYPES), 0
+    if counts := _SCALES.get(kind):
+        words.allow("block_scale")
+        scale_count = words.one_of(counts, counts["block32"])
+    words.choice(*_COLLECTORS)  # The tensor core may read A again whatever this says.
+    words.finish()  # The sparse and weight-stationary forms have other operands.
     d, a, b, descriptor, *rest = operands_of(instruction, 5, 6, 7)
     scales = tuple(pointer(asm, o, Window.GENERIC) for o in rest if isinstance(o, Address))
     disabled = tuple(asm.value(item) for o in rest if isinstance(o, Vector) for item in items(o))
     plain = [o for o in rest if not isinstance(o, Address | Vector)]
-    if not plain or len(scales) != 2 * kind.startswith("kind::mx"):
+    if not plain or len(scales) != (2 if counts else 0) or len(disabled) not in (0, 8 if paired else 4):
         raise OperandError("has the wrong operands for its kind")
-    usual = 1 if kind == "kind::mxf8f6f4" else 2
     multiplication = _Multiplication(
-        instruction,
         kind,
+        paired,
         pointer(asm, d, Window.GENERIC),
         pointer(asm, a, Window.GENERIC) if isinstance(a, Address) else asm.value(a),
         asm.value(b),
@@ -218,7 +232,7 @@ def multiply(asm: Assembler, instruction: Instruction) -> Step:
         asm.value(plain[1]) if plain[1:] else Value(),
         disabled,
         scales,
-        next((_SCALES[word] for word in instruction.modifiers if word in _SCALES), usual),
+        scale_count,
     )
     write = Effect(Op.WRITE, engine=Engine.TENSOR_MMA)
     return call_engine(

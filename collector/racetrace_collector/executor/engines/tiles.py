@@ -72,6 +72,7 @@ def locate_tile(encoded: Bytes, coordinates: list[int], shared: int, gathered: b
     size = max(1, BITS[kind] // 8)
     if kind == "u4":  # Packed pairs move as bytes.
         box[0], dims[0], coordinates = box[0] // 2, dims[0] // 2, [coordinates[0] // 2, *coordinates[1:]]
+    demand(coordinates[0] * size % 16 == 0, "its box does not start at a multiple of 16 bytes", Space.GLOBAL)
     address, fill = fields["global_address"], _NAN.get(kind, 0) if fields["fill_mode"] else 0
     pitches = fields["global_stride"][: rank - 1]
     if not fill and math.gcd(address, *pitches, *(size * row[0] for row in (box, dims, coordinates))) % _WORD == 0:

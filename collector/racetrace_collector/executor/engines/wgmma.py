@@ -1,5 +1,6 @@
 """Hopper's warpgroup matrix multiplication (ISA 9.7.15). Each warp computes its own 16 rows."""
 
+import math
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -9,19 +10,42 @@ from racetrace_collector.executor.effects import Effect
 from racetrace_collector.executor.engines.copies import group_count
 from racetrace_collector.executor.engines.descriptors import Operand, read_operand
 from racetrace_collector.executor.engines.fragments import from_matrix, to_matrix
-from racetrace_collector.executor.engines.matrix import matrix_shape
+from racetrace_collector.executor.engines.mma import (
+    BFLOATS,
+    BYTE_FLOATS,
+    BYTES,
+    HALVES,
+    TENSOR_FLOATS,
+    run_of,
+    take_form,
+)
 from racetrace_collector.executor.engines.numbers import BITS, decode, encode
-from racetrace_collector.executor.engines.operands import call_engine, constant, flag, fragment, items
+from racetrace_collector.executor.engines.operands import call_engine, constant, flag, fragment, items, sync_aligned
+from racetrace_collector.executor.engines.regions import Indices
 from racetrace_collector.executor.engines.request import FaultError, Request
-from racetrace_collector.executor.lowering import converge, lowers, operands_of
-from racetrace_collector.executor.op import UnsupportedError
+from racetrace_collector.executor.lowering import lowers, operands_of
+from racetrace_collector.executor.op import OperandError, UnsupportedError
 from racetrace_collector.executor.program import Step
 from racetrace_collector.ptx.syntax import Instruction, Register, Vector
+from racetrace_collector.ptx.types import B32
 from racetrace_trace.vocabulary import WARP_SIZE, Engine, FaultKind, Op, Proxy, SyncKind
 
 _WARPS = 4
 _ROWS = 16
 _GROUP = Effect(Op.BARRIER, engine=Engine.WGMMA)
+_ROW_BYTES = 32
+_SHAPES = {
+    family: tuple(f"m{_WARPS * _ROWS}n{n}k{8 * _ROW_BYTES // BITS[family.factors[0]]}" for n in range(8, 257, 8))
+    for family in (HALVES, BFLOATS, TENSOR_FLOATS, BYTE_FLOATS, BYTES)
+}
+_NO_FIRST_FENCE, _NO_LATER_FENCE = -1, -2
+"""What a fault has in place of the site of a wgmma."""
+_WRITTEN = Register("%written", B32)
+
+
+def written_tag(asm: Assembler) -> Register:
+    """Holds the tag for a register that has been written since the last fence. Each fence makes a new, negative one."""
+    return asm.registers.tag(_WRITTEN)
 
 
 @dataclass(eq=False)
@@ -31,7 +55,9 @@ class Progress:
     sites: list[int] = field(default_factory=lambda: [0])
     groups: list[int] = field(default_factory=list)
     """The last multiplication in each committed group."""
+    fences: int = 0
     fenced: bool = False
+    """Since the last wait."""
     meetings: int = 0
     meeting: bool = False
     group: list["Progress"] = field(default_factory=list, repr=False)
@@ -55,44 +81,66 @@ def _meet_warpgroup(request: Request) -> None:
         request.wait(request.mask, "for the other warps of its warpgroup")
 
 
+def _check_fence(request: Request, tags: Indices) -> None:
+    """Compilers move a write below its fence, so a later fence is missed only if none follows the last wait."""
+    own = progress_of(request)
+    if own.fenced:
+        return
+    if not own.fences and len(own.sites) == 1:
+        request.report(
+            FaultError(FaultKind.REGISTER_IN_FLIGHT, "no wgmma.fence precedes it"), request.mask, _NO_FIRST_FENCE
+        )
+    elif own.fences and (request.words[tags].view(np.int32) == -own.fences).any():
+        problem = FaultError(FaultKind.REGISTER_IN_FLIGHT, "no wgmma.fence follows a write to its registers")
+        request.report(problem, request.mask, _NO_LATER_FENCE)
+
+
+def _options(numbers: list[int], in_registers: bool) -> tuple[int, bool, bool]:
+    """The sign of the product, and whether A and B are transposed."""
+    scales, turns = numbers[:2], numbers[2:] or [0, 0]
+    if not set(scales) <= {1, -1} or not set(turns) <= {0, 1}:
+        raise OperandError("scales by 1 or -1, and transposes by 0 or 1")
+    return math.prod(scales), not in_registers and turns[0] == 1, turns[-1] == 1
+
+
 @lowers("wgmma.mma_async")
 def multiply(asm: Assembler, instruction: Instruction) -> Step:
-    (m, n, k), kinds = matrix_shape(instruction), [word for word in instruction.modifiers if word in BITS]
-    if "sp" in instruction.modifiers or len(kinds) != 3 or m != _WARPS * _ROWS or n % 8 or not n:
+    if len(kinds := asm.modifiers.each(BITS)) != 3:
         raise UnsupportedError
     (d_kind, a_kind, b_kind), size = kinds, BITS[kinds[1]] // 8
-    if k * size != 32 or BITS[b_kind] != BITS[a_kind] or d_kind not in ("f16", "f32", "s32"):
-        raise UnsupportedError
+    _, n, k = take_form(asm, _SHAPES, (a_kind, b_kind), (d_kind,))
+    saturate = d_kind == "s32" and asm.modifiers.flag("satfinite")
+    sync_aligned(asm)
+    asm.modifiers.finish()  # The sparse forms have other operands.
     accumulator, first, second, scale, *rest = operands_of(instruction, 4, 6, 7, 8)
     d = fragment(asm, accumulator, _ROWS * n * BITS[d_kind] // 32 // WARP_SIZE)
     a = fragment(asm, first, 4) if isinstance(first, Vector) else asm.value(first)
-    b, accumulates, numbers = asm.value(second), flag(asm, scale), [constant(operand) for operand in rest]
-    sign, transposed = int(np.prod(numbers[:2])), [False, False, *map(bool, numbers[2:])][-2:]
+    b, accumulates = asm.value(second), flag(asm, scale)
+    sign, turn_a, turn_b = _options([constant(operand) for operand in rest], isinstance(first, Vector))
     held = [*items(accumulator), *(first.items if isinstance(first, Vector) else ())]
     tags = fragment(asm, Vector(tuple(asm.registers.tag(r) for r in held if isinstance(r, Register))))
 
     def run(request: Request) -> None:
         own, mask = progress_of(request), request.mask
-        if not own.fenced:
-            own.fenced = True
-            request.report(FaultError(FaultKind.REGISTER_IN_FLIGHT, "no wgmma.fence precedes it"), mask, -1)
+        _check_fence(request, tags)
         operation = request.sync(SyncKind.ISSUE, mask)
         if isinstance(a, np.ndarray):
-            left = to_matrix(decode(request.words[a], a_kind), _ROWS, k, 4 // size)
+            left = to_matrix(decode(request.words[a], a_kind), _ROWS, k, run_of(a_kind))
         else:
-            rows = Operand(request.value(a) & ~(1 << 61), request.warp % _WARPS * _ROWS, _ROWS, 32, size, transposed[0])
+            rows = Operand(
+                request.value(a) & ~(1 << 61), request.warp % _WARPS * _ROWS, _ROWS, _ROW_BYTES, size, turn_a
+            )
             left = decode(read_operand(request, 0, operation, mask, request.rank, rows), a_kind)
-        columns = Operand(request.value(b) & ~(1 << 61), 0, n, 32, size, transposed[1])
+        columns = Operand(request.value(b) & ~(1 << 61), 0, n, _ROW_BYTES, size, turn_b)
         total = from_matrix(
             sign * left @ decode(read_operand(request, 0, operation, mask, request.rank, columns), b_kind).T
         )
         if request.value(accumulates):
             total += decode(request.words.take(d), d_kind)
-        request.words[d] = encode(total, d_kind, "satfinite" in instruction.modifiers).view(np.uint32)
+        request.words[d] = encode(total, d_kind, saturate).view(np.uint32)
         request.words[tags] = len(own.sites)
         own.sites.append(request.launch.core.site())
 
-    converge(asm)
     call_engine(asm, _meet_warpgroup, Effect(Op.COLLECTIVE))
     step = call_engine(asm, run, Effect(Op.READ, engine=Engine.WGMMA, proxy=Proxy.ASYNC))
     call_engine(asm, _meet_warpgroup, Effect(Op.COLLECTIVE))
@@ -101,10 +149,15 @@ def multiply(asm: Assembler, instruction: Instruction) -> Step:
 
 @lowers("wgmma.fence")
 def fence(asm: Assembler, instruction: Instruction) -> Step:
-    def run(request: Request) -> None:
-        progress_of(request).fenced = True
+    sync_aligned(asm)
+    operands_of(instruction, 0)
+    written = asm.value(written_tag(asm))
 
-    converge(asm)
+    def run(request: Request) -> None:
+        own = progress_of(request)
+        own.fences, own.fenced = own.fences + 1, True
+        request.set(written, request.mask, -own.fences)
+
     return call_engine(asm, run)
 
 
@@ -115,20 +168,22 @@ def commit(asm: Assembler, instruction: Instruction) -> Step:
         own.groups.append(len(own.sites) - 1)
         request.sync(SyncKind.GROUP_COMMIT, request.mask)
 
-    converge(asm)
+    sync_aligned(asm)
+    operands_of(instruction, 0)
     return call_engine(asm, run, _GROUP)
 
 
 @lowers("wgmma.wait_group")
 def wait(asm: Assembler, instruction: Instruction) -> Step:
+    sync_aligned(asm)
     spared, finished = group_count(instruction), fragment(asm, asm.registers.finished())
 
     def run(request: Request) -> None:
-        groups = progress_of(request).groups
+        own = progress_of(request)
+        groups, own.fenced = own.groups, False
         if len(groups) > spared:
             request.words[finished] = groups[-1 - spared]
             del groups[: len(groups) - spared]
         request.sync(SyncKind.GROUP_WAIT, request.mask, count=spared)
 
-    converge(asm)
     return call_engine(asm, run, _GROUP)

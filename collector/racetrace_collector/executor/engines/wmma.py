@@ -1,77 +1,145 @@
-"""The wmma interface (ISA 9.7.14.4). Its fragments are opaque, so here lanes hold the elements in row order."""
+"""The wmma interface (ISA 9.7.14.4). Its fragments are opaque, so here lanes hold them as they hold mma's."""
+
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from racetrace_collector.executor.assembler import Assembler
 from racetrace_collector.executor.effects import Effect
-from racetrace_collector.executor.engines.matrix import matrix_shape
+from racetrace_collector.executor.engines.fragments import layout
+from racetrace_collector.executor.engines.mma import (
+    BFLOATS,
+    BYTES,
+    DOUBLES,
+    HALVES,
+    TENSOR_FLOATS,
+    Shape,
+    multiply_doubles,
+    run_of,
+    take_form,
+    take_shape,
+)
 from racetrace_collector.executor.engines.numbers import BITS, Numbers, decode, encode
-from racetrace_collector.executor.engines.operands import call_engine, choose, fragment, pointer, windows
+from racetrace_collector.executor.engines.operands import (
+    OWN_SHARED,
+    call_engine,
+    fragment,
+    pointer,
+    sync_aligned,
+    window_among,
+)
 from racetrace_collector.executor.engines.regions import Indices, Region
-from racetrace_collector.executor.engines.request import Request
-from racetrace_collector.executor.lowering import converge, lowers, operands_of
-from racetrace_collector.executor.op import OperandError, UnsupportedError
+from racetrace_collector.executor.engines.request import Place, Request, demand
+from racetrace_collector.executor.lowering import lowers, operands_of
+from racetrace_collector.executor.op import UnsupportedError
 from racetrace_collector.executor.program import Step, Value
 from racetrace_collector.ptx.syntax import Instruction, Operand
-from racetrace_trace.vocabulary import Engine, Op, SyncKind
+from racetrace_trace.vocabulary import WARP_SIZE, Engine, Op, SyncKind
+
+_USUAL = ("m16n16k16", "m8n32k16", "m32n8k16")
+_SHAPES = {HALVES: _USUAL, BFLOATS: _USUAL, BYTES: _USUAL, TENSOR_FLOATS: ("m16n16k8",), DOUBLES: ("m8n8k4",)}
+_HALF_REGISTERS = 8
+"""A fragment of A or B in f16 has this many, and repeats its elements to fill them."""
 
 
-def _fragment(asm: Assembler, operand: Operand, kind: str, elements: int) -> Indices:
-    if BITS[kind] < 8:
-        raise UnsupportedError
-    words = fragment(asm, operand, bits=max(32, BITS[kind]))
-    if not 0 < elements * BITS[kind] <= words.size * 32:
-        raise OperandError("has too few registers for its matrix")
-    return words
+@dataclass(frozen=True)
+class _Matrix:
+    role: str
+    kind: str
+    shape: Shape
+
+    @property
+    def extents(self) -> tuple[int, int]:
+        m, n, k = self.shape
+        return {"a": (m, k), "b": (k, n)}.get(self.role, (m, n))
+
+    @cached_property
+    def positions(self) -> Indices:
+        """For each lane, the row-major positions of its elements."""
+        (m, n, k), run = self.shape, run_of(self.kind)
+        if self.role == "b":
+            column, row = np.divmod(np.hstack([layout(8, k, run) + first * k for first in range(0, n, 8)]), k)
+            positions = row * n + column
+        else:
+            positions = layout(m, k, run) if self.role == "a" else layout(m, n, 2)
+        if self.kind == "f16" and self.role in "ab":
+            return np.tile(positions, _HALF_REGISTERS * run // positions.shape[1])
+        return positions
+
+    def registers(self, asm: Assembler, operand: Operand) -> Indices:
+        bits = max(32, BITS[self.kind])
+        return fragment(asm, operand, self.positions.shape[1] * BITS[self.kind] // bits, bits)
+
+    def values(self, words: Numbers) -> Numbers:
+        rows, columns = self.extents
+        matrix, distinct = np.empty(rows * columns), rows * columns // WARP_SIZE
+        matrix[self.positions[:, :distinct]] = decode(words, self.kind)[:, :distinct]
+        return matrix.reshape(rows, columns)
+
+
+def _take_matrix(asm: Assembler, *roles: str) -> _Matrix:
+    role, kind = asm.modifiers.required(*roles), asm.modifiers.required(*BITS)
+    families = [family for family in _SHAPES if kind in (family.factors if role in "ab" else family.sums)]
+    return _Matrix(role, kind, take_shape(asm, [shape for family in families for shape in _SHAPES[family]]))
+
+
+def _check_storage(request: Request, place: Place, pitch: int, line: int, size: int) -> None:
+    """The alignments are those that CUDA's own wmma functions ask for, which the ISA's are stricter than."""
+    place.take(0, size)
+    if pitch < line:
+        request.note_departure(f"its stride, {pitch}, is less than the {line} elements of a line", place.space)
+    elif place.address % 32 or pitch * size % 16:
+        request.note_departure("its address is no multiple of 32 bytes, or its stride none of 16", place.space)
 
 
 @lowers("wmma.load", "wmma.store")
 def transfer(asm: Assembler, instruction: Instruction) -> Step:
-    (m, n, k), kind, loading = matrix_shape(instruction), choose(instruction, *BITS), "load" in instruction.modifiers
-    rows, columns = {"a": (m, k), "b": (k, n)}.get(choose(instruction, "a", "b", "c", "d"), (m, n))
-    by_rows, size, operands = (
-        choose(instruction, "row", "col") == "row",
-        BITS[kind] // 8,
-        operands_of(instruction, 2, 3),
-    )
-    words = _fragment(asm, operands[not loading], kind, rows * columns)
-    address = pointer(asm, operands[loading], windows(instruction)[0])
-    stride = asm.value(operands[2]) if len(operands) == 3 else Value(columns if by_rows else rows)
-    row, column = np.divmod(np.arange(rows * columns), columns)
+    loading = instruction.modifiers[0] == "load"
+    matrix, by_rows = _take_matrix(asm, *"abc" if loading else "d"), asm.modifiers.required("row", "col") == "row"
+    window = window_among(asm, *OWN_SHARED, "global")
+    sync_aligned(asm)
+    first, second, *rest = operands_of(instruction, 2, 3)
+    registers, location = (first, second) if loading else (second, first)
+    words, address = matrix.registers(asm, registers), pointer(asm, location, window)
+    (rows, columns), size = matrix.extents, BITS[matrix.kind] // 8
+    row, column = np.divmod(matrix.positions, columns)
+    line, major, minor = (columns, row, column) if by_rows else (rows, column, row)
+    stride = asm.value(rest[0]) if rest else Value(line)
 
     def run(request: Request) -> None:
         place, pitch = request.place(address), request.value(stride) % (1 << 32)
-        starts = place.address + size * (row * pitch + column if by_rows else column * pitch + row)
+        uniform = request.agree(address.base) and request.agree(stride)
+        demand(uniform, "its lanes give different addresses or strides", place.space)
+        _check_storage(request, place, pitch, line, size)
+        starts = place.address + size * (major * pitch + minor)
         request.access(0, request.sync(SyncKind.ISSUE, request.mask), request.mask, place, Region.of(starts, size))
-        indices = np.add.outer(starts - place.origin, np.arange(size)).ravel()
-        if loading:  # Some fragments hold their matrix more than once.
-            request.words[words] = np.resize(place.data[indices].view(np.uint32), words.shape)
+        indices = np.add.outer(starts - place.origin, np.arange(size)).reshape(WARP_SIZE, -1)
+        if loading:
+            request.words[words] = place.data[indices].view(np.uint32)
         else:
-            place.data[indices] = request.words[words].ravel().view(np.uint8)[: len(indices)]
+            place.writable().data[indices] = request.words[words].view(np.uint8)
 
-    converge(asm)
     return call_engine(asm, run, Effect(Op.READ if loading else Op.WRITE, engine=Engine.WARP))
 
 
 @lowers("wmma.mma")
 def multiply(asm: Assembler, instruction: Instruction) -> Step:
-    (m, n, k), kinds = matrix_shape(instruction), [word for word in instruction.modifiers if word in BITS]
+    kinds = asm.modifiers.each(BITS)
     kinds = [kinds[0], "f16", "f16", kinds[1]] if len(kinds) == 2 else kinds
-    if len(kinds) != 4 or kinds[0] not in ("f16", "f32", "f64", "s32"):
+    if len(kinds) != 4 or len(asm.modifiers.each(("row", "col"))) != 2:
         raise UnsupportedError
-    shapes = ((m, n), (m, k), (k, n), (m, n))
-    words = [
-        _fragment(asm, o, kind, r * c)
-        for o, kind, (r, c) in zip(operands_of(instruction, 4), kinds, shapes, strict=True)
-    ]
-
-    def matrix(request: Request, index: int) -> Numbers:
-        return np.resize(decode(request.words[words[index]], kinds[index]), shapes[index])
+    shape = take_form(asm, _SHAPES, kinds[1:3], kinds[::3])
+    sync_aligned(asm)
+    if kinds[0] == "f64":
+        return multiply_doubles(asm, instruction, shape)
+    saturate = kinds[0] == "s32" and asm.modifiers.flag("satfinite")
+    matrices = [_Matrix(role, kind, shape) for role, kind in zip("dabc", kinds, strict=True)]
+    words = [matrix.registers(asm, o) for matrix, o in zip(matrices, operands_of(instruction, 4), strict=True)]
 
     def run(request: Request) -> None:
-        total = matrix(request, 1) @ matrix(request, 2) + matrix(request, 3)
-        data = encode(total.ravel(), kinds[0], "satfinite" in instruction.modifiers)
-        request.words[words[0]] = np.resize(data.view(np.uint32), words[0].shape)
+        a, b, c = (matrix.values(request.words[held]) for matrix, held in zip(matrices[1:], words[1:], strict=True))
+        total = (a @ b + c).take(matrices[0].positions)
+        request.words[words[0]] = encode(total, kinds[0], saturate).view(np.uint32)
 
-    converge(asm)
     return call_engine(asm, run)
