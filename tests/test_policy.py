@@ -162,7 +162,7 @@ def test_sarif_names_both_sites_relative_to_the_repository(shop, monkeypatch):
     places = [location["physicalLocation"] for location in (found["locations"][0], found["relatedLocations"][0])]
     assert [place["region"]["startLine"] for place in places] == [10, 11]
     assert {place["artifactLocation"]["uri"] for place in places} == {"my%20kernels/k.ptx"}
-    assert list(found["partialFingerprints"].values()) == [finding["id"]]
+    assert found["partialFingerprints"] == dict.fromkeys(("racetraceId/v1", "primaryLocationLineHash"), finding["id"])
 
     assert racetrace("analyze", "--baseline", "out", "t").stdout.endswith("; 1 in the baseline)\n")
     assert racetrace("analyze", "--fail-on", "never", "t").returncode == 0

@@ -9,17 +9,20 @@ from racetrace_analyzer.explanations.scene import Stage
 from racetrace_analyzer.explanations.story import explanation_of
 from racetrace_analyzer.findings import SEARCH_FAILED, Report
 from racetrace_analyzer.fixes.search import FixSearch, NoFix
+from racetrace_analyzer.interim import Interim
 from racetrace_trace.errors import RacetraceError
 from racetrace_trace.interrupts import pass_on_interrupt
 from racetrace_trace.progress import Progress, no_progress
 from racetrace_trace.reader import Trace
 
 
-def explain(trace: Trace, report: Report, progress: Progress = no_progress) -> Report:
+def explain(trace: Trace, report: Report, progress: Progress = no_progress, interim: Interim | None = None) -> Report:
+    interim = interim or Interim()
     with trace.connect() as db:
         stage, findings = Stage(Catalog(db)), []
         fixes, host = FixSearch(stage), HostStories(stage.catalog)
         for done, finding in enumerate(report.findings):
+            interim.report = replace(report, findings=(*findings, *report.findings[done:]))
             progress("checking fixes", done, len(report.findings) + 1)
             try:
                 if events := events_of(stage.catalog, finding):
@@ -36,4 +39,5 @@ def explain(trace: Trace, report: Report, progress: Progress = no_progress) -> R
                 cause = f": {error}" if outside else f", which is a bug in racetrace: {error!r}"
                 findings.append(replace(finding, no_fix=SEARCH_FAILED + cause))
     progress("checking fixes", 1, 1)
-    return replace(report, findings=tuple(map(fixes.with_best_fix, findings)))
+    interim.report = replace(report, findings=tuple(map(fixes.with_best_fix, findings)))
+    return interim.report

@@ -4,6 +4,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
+from racetrace_trace.interrupts import TERMINATED
+
 Dim3 = tuple[int, int, int]
 UNCERTAIN = "uncertain "
 SKIPPED = "other steps"
@@ -147,6 +149,8 @@ class NearMiss:
     message: str
     file: str
     line: int
+    text: str | None = None
+    """Of that line."""
 
 
 @dataclass(frozen=True)
@@ -233,6 +237,8 @@ class Report:
     filtered_launches: int = 0
     """Those that ran but were not selected for tracing. They are not among `launches`."""
     schedules: int = 1
+    stopped: bool = False
+    """By SIGTERM."""
 
     @property
     def complete(self) -> bool:
@@ -246,6 +252,8 @@ class Report:
 
     @property
     def exit_code(self) -> int:
+        if self.stopped:
+            return TERMINATED
         return 1 if any(self.fail_on.covers(f.severity) for f in self.findings) else 0 if self.complete else 3
 
 
@@ -269,5 +277,5 @@ def merge_reports(reports: Sequence[Report]) -> Report:
         launches=sum(report.launches for report in reports),
         accesses=sum(report.accesses for report in reports),
         filtered_launches=sum(report.filtered_launches for report in reports),
-        schedules=sum(report.schedules for report in reports),
+        schedules=max(1, sum(report.schedules for report in reports)),
     )

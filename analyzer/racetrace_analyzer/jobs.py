@@ -1,6 +1,6 @@
 """The independent pieces of an analysis, which can run in any order and on any machine."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from racetrace_analyzer.checks.barrier_phase import PhaseCheck
 from racetrace_analyzer.checks.barrier_rounds import RoundCheck
@@ -23,9 +23,7 @@ def run_job(search: Search, job: Job) -> Outcome:
     return list(check_execution(search, job, (PhaseCheck, RoundCheck, ClusterRoundCheck, LifetimeCheck)))
 
 
-def run_here(search: Search, jobs: Sequence[Job], progress: Progress) -> Outcome:
-    found: Outcome = []
+def run_here(search: Search, jobs: Sequence[Job], progress: Progress) -> Iterator[Race | Finding]:
     for done, job in enumerate(jobs):
         progress("analyzing", done, len(jobs))
-        found += run_job(search, job)
-    return found
+        yield from run_job(search, job)

@@ -12,6 +12,7 @@ import duckdb
 import racetrace_trace
 from racetrace_analyzer.conflicts.tallies import HeadStart
 from racetrace_analyzer.findings import SEARCH_FAILED, Report
+from racetrace_analyzer.interim import Interim
 from racetrace_analyzer.records import restore
 from racetrace_trace.cache import cache_folder, digest, digest_files, write_atomically
 from racetrace_trace.errors import RacetraceError, TraceError
@@ -29,19 +30,26 @@ def code_digest() -> str:
 
 
 def examine(
-    trace: Trace, progress: Progress = no_progress, scheduler: str | None = None, head_start: HeadStart | None = None
+    trace: Trace,
+    progress: Progress = no_progress,
+    scheduler: str | None = None,
+    head_start: HeadStart | None = None,
+    interim: Interim | None = None,
 ) -> Report:
     """The full report on a trace, made afresh."""
     from racetrace_analyzer.analysis import analyze
 
+    interim = interim or Interim()
     with _reading(trace):
-        report = analyze(trace, progress, scheduler=scheduler, head_start=head_start)
+        report = interim.report = analyze(
+            trace, progress, scheduler=scheduler, head_start=head_start, found=interim.found
+        )
         if not report.findings:
             return report
 
         from racetrace_analyzer.explain import explain
 
-        return explain(trace, report, progress)
+        return explain(trace, report, progress, interim)
 
 
 def report_for(trace: Trace, progress: Progress = no_progress, scheduler: str | None = None) -> Report:

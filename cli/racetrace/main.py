@@ -4,7 +4,6 @@ import atexit
 import gc
 import io
 import os
-import signal
 import sys
 from typing import Annotated
 
@@ -12,7 +11,7 @@ import typer
 
 from racetrace.commands import analyze, build, collect, demo, doctor, run, sql, tui
 from racetrace_trace.errors import RacetraceError
-from racetrace_trace.interrupts import pass_on_interrupt, watch_for_interrupts
+from racetrace_trace.interrupts import end_on_sigterm, interrupts_passed_on, watch_for_interrupts
 
 _BAD_INPUT = 2
 _PROGRAM_FOLLOWS = {"allow_interspersed_args": False}
@@ -55,18 +54,6 @@ def _options(
     """
 
 
-def _terminate(number: int, frame: object) -> None:
-    sys.exit(128 + number)
-
-
-def _run() -> None:
-    try:
-        app(prog_name="racetrace")
-    except Exception as error:
-        pass_on_interrupt(error)
-        raise
-
-
 def _words(error: Exception) -> str:
     if isinstance(error, OSError) and error.strerror:
         return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
@@ -76,14 +63,15 @@ def _words(error: Exception) -> str:
 def main() -> None:
     # NumPy's idle threads would spin at start-up. Traced programs get os.environ, which putenv leaves alone.
     os.putenv("OPENBLAS_NUM_THREADS", "1")
-    signal.signal(signal.SIGTERM, _terminate)
+    end_on_sigterm()
     watch_for_interrupts()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A source line may hold what the locale cannot show.
     gc.set_threshold(100_000)  # Imports and clocks make many objects and few cycles.
     atexit.register(gc.freeze)  # Or the interpreter would search all of them for cycles on its way out.
     try:
-        _run()
+        with interrupts_passed_on():
+            app(prog_name="racetrace")
     except (RacetraceError, OSError) as error:
         from racetrace_analyzer.reports.words import printable
 

@@ -8,9 +8,11 @@ from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, TextIO
 
+from racetrace.stopping import as_stopped
 from racetrace.terminal import is_plain
 from racetrace_analyzer.findings import Report, merge_reports
 from racetrace_trace.errors import RacetraceError
+from racetrace_trace.user_files import can_write, open_output
 
 if TYPE_CHECKING:
     from racetrace_analyzer.policy.settings import Policy
@@ -65,12 +67,16 @@ class Reporting:
             or (path.is_file() and path.resolve() in (other.resolve() for other in kept))
         ):
             raise RacetraceError(f"--report {path} would overwrite the program or its input")
+        if not can_write(path):
+            raise RacetraceError(f"--report {path}: it cannot be written")
 
-    def deliver(self, reports: Sequence[Report], stream: TextIO) -> int:
+    def deliver(self, reports: Sequence[Report], stream: TextIO, stopped: bool = False) -> int:
         """Prints the reports on one program as one, and returns the exit code."""
         report = self.policy.apply(merge_reports(reports))
+        if stopped:
+            report = as_stopped(report)
         try:
-            with self.file.open("w", encoding="utf-8") if self.file else nullcontext(stream) as target:
+            with open_output(self.file) if self.file else nullcontext(stream) as target:
                 print_report(report, self.form, self.policy.pedantic, target)
                 target.flush()
         except OSError as error:

@@ -8,11 +8,14 @@ from pathlib import Path
 
 from racetrace_analyzer.conflicts.tallies import HeadStart
 from racetrace_analyzer.findings import Report
+from racetrace_analyzer.interim import Interim
 from racetrace_analyzer.results import examine, remember
 from racetrace_collector.collect import collect
 from racetrace_collector.options import Options
+from racetrace_trace.interrupts import TERMINATED, Terminated, survive_sigterm
+from racetrace_trace.manifest import MANIFEST, load_manifest
 from racetrace_trace.progress import Progress
-from racetrace_trace.reader import open_trace
+from racetrace_trace.reader import Trace, open_trace
 from racetrace_trace.scratch import scratch_folder
 from racetrace_trace.writer import check_destination, move_trace
 
@@ -25,9 +28,12 @@ def check_schedules(
     count: int,
     memory: int,
     progress: Progress,
-) -> list[Report]:
-    """`output` gets the trace of the first schedule that has the most errors and warnings."""
-    reports: list[Report] = []
+    reports: list[Report],
+) -> None:
+    """Adds each schedule's report to `reports`, also that of one which SIGTERM stops.
+
+    `output` gets the trace of the first schedule that has the most errors and warnings.
+    """
     start = _input_position()
     if output:
         check_destination(output, options.force)
@@ -36,17 +42,38 @@ def check_schedules(
             os.lseek(0, start, os.SEEK_SET)
         with scratch_folder(large=True) as scratch:
             folder = output if output and not reports else scratch
-            head_start = HeadStart(folder, memory)
-            with head_start.following():
-                collect(program, arguments, folder, replace(options, seed=seed), progress)
-            trace = open_trace(folder, memory)
-            report = examine(trace, progress, head_start=head_start)
+            head_start, interim, older = HeadStart(folder, memory), Interim(), _manifest_version(folder)
+            with survive_sigterm() as termination:
+                with head_start.following():
+                    collect(program, arguments, folder, replace(options, seed=seed), progress)
+                trace = open_trace(folder, memory)
+                report = examine(trace, progress, head_start=head_start, interim=interim)
+                reports.append(report)
+            if termination.happened:
+                from racetrace_analyzer.last_look import last_look
+
+                progress("analyzing", 1, 1)
+                if _manifest_version(folder) != older:
+                    reports.append(last_look(_as_written(folder, memory), interim, head_start))
+                raise Terminated(TERMINATED)
             if output:
                 remember(trace, report)  # So that `tui` and `sql` start at once.
-            if output and reports and _failures(report) > max(map(_failures, reports)):
+            if output and folder != output and _failures(report) > max(map(_failures, reports[:-1])):
                 move_trace(folder, output)
-        reports.append(report)
-    return reports
+
+
+def _manifest_version(folder: Path) -> int | None:
+    """Until the program starts, the folder may still hold an older trace."""
+    with suppress(OSError):
+        return (folder / MANIFEST).stat().st_mtime_ns
+    return None
+
+
+def _as_written(folder: Path, memory: int) -> Trace:
+    """There is no time to compare checksums."""
+    manifest = load_manifest(folder)
+    files = tuple(file for part in manifest.parts for file in part)
+    return Trace(folder, manifest, files, tuple(manifest.gaps), memory=memory)
 
 
 def _failures(report: Report) -> int:

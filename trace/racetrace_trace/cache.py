@@ -4,7 +4,8 @@ import hashlib
 import os
 import stat
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from racetrace_trace.errors import RacetraceError
@@ -39,17 +40,22 @@ def digest_files(paths: Iterable[Path]) -> str:
     return digest(*(path.read_bytes() for path in sorted(paths)))
 
 
-def write_atomically(path: Path, data: bytes, mode: int | None = None) -> None:
-    """Readers see the old content or the new, even if this process is killed."""
+@contextmanager
+def drafting(path: Path) -> Iterator[Path]:
+    """A file that takes the place of `path`. Readers see the old content or the new, even if this process is killed."""
     try:
         with tempfile.TemporaryDirectory(dir=path.parent, prefix=DRAFT_PREFIX) as scratch:
-            draft = Path(scratch, path.name)
-            draft.write_bytes(data)
-            if mode is not None:
-                draft.chmod(mode)
+            yield (draft := Path(scratch, path.name))
             draft.replace(path)
     except OSError as error:
         raise OSError(error.errno, error.strerror, os.fspath(path)) from error
+
+
+def write_atomically(path: Path, data: bytes, mode: int | None = None) -> None:
+    with drafting(path) as draft:
+        draft.write_bytes(data)
+        if mode is not None:
+            draft.chmod(mode)
 
 
 def store_build(path: Path, data: bytes) -> None:

@@ -2,12 +2,65 @@
 
 import os
 import signal
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)
+_SOON, _AGAIN = 1e-3, 0.5
 _stoppers: list[Callable[[], None]] = []
+_terminated = threading.Event()
+TERMINATED = 128 + signal.SIGTERM
+
+
+class Terminated(SystemExit):
+    """SIGTERM has come, or a time limit has passed."""
+
+
+def _terminate(number: int, frame: object) -> None:
+    """`timeout` signals a process and then its group, and the second signal must not tear the clean-up."""
+    if not isinstance(_interrupt_behind(sys.exception()), Terminated):
+        _terminated.set()
+        raise Terminated(TERMINATED)
+
+
+def end_on_sigterm() -> None:
+    signal.signal(signal.SIGTERM, _terminate)
+
+
+@dataclass
+class Termination:
+    happened: bool = False
+
+
+@contextmanager
+def survive_sigterm() -> Iterator[Termination]:
+    """SIGTERM ends the block, but not the process, which from then on ignores it and must end by itself."""
+    termination = Termination()
+    try:
+        with interrupts_passed_on():
+            yield termination
+    except Terminated:
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        termination.happened = True
+
+
+@contextmanager
+def time_limit(seconds: float) -> Iterator[None]:
+    """Ends the block when the time is up. The alarm rings again, in case it is lost in a destructor."""
+    previous = signal.signal(signal.SIGALRM, _terminate)
+    try:
+        with suppress(Terminated), interrupts_passed_on():
+            signal.setitimer(signal.ITIMER_REAL, max(seconds, _SOON), _AGAIN)
+            try:
+                yield
+            finally:
+                signal.setitimer(signal.ITIMER_REAL, 0)
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, previous)
 
 
 @contextmanager
@@ -45,7 +98,7 @@ def watch_for_interrupts() -> None:
 
     def watch() -> None:
         while received := os.read(reader, 1):
-            for stop in list(_stoppers) if received[0] in _SIGNALS else ():
+            for stop in list(_stoppers) if received[0] in (*_SIGNALS, signal.SIGALRM) else ():
                 with suppress(Exception):
                     stop()
 
@@ -56,9 +109,22 @@ def watch_for_interrupts() -> None:
 
 def pass_on_interrupt(error: BaseException) -> None:
     """DuckDB and other native modules turn an interrupt into an error of their own. This raises it again."""
-    cause: BaseException | None = error
-    while cause := cause and (cause.__cause__ or cause.__context__):
-        if isinstance(cause, KeyboardInterrupt | SystemExit):
-            raise cause from None
+    if interrupt := _interrupt_behind(error.__cause__ or error.__context__):
+        raise interrupt from None
     if isinstance(error, RuntimeError) and str(error) == "Query interrupted":
-        raise KeyboardInterrupt from None
+        raise (Terminated(TERMINATED) if _terminated.is_set() else KeyboardInterrupt) from None
+
+
+@contextmanager
+def interrupts_passed_on() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        pass_on_interrupt(error)
+        raise
+
+
+def _interrupt_behind(error: BaseException | None) -> BaseException | None:
+    while error and not isinstance(error, KeyboardInterrupt | SystemExit):
+        error = error.__cause__ or error.__context__
+    return error

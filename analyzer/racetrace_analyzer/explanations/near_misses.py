@@ -27,7 +27,8 @@ def _name(scene: Scene, moment: Moment) -> str:
 
 def _miss(scene: Scene, kind: Miss, moment: Moment, rest: str) -> NearMiss:
     step = scene.step(moment)
-    return NearMiss(kind, capital(f"{_name(scene, moment)} {rest}"), step.file, step.line)
+    text = scene.stage.catalog.files.text(step.file, step.line)
+    return NearMiss(kind, capital(f"{_name(scene, moment)} {rest}"), step.file, step.line, text)
 
 
 def _waits(scene: Scene) -> Iterator[NearMiss]:

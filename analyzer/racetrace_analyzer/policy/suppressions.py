@@ -10,8 +10,8 @@ from racetrace_analyzer.findings import Finding, Kind
 from racetrace_analyzer.policy.files import read_text
 from racetrace_analyzer.policy.toml_file import TomlFile, one_of
 from racetrace_analyzer.reports.words import printable
-from racetrace_trace.cache import write_atomically
 from racetrace_trace.errors import RacetraceError
+from racetrace_trace.user_files import replace_content
 
 _TABLE = "suppress"
 _CONDITIONS = ("id", "kind", "kernel", "file")
@@ -63,7 +63,7 @@ class SuppressionFile:
             if b"\0" in data:  # UTF-16 cannot be continued in UTF-8.
                 data = before.encode()
             data += entry.replace("\n", "\r\n" if b"\r\n" in data else "\n").encode()
-            write_atomically(self.path.resolve(), data, self.path.stat().st_mode if exists else None)
+            replace_content(self.path, data)
         except OSError as error:
             raise RacetraceError(f"cannot write {self.path}: {error.strerror}") from error
         return updated

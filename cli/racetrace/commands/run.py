@@ -7,7 +7,9 @@ import typer
 from racetrace.commands import options as o
 from racetrace.reporting import Reporting
 from racetrace.terminal import progress_bar
+from racetrace_analyzer.findings import Report
 from racetrace_collector.options import Options
+from racetrace_trace.interrupts import survive_sigterm
 
 
 @o.with_groups(reporting=o.reporting, options=o.collecting)
@@ -30,11 +32,14 @@ def command(
 
     The report goes to standard error, so that the program keeps standard output. Options come before PROGRAM.
     """
-    from racetrace.schedules import check_schedules
-
+    reports: list[Report] = []
     reporting.check_file(inputs=[program, *(arguments or [])])
-    o.note_misplaced(program, arguments or [])
-    memory = o.memory_limit(memory_limit)
-    with progress_bar() as progress:
-        reports = check_schedules(program, arguments or [], output, options, schedules, memory, progress)
-    raise typer.Exit(reporting.deliver(reports, sys.stderr))
+    with survive_sigterm():
+        from racetrace.schedules import check_schedules
+
+        o.note_misplaced(program, arguments or [])
+        memory = o.memory_limit(memory_limit)
+        with progress_bar() as progress:
+            check_schedules(program, arguments or [], output, options, schedules, memory, progress, reports)
+        raise typer.Exit(reporting.deliver(reports, sys.stderr))
+    raise typer.Exit(reporting.deliver(reports, sys.stderr, stopped=True))

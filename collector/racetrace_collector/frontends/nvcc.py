@@ -19,7 +19,9 @@ from racetrace_collector.frontends.dependencies import (
     named_folders,
     surroundings,
 )
+from racetrace_collector.frontends.diagnostics import first_errors
 from racetrace_collector.options import Build
+from racetrace_collector.processes import kill_traced
 from racetrace_collector.runtime.libraries import RUNTIME_VERSIONS, driver_library, runtime_library
 from racetrace_trace.cache import cache_folder, digest, digest_files, holds_build, store_build, write_atomically
 from racetrace_trace.errors import RacetraceError
@@ -116,13 +118,17 @@ def _compile(compiler: Compiler, source: Path, arch: str, settings: Build, ptx_o
     inputs, search_path = _inputs(source, settings, scratch)
 
     def run(*options: str) -> tuple[int, bytes]:
-        result = subprocess.run(
-            [compiler.path, *options, *inputs, *settings.nvcc_flags],
-            env={**os.environ, "TMPDIR": str(scratch), **({"CPATH": search_path} if search_path else {})},
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-        )
+        try:
+            result = subprocess.run(
+                [compiler.path, *options, *inputs, *settings.nvcc_flags],
+                env={**os.environ, "TMPDIR": str(scratch), **({"CPATH": search_path} if search_path else {})},
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+            )
+        except (KeyboardInterrupt, SystemExit):
+            kill_traced(f"TMPDIR={scratch}")  # nvcc has been killed, but not the compilers that it started.
+            raise
         return result.returncode, result.stdout
 
     failed, printed = run(*flags)
@@ -132,7 +138,7 @@ def _compile(compiler: Compiler, source: Path, arch: str, settings: Build, ptx_o
     if failed or not (scratch / "output").exists():
         words = printed.decode(errors="replace").strip()
         hint = "\nTo launch one kernel of a file that has no main, pass --grid and --block." * ("to `main'" in words)
-        raise RacetraceError(f"nvcc could not build {source.name}:\n{words}{hint}")
+        raise RacetraceError(f"nvcc could not build {source.name}:\n{first_errors(words)}{hint}")
     return [
         str(file) for file in files_in_rules((scratch / "dependencies").read_bytes()) if scratch not in file.parents
     ]

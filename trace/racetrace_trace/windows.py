@@ -1,0 +1,83 @@
+"""Short stretches of a long trace that can be analyzed alone, for when there is no time for the whole.
+
+A window starts with a launch. What orders two accesses of a launch lies before the later one and within that launch,
+so every race in a window is a race in the trace.
+"""
+
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import accumulate
+from pathlib import Path
+
+import duckdb
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from racetrace_trace.manifest import TableFile
+from racetrace_trace.reader import Trace
+
+_EVENTS = ("accesses", "syncs", "constant_reads")
+_OF_LAUNCHES = (*_EVENTS, "launches", "faults", "unused_loads")
+
+
+@dataclass(frozen=True)
+class Window(Trace):
+    first_launch: int = 0
+    end: int = 0
+    """The first `seq` that is left out."""
+
+    def _attach(
+        self, db: duckdb.DuckDBPyConnection, view: str, table: str, folder: Path, files: Iterable[TableFile]
+    ) -> None:
+        if table not in _OF_LAUNCHES:
+            super()._attach(db, view, table, folder, files)
+            return
+        super()._attach(db, f"{view}_uncut", table, folder, files)
+        in_time = f"seq < {self.end:d}" if table in _EVENTS else "true"
+        db.execute(f"CREATE VIEW {view} AS FROM {view}_uncut WHERE launch >= {self.first_launch:d} AND {in_time}")
+
+
+def event_rows(files: Iterable[TableFile]) -> int:
+    return sum(file.rows for file in files if file.table in _EVENTS)
+
+
+def window_at(trace: Trace, launch: int, rows: int) -> Window:
+    """About so many events. One that starts later than the trace has no host calls, so no races between launches."""
+    parts = trace.manifest.parts
+    launched = accumulate(sum(file.rows for file in part if file.table == "launches") for part in parts)
+    first = bisect_right(list(launched), launch)
+    files = [file for part in parts[:first] for file in part if file.table not in _OF_LAUNCHES]
+    start, held = None, 0
+    for part in parts[first:]:
+        files += part
+        for events in _read(trace, part, _EVENTS, ["seq", "launch"]):
+            own = events.filter(pc.field("launch") >= launch)["seq"]
+            if len(own):
+                earliest = pc.min(own).as_py()
+                start, held = earliest if start is None else min(start, earliest), held + len(own)
+        if held >= rows:
+            break
+    kept = tuple(file for file in files if not launch or file.table != "host_calls")
+    return Window(trace.folder, trace.manifest, kept, (), (), trace.memory, launch, (start or 0) + rows)
+
+
+def telling_launches(trace: Trace) -> Iterator[int]:
+    """The first, the last, and then the first of each other kernel."""
+    last = trace.rows("launches") - 1
+    yield from dict.fromkeys((0, last) if last >= 0 else ())
+    seen: set[str] = set()
+    for part in trace.manifest.parts:
+        if any(file.table == "sites" for file in part):  # Only then has new code run.
+            for launches in _read(trace, part, ["launches"], ["launch", "kernel"]):
+                for row in launches.to_pylist():
+                    if row["kernel"] not in seen and 0 < row["launch"] < last:
+                        yield row["launch"]
+                    seen.add(row["kernel"])
+
+
+def _read(trace: Trace, part: list[TableFile], tables: Iterable[str], columns: list[str]) -> Iterator[pa.Table]:
+    for file in (file for file in part if file.table in tables):
+        with file.path(trace.folder).open("rb") as stream:
+            yield pq.ParquetFile(stream).read(columns)
