@@ -9,6 +9,7 @@ from racetrace_collector.executor.flow import Block, Flow
 from racetrace_collector.executor.image import Routine
 
 _Edge = tuple[Block, Block]
+_MAX_LATCHES = 64
 _OUTSIDE = Block(-1, ())
 """Where a function's last blocks lead."""
 
@@ -42,6 +43,20 @@ class _Dominators:
         return first
 
 
+def _inner_loops(
+    loop: frozenset[Block], header: Block, predecessors: dict[Block, list[Block]]
+) -> Iterator[frozenset[Block]]:
+    """A loop that comes first in another shares its header, and only its own way back tells it apart."""
+    latches = [block for block in predecessors[header] if block in loop]
+    for latch in latches if 1 < len(latches) <= _MAX_LATCHES else ():
+        found, pending = {header}, [latch]
+        for block in pending:
+            if block in loop and block not in found:
+                found.add(block)
+                pending += predecessors[block]
+        yield frozenset(found)
+
+
 class _Shape:
     """One function's control dependences and loops."""
 
@@ -73,8 +88,12 @@ class _Shape:
                     self.deciders[decided].append((block, successor))
                     decided = after[decided]
         self.loops: dict[Block, list[frozenset[Block]]] = defaultdict(list)
-        """Outermost first."""
+        """Largest first."""
+        position = {block: number for number, block in enumerate(flow.blocks)}
+        loops = dict.fromkeys(flow.loops)
         for loop in flow.loops:
+            loops.update(dict.fromkeys(_inner_loops(loop, min(loop, key=position.__getitem__), predecessors)))
+        for loop in sorted(loops, key=len, reverse=True):
             for block in loop:
                 self.loops[block].append(loop)
 
