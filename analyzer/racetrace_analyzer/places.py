@@ -64,7 +64,9 @@ def _as_used(catalog: Catalog, event: Event, whole: Buffer, address: int) -> Buf
     }
     if not inside:
         return whole
-    index = min(inside, key=lambda index: (inside[index] > address, abs(address - inside[index])))
+    derived = catalog.db.execute("SELECT parameters FROM stored.sites WHERE site = ?", [event.site]).fetchall()[0][0]
+    candidates = [index for index in derived or () if index in inside] or inside
+    index = min(candidates, key=lambda index: (inside[index] > address, abs(address - inside[index])))
     pointer = inside[index]
     named = whole.name.startswith("`")
     name = _view_name(catalog, event, pointer) if named else _argument_name(catalog, event, index)
