@@ -122,7 +122,7 @@ class Replayer:
             kernel = call.device.kernel(captured.image, captured.routine)
         except PtxError as error:
             raise ReplayError(f"its PTX cannot be read: {error}") from error
-        shape = replace(captured.request.shape, cluster=captured.request.shape.cluster or kernel.required_cluster)
+        shape = kernel.shape_for(captured.request.shape)
         if reason := kernel.refusal(shape, call.architecture.max_shared_bytes) or self._obstacle(kernel):
             raise ReplayError(reason)
         if captured.request.cooperative:

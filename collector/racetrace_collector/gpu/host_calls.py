@@ -8,6 +8,14 @@ from racetrace_collector.executor.memory import MemoryKind
 from racetrace_collector.gpu.process import Call, Stream
 from racetrace_collector.gpu.structs import CONSTANTS, COPY_2D, COPY_3D
 from racetrace_collector.gpu.watches import Watches
+from racetrace_collector.runtime.blocking import (
+    Location,
+    Wait,
+    copy_wait,
+    free_waits_for_device,
+    location_of,
+    memset_wait,
+)
 from racetrace_collector.runtime.calls.registration import HOST_ACCESSES, HOST_KINDS
 from racetrace_collector.runtime.calls.streams import HOST_FUNCTIONS
 from racetrace_trace.vocabulary import CallKind
@@ -26,6 +34,8 @@ def _allocated(call: Call, address: int, size: int, stream: int | None = None) -
     if kind in HOST_KINDS:
         call.device.writer.add_unchecked(HOST_ACCESSES.format(kind))
     span, queue = call.allocate(kind, address, size), None if stream is None else call.stream(stream)
+    if queue:
+        call.process.pooled.add(span.id)
     call.record(CallKind.ALLOCATE, queue, allocation=span.id, target=address, bytes=size)
 
 
@@ -70,8 +80,9 @@ def free(call: Call, address: int, stream: int | None = None) -> None:
     span, queue = call.process.spans.find(address), None if stream is None else call.stream(stream)
     if span is None or span.address != address or queue in call.process.captures:
         return
-    if queue is None:
+    if queue is None and free_waits_for_device(span.id in call.process.pooled):
         call.record(CallKind.SYNC_DEVICE)
+    call.process.pooled.discard(span.id)
     call.process.spans.live.remove(span)
     call.record(CallKind.FREE, queue, allocation=span.id, target=address, bytes=span.end - address)
 
@@ -87,14 +98,26 @@ class Transfer:
     target_pitch: int = 0
     source_pitch: int = 0
 
-    def record(self, call: Call, stream: Stream) -> None:
+    def record(self, call: Call, stream: Stream, **columns: object) -> None:
         """A side that is no allocation is the host's pageable memory."""
         sides = {"target": self.target, "source": self.source}
         known = {name: at for name, at in sides.items() if at is not None and call.process.spans.find(at)}
         pitches = {"target_pitch": self.target_pitch or self.width, "source_pitch": self.source_pitch or self.width}
         kind = CallKind.SET if self.source is None else CallKind.COPY
         if self.width and self.rows:
-            call.record(kind, stream, **known, **pitches, bytes=self.width, rows=self.rows)
+            call.record(kind, stream, **known, **pitches, **columns, bytes=self.width, rows=self.rows)
+
+    def wait(self, call: Call, synchronous: bool) -> Wait:
+        def location(address: int, named_device: bool) -> Location:
+            span = call.process.spans.find(address)
+            return location_of(span.kind if span else None, named_device)
+
+        if not (self.width and self.rows):
+            return Wait.NOTHING
+        if self.source is None:
+            return memset_wait(location(self.target, named_device=True), synchronous)
+        target, source = location(self.target, "toD" in call.name), location(self.source, "Dto" in call.name)
+        return copy_wait(target, source, synchronous)
 
 
 def transfers_of(copy: Any) -> list[Transfer] | None:
@@ -114,20 +137,18 @@ def transfers_of(copy: Any) -> list[Transfer] | None:
 
 
 def _transferred(call: Call, transfers: list[Transfer] | None, handle: int | None) -> None:
-    """`handle` is None for the calls that are not Async. Which of them wait is in "API synchronization behavior"."""
+    """`handle` is None for the calls that are not Async."""
     if transfers is None:
         unsupported(call)
         return
-    stream, waits = call.stream(handle or 0), False
+    stream, synchronous = call.stream(handle or 0), handle is None
+    wait = transfers[0].wait(call, synchronous) if transfers else Wait.NOTHING
+    if wait == Wait.EARLIER_WORK:
+        call.record(CallKind.SYNC_STREAM, stream)
+    serialized = synchronous and "Peer" in call.name
     for transfer in transfers:
-        transfer.record(call, stream)
-        spans = [call.process.spans.find(at) for at in (transfer.target, transfer.source) if at is not None]
-        on_host = [span is None or span.kind in HOST_KINDS for span in spans]
-        if transfer.source is None:
-            waits = handle is None and spans[0] is not None and spans[0].kind == MemoryKind.PINNED
-        else:
-            waits = spans[0] is None or (handle is None and any(on_host))
-    if waits:
+        transfer.record(call, stream, staged=wait == Wait.EARLIER_WORK or None, serialized=serialized or None)
+    if wait == Wait.OWN_WORK:
         call.record(CallKind.SYNC_STREAM, stream)
 
 
@@ -165,6 +186,12 @@ def _watch_memsets(bits: int, letter: str) -> None:
 
 for _bits, _letter in ((8, "B"), (16, "H"), (32, "I")):
     _watch_memsets(_bits, _letter)
+
+
+@WATCHES.after("QQIQ", "cuMemPrefetchAsync")
+@WATCHES.after("QQQIQ", "cuMemPrefetchAsync_v2")
+def prefetch(call: Call, *arguments: int) -> None:
+    call.record(CallKind.MARKER, call.stream(arguments[-1]))
 
 
 @WATCHES.after("Q", "cuStreamSynchronize", "cuStreamQuery")

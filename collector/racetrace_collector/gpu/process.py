@@ -53,6 +53,8 @@ class Process:
     number: int
     link: Link
     spans: Spans = field(default_factory=Spans)
+    pooled: set[int] = field(default_factory=set)
+    """The ids of the spans that were allocated in a stream."""
     streams: dict[int, Stream] = field(default_factory=dict)
     """By handle. A thread's own default stream is under the negative of its number, less one."""
     events: dict[int, int] = field(default_factory=dict)
