@@ -97,7 +97,8 @@ def test_a_released_trace_opens_whole_and_gives_its_findings(version):
 
 
 def test_a_later_column_and_table_leave_the_first_format_readable(monkeypatch):
-    monkeypatch.setitem(TABLES, "accesses", TABLES["accesses"].append(pa.field("later", pa.list_(pa.int16()))))
+    for table in ("accesses", "constant_reads"):  # These two always have the same columns.
+        monkeypatch.setitem(TABLES, table, TABLES[table].append(pa.field("later", pa.list_(pa.int16()))))
     monkeypatch.setitem(TABLES, "additions", pa.schema([pa.field("addition", pa.int32(), nullable=False)]))
     trace = open_trace(RELEASED / "format_1" / "trace")
     check_consistency(trace)
