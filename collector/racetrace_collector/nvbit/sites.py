@@ -80,7 +80,7 @@ class Sites:
                 stack=[asdict(other) for other in stack],
                 module=self._module(code),
                 ptx_line=origin and origin.line,
-                polls=origin and origin in code.facts.polls,
+                **(vars(code.facts.reading_anywhere(origin)) if origin else {}),
                 inputs=origin and _inputs(function, origin),
                 pooled=origin and origin in code.facts.pooled,
                 uncertain=function.uncertain,
