@@ -4,12 +4,12 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from itertools import islice, product
+from itertools import islice
 
 from racetrace_analyzer.analysis import analyze, report_on
 from racetrace_analyzer.conflicts import compiled
 from racetrace_analyzer.conflicts.candidates import COMPILE_LANES
-from racetrace_analyzer.conflicts.tallies import BATCH_ROWS, HeadStart
+from racetrace_analyzer.conflicts.tallies import HeadStart
 from racetrace_analyzer.explain import explain
 from racetrace_analyzer.findings import Report, merge_reports
 from racetrace_analyzer.interim import Interim
@@ -18,11 +18,13 @@ from racetrace_trace.reader import Trace
 from racetrace_trace.vocabulary import WARP_SIZE
 from racetrace_trace.windows import event_rows, telling_launches, window_at
 
-FIRST_SECONDS = 6.0
-"""For the first and the last launch and for what is already found, which take a second unless the machine is busy."""
-WINDOW_SECONDS, WHOLE_SECONDS = 2.0, 3.5
-"""When the other windows, and the whole trace, are given up. All count from the start."""
+LAST_SECONDS, WHOLE_SECONDS = 5.0, 3.5
+"""From the start: when all work is given up, and when the analysis of a long trace is."""
+WINDOW_SECONDS = 2.0
+"""Of processor time, so that a busy machine looks at as many windows until the time is up."""
 SMALL_WINDOW, _LARGE_WINDOW = 1 << 13, 1 << 20
+_WINDOWS_IN_TRACE = 64
+"""A trace with fewer is analyzed as quickly as a few windows of it."""
 _TINY_WINDOW = COMPILE_LANES // WARP_SIZE
 """It never needs the compiled sweep, which there is no time to compile."""
 PARTLY_ANALYZED = "there was no time to analyze all that had been recorded"
@@ -42,37 +44,34 @@ class _Look:
         self._pieces: list[Report] = []
 
     def report(self, earlier: Interim) -> Report:
-        trace, whole = self._trace, Interim()
-        sizes = [SMALL_WINDOW] if compiled.is_ready() else [_TINY_WINDOW, SMALL_WINDOW]
-        small = event_rows(trace.files) <= sizes[0]
-        if not small:
-            self._sample(earlier, sizes)
-        with self._until(FIRST_SECONDS if small else WHOLE_SECONDS):
+        trace, whole, rows = self._trace, Interim(), event_rows(self._trace.files)
+        sizes = [size for size in (SMALL_WINDOW, _LARGE_WINDOW) if rows > size * _WINDOWS_IN_TRACE]
+        limit = WHOLE_SECONDS if sizes else LAST_SECONDS
+        first = SMALL_WINDOW if compiled.is_ready() else _TINY_WINDOW
+        if rows > first:
+            with self._until(LAST_SECONDS):
+                self._sample(earlier, sorted({first, *sizes}))
+        with self._until(limit):
             whole.report = analyze(trace, head_start=self._head_start, found=whole.found)
         if whole.report:
             with self._until(WHOLE_SECONDS):
                 explain(trace, whole.report, interim=whole)
             return whole.report
         if len(whole.found) > len(earlier.found):
-            with self._until(FIRST_SECONDS):
+            with self._until(LAST_SECONDS):
                 self._pieces.append(report_on(trace, whole.found))
         return self._merged()
 
     def _sample(self, earlier: Interim, sizes: list[int]) -> None:
-        trace, launches = self._trace, telling_launches(self._trace)
-        ends = list(islice(launches, 2))
-        with self._until(FIRST_SECONDS):
-            for index, (rows, launch) in enumerate(product(sizes, ends)):
-                self._add_window(launch, rows)
-                if index == 0:  # This reads all the small tables, which a very long run makes slow.
-                    self._pieces.append(report_on(trace, earlier.found))
-        with self._until(WINDOW_SECONDS):
-            for launch in launches:
-                self._add_window(launch, sizes[0])
-            tallied, _ = self._head_start.done_for(trace)
-            if event_rows(trace.files[tallied:]) > 2 * BATCH_ROWS:  # Even one scan of it would take too long.
-                for launch in telling_launches(trace):
-                    self._add_window(launch, _LARGE_WINDOW)
+        enough = time.process_time() + WINDOW_SECONDS
+        self._add_window(0, sizes[0])
+        # This reads all the small tables, which a very long run makes slow.
+        self._pieces.append(report_on(self._trace, earlier.found))
+        windows = ((launch, rows) for rows in sizes for launch in telling_launches(self._trace))
+        for launch, rows in islice(windows, 1, None):
+            self._add_window(launch, rows)
+            if time.process_time() > enough:
+                return
 
     def _add_window(self, launch: int, rows: int) -> None:
         """Its gaps are not the run's, and a pedantic finding may come only of its being cut."""
