@@ -11,6 +11,8 @@ STORE = "cp.async.bulk.global.shared::cta.bulk_group [%g], [tile], 16;"
 WGMMA = "wgmma.mma_async.sync.aligned.m64n8k16.f16.f16.f16 {%r10, %r11}, %d1, %d1, 1, 1, 1, 0, 0;"
 WGMMA_WAIT = "wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0;"
 PRODUCT = 1 << 4 | 1 << 17 | 8 << 24
+ALLOCATE = "tcgen05.alloc.cta_group::1.sync.aligned.shared::cta.b32 [s], 32;"
+DEALLOCATE = "tcgen05.dealloc.cta_group::1.sync.aligned.b32 0, 32;"
 CLUSTER_SYNC = "barrier.cluster.arrive; barrier.cluster.wait;"
 
 

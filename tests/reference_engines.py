@@ -245,6 +245,11 @@ class Order:
         )
 
 
+def common_bytes(a, b):
+    runs = (range(max(x[0], y[0]), min(x[1], y[1])) for x in a.runs for y in b.runs if a.space == b.space)
+    return set().union(*runs)
+
+
 def precedes(a, b):
     if a.proxy == "generic" and b.proxy == "tensormap":
         fences = [item[2] for item in b.before if type(item) is tuple and item[:2] == ("mapped", a)]
@@ -267,7 +272,12 @@ def races(db, thread_sync=False):
         for a, b in combinations(accesses, 2):
             if a.space != b.space or a.kind == b.kind == "read" or (a.seq == b.seq and a.threads == b.threads):
                 continue
-            if not precedes(a, b) and any(x[0] < y[1] and y[0] < x[1] for x in a.runs for y in b.runs):
+            shared = common_bytes(a, b)
+            if a in b.before and a.proxy == "generic" and b.kind == "read":  # Only a proxy fence can be missing.
+                for other in accesses:
+                    if a.seq < other.seq < b.seq and other.kind == "write" and other.asynchronous:
+                        shared -= common_bytes(a, other)
+            if shared and not precedes(a, b):
                 found.add((a.site, b.site))
     return found
 

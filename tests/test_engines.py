@@ -3,8 +3,10 @@
 import pytest
 
 from engine_kernels import (
+    ALLOCATE,
     ARRIVE,
     CLUSTER_SYNC,
+    DEALLOCATE,
     EXPECT,
     LOAD,
     PRODUCT,
@@ -92,9 +94,10 @@ def test_one_thread_may_free_a_stage_for_its_warpgroup(shop, release, expected):
     [("cp.cta_group::1.128x256b [8], %d1", "pedantic"), ("cp.cta_group::1.128x256b [0], %d1", "error")],
 )
 def test_a_copy_may_overwrite_only_what_its_own_product_merely_reads(shop, overwrite, expected):
-    body = f"""tcgen05.alloc.cta_group::1.sync.aligned.shared::cta.b32 [s], 32;
+    body = f"""{ALLOCATE}
 tcgen05.mma.cta_group::1.kind::f16 [0], [8], %d1, {PRODUCT}, 1; // [a]
-tcgen05.{overwrite}; // [b]"""
+tcgen05.{overwrite}; // [b]
+tcgen05.commit.cta_group::1.mbarrier::arrive::one.shared::cluster.b64 [bar]; {wait(0)} {DEALLOCATE}"""
     assert check(shop, body).verdicts(pedantic=True) == [f"{expected} data-race a b"]
 
 

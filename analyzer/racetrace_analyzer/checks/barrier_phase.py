@@ -2,53 +2,57 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from racetrace_analyzer.catalog import Catalog
 from racetrace_analyzer.checks.execution import event_of
-from racetrace_analyzer.checks.faults import Account, Fault, make_finding, one_for_each_line
+from racetrace_analyzer.checks.faults import Account, Fault, one_for_each_line
+from racetrace_analyzer.checks.mbarrier_problems import Problem, Problems, finding_of
 from racetrace_analyzer.findings import Finding, Kind
 from racetrace_analyzer.ordering.clocks import EMPTY
-from racetrace_analyzer.ordering.events import Row
+from racetrace_analyzer.ordering.events import CONTRIBUTIONS, Row
 from racetrace_analyzer.ordering.mbarriers import contribution
 from racetrace_analyzer.ordering.threads import Threads, Warp
-from racetrace_analyzer.places import nearest_buffer
+from racetrace_analyzer.queries import run
 from racetrace_trace.vocabulary import ALL_LANES, FaultKind, Space, SyncKind
 
-_CONTRIBUTIONS = (SyncKind.MBARRIER_ARRIVE, SyncKind.MBARRIER_EXPECT, SyncKind.MBARRIER_COMPLETE)
 _HOLD_BACK = (
     "Give each stage a barrier of its own, or make the arriving side wait until the waiter is done with the last phase."
 )
-_WORDS = {
-    "overrun": (
-        "{barrier} can run a phase ahead of its waiter",
-        "Nothing holds the arrival for phase {phase} back until the wait for the phase before has passed. "
-        "A wait sees only the parity, "
-        "so if the waiter is slow it misses its phase, and hangs or goes on at the wrong time.",
-        _HOLD_BACK,
-    ),
-    "early": (
-        "a wait on {barrier} can pass a phase too early",
-        "Nothing makes this wait for phase {phase} start after the phase before has ended. Until then its parity names "
-        "an older phase, which is already complete.",
-        "Wait for every phase in turn, or wait first on something that follows the end of the earlier phase.",
-    ),
-    "bytes": (
-        "a transfer can count toward the wrong phase of {barrier}",
-        "Its bytes are meant for phase {phase}, but nothing makes it start after the phase before has ended.",
-        _HOLD_BACK,
-    ),
-    "init": (
-        "{barrier} can be used before its init",
-        "Nothing makes this use wait for the init.",
-        "Put __syncthreads() after the init, or a cluster barrier if another block uses it.",
-    ),
-    "inval": (
-        "{barrier} can be invalidated or initialized again while it is in use",
-        "Nothing makes this wait for the other thread's use, or for the operation that will arrive on the barrier.",
-        "Wait for the last phase, and put a barrier before the inval.",
-    ),
-}
+_OVERRUN = Problem(
+    "",
+    "{barrier} can run a phase ahead of its waiter",
+    "Nothing holds the arrival for phase {phase} back until the wait for the phase before has passed. "
+    "A wait sees only the parity, "
+    "so if the waiter is slow it misses its phase, and hangs or goes on at the wrong time.",
+    _HOLD_BACK,
+)
+_EARLY = Problem(
+    "",
+    "a wait on {barrier} can pass a phase too early",
+    "Nothing makes this wait for phase {phase} start after the phase before has ended. Until then its parity names "
+    "an older phase, which is already complete.",
+    "Wait for every phase in turn, or wait first on something that follows the end of the earlier phase.",
+)
+_BYTES = Problem(
+    "",
+    "a transfer can count toward the wrong phase of {barrier}",
+    "Its bytes are meant for phase {phase}, but nothing makes it start after the phase before has ended.",
+    _HOLD_BACK,
+)
+_INIT = Problem(
+    "",
+    "{barrier} can be used before its init",
+    "Nothing makes this use wait for the init.",
+    "Put __syncthreads() after the init, or a cluster barrier if another block uses it.",
+)
+_INVAL = Problem(
+    "",
+    "{barrier} can be invalidated or initialized again while it is in use",
+    "Nothing makes this wait for the other thread's use, or for the operation that will arrive on the barrier.",
+    "Wait for the last phase, and put a barrier before the inval.",
+)
 
 
 @dataclass
@@ -69,7 +73,8 @@ class _Barrier:
     uses: dict[int, tuple[int, Row]] = field(default_factory=dict)
     unheld: dict[int, Row] = field(default_factory=dict)
     """By site, an arrival that no wait for the phase before holds back."""
-    any_wait: Row | None = None
+    first_waits: dict[int, Row] = field(default_factory=dict)
+    """By phase."""
 
 
 class PhaseCheck:
@@ -77,7 +82,7 @@ class PhaseCheck:
         self._catalog, self._threads, self._clocks = catalog, threads, threads.clocks
         self._barriers: dict[tuple[int, int], _Barrier] = {}
         self._all: list[_Barrier] = []
-        self._found: dict[tuple[str, tuple[int, ...]], tuple[list[Row], int]] = {}
+        self._problems = Problems(catalog)
 
     def before(self, warp: Warp, row: Row) -> None:
         if not SyncKind.MBARRIER_INIT <= row.kind <= SyncKind.MBARRIER_WAIT:
@@ -94,20 +99,17 @@ class PhaseCheck:
         known = self._threads.publish(warp, row.mask, row.seq)
         for uses, example in barrier.uses.values() if barrier else ():
             if not self._clocks.covers(known, uses):
-                self._report("inval", example, row)
+                self._problems.report(_INVAL, example, row)
         self._barriers.pop((warp.cluster, row.target), None)
         if row.kind == SyncKind.MBARRIER_INIT:
             self._all.append(_Barrier(row, self._threads.enrol(("mbarrier", row.seq))))
             self._barriers[warp.cluster, row.target] = self._all[-1]
 
     def _use(self, warp: Warp, row: Row, barrier: _Barrier) -> None:
-        clocks, phase, init = self._clocks, barrier.phases[row.phase], barrier.init
-        initialized = self._threads.agents[init.key]
+        clocks, phase = self._clocks, barrier.phases[row.phase]
+        if not self._threads.follows(warp, row, barrier.init):
+            self._problems.report(_INIT, barrier.init, row)
         for known, lanes in warp.viewpoints(row.mask).items():
-            if not clocks.knows(known, initialized, init.seq, init.mask) and (
-                row.key != init.key or lanes & ~init.mask
-            ):
-                self._report("init", init, row)
             if row.phase <= 0 or clocks.knows(known, barrier.agent, row.phase - 1, ALL_LANES):
                 continue
             previous = barrier.phases[row.phase - 1]
@@ -116,15 +118,15 @@ class PhaseCheck:
             elif previous.last and not clocks.covers(
                 self._threads.publish(warp, lanes, row.seq), previous.contributions
             ):
-                self._report("early" if row.kind == SyncKind.MBARRIER_WAIT else "bytes", previous.last, row)
+                self._problems.report(_EARLY if row.kind == SyncKind.MBARRIER_WAIT else _BYTES, previous.last, row)
         itself = contribution(self._threads, warp, row, self._catalog.sites[row.site])
         barrier.uses[row.site] = (clocks.join(barrier.uses.get(row.site, (EMPTY,))[0], itself), row)
-        if row.kind in _CONTRIBUTIONS:
+        if row.kind in CONTRIBUTIONS:
             phase.contributions, phase.last = clocks.join(phase.contributions, itself), row
             phase.causes = clocks.join(phase.causes, self._threads.publish(warp, row.mask, row.seq))
         else:
             phase.waits.append(row)
-            barrier.any_wait = barrier.any_wait or row
+            barrier.first_waits.setdefault(row.phase, row)
             self._threads.learn(warp, row.mask, clocks.entry(barrier.agent, row.phase, ALL_LANES))
 
     def _end_phase(self, row: Row, barrier: _Barrier) -> None:
@@ -133,24 +135,39 @@ class PhaseCheck:
         for wait in barrier.phases[row.phase - 1].waits:
             passed = self._threads.entry(wait.key, wait.seq, wait.mask)
             if ended.last and not self._clocks.covers(ended.causes, passed):
-                self._report("overrun", wait, ended.last)
-
-    def _report(self, problem: str, *rows: Row) -> None:
-        key = (problem, tuple(row.site for row in rows))
-        example, count = self._found.get(key, (list(rows), 0))
-        self._found[key] = (example, count + rows[-1].mask.bit_count())
+                self._problems.report(_OVERRUN, wait, ended.last)
 
     def findings(self) -> Iterator[Finding]:
+        yield from self._problems.findings()
+        overruns: dict[tuple[int, ...], Finding] = {}
         for barrier in self._all:
             for arrival in barrier.unheld.values():
-                self._report("overrun", *filter(None, (barrier.any_wait, arrival)))
-        for (problem, _), (rows, count) in self._found.items():
-            events, last = [event_of(row) for row in rows], rows[-1]
-            buffer = nearest_buffer(self._catalog, events[-1], Space.SHARED, last.target)
-            name = f"the mbarrier in {buffer.name}" if buffer else "an mbarrier"
-            message, why, advice = (text.format(barrier=name, phase=last.phase) for text in _WORDS[problem])
-            account = Account(message, why, advice, Space.SHARED, buffer.place(last.target) if buffer else None)
-            yield make_finding(self._catalog, Kind.BARRIER_PHASE, "", events, count, account)
+                first_wait = next(iter(barrier.first_waits.values()), None)
+                wait = barrier.first_waits.get(arrival.phase - 1) or self._stuck_wait(arrival) or first_wait
+                rows, former = (tuple(filter(None, (each, arrival))) for each in (wait, first_wait))
+                if (sites := tuple(row.site for row in (*rows, *former))) not in overruns:
+                    overruns[sites] = self._overrun(rows, former)
+                overruns[sites] = replace(overruns[sites], count=overruns[sites].count + arrival.mask.bit_count())
+        yield from overruns.values()
+
+    def _stuck_wait(self, arrival: Row) -> Row | None:
+        """A waiter that has missed its phase hangs, so it is among the faults and not among the waits that passed."""
+        event = event_of(arrival)
+        if event.launch not in self._stuck_launches:
+            return None
+        where = {"launch": event.launch, "block": event.block, "address": arrival.target}
+        return next(map(Row._make, run(self._catalog.db, "checks/stuck_waits", **where).fetchall()), None)
+
+    @cached_property
+    def _stuck_launches(self) -> set[int]:
+        query = "SELECT DISTINCT launch FROM stored.faults WHERE kind = fault_code('stuck')"
+        return {launch for (launch,) in self._catalog.db.sql(query).fetchall()}
+
+    def _overrun(self, rows: tuple[Row, ...], former: tuple[Row, ...]) -> Finding:
+        """Older baselines know it by the barrier's first wait."""
+        finding = finding_of(self._catalog, _OVERRUN, rows, 0)
+        former_id = self._catalog.finding_id(Kind.BARRIER_PHASE, _OVERRUN.detail, [event_of(row) for row in former])
+        return finding if former_id == finding.id else replace(finding, former_ids=(former_id,))
 
 
 def misused_mbarriers(catalog: Catalog, faults: list[Fault]) -> Iterator[Finding]:

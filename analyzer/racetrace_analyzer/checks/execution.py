@@ -1,11 +1,12 @@
 """Replays execution order, for the checks that ask what could have run before what, whatever the memory model says."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Protocol
 
 from racetrace_analyzer.catalog import Catalog, Event
 from racetrace_analyzer.conflicts.search import Search
-from racetrace_analyzer.findings import Finding
+from racetrace_analyzer.findings import Finding, Severity
 from racetrace_analyzer.ordering.events import Row
 from racetrace_analyzer.ordering.replay import replay, spare_agents
 from racetrace_analyzer.ordering.rules import Assume
@@ -32,7 +33,7 @@ def timed_launches(catalog: Catalog) -> list[int]:
 
 
 def check_execution(search: Search, launch: int, kinds: Sequence[type[Listener]]) -> list[Finding]:
-    """Clusters that did exactly what a clean one did are clean too."""
+    """Clusters that did exactly what a clean one did are clean too. Pedantic findings are counted in samples."""
 
     def involve(samples: bool) -> int:
         ((clusters,),) = run(search.db, "checks/whole_launch", first_launch=launch, samples=samples).fetchall()
@@ -40,7 +41,11 @@ def check_execution(search: Search, launch: int, kinds: Sequence[type[Listener]]
 
     sampled = involve(samples=True)
     found = list(_check(search, launch, kinds))
-    return list(_check(search, launch, kinds)) if found and involve(samples=False) > sampled else found
+    if not found or involve(samples=False) == sampled:
+        return found
+    if all(finding.severity == Severity.PEDANTIC for finding in found):
+        return [replace(finding, count_exact=False) for finding in found]
+    return list(_check(search, launch, kinds))
 
 
 def _check(search: Search, launch: int, kinds: Sequence[type[Listener]]) -> Iterator[Finding]:

@@ -1,6 +1,9 @@
 """Why a race has its grade, and what to do about it."""
 
+from collections.abc import Iterable
+
 from racetrace_analyzer.checks.grading import Grade
+from racetrace_analyzer.findings import Severity
 
 _LETTER = "To meet the letter of the memory model,"
 
@@ -89,6 +92,11 @@ EXPLANATIONS = {
         f"{_LETTER} put tcgen05.fence::before_thread_sync before the arrival or barrier, "
         "and tcgen05.fence::after_thread_sync after the wait.",
     ),
+    Grade.TILE_SCRATCH: (
+        "The lanes of a warp reuse their scratch word with at most a shuffle or vote in between, which orders no "
+        "memory. Cooperative groups' collectives over several warps rely on this.",
+        f"{_LETTER} put __syncwarp() between one collective and the next.",
+    ),
     Grade.UNCERTAIN: (
         "Nothing in the SASS orders these accesses, but it does not show every __syncwarp() or volatile access.",
         "Build the kernel with -lineinfo to settle it.",
@@ -99,3 +107,12 @@ EXPLANATIONS = {
         f"{_LETTER} add __syncwarp() after the acquiring lane's wait.",
     ),
 }
+
+
+def explain_grades(grades: Iterable[Grade]) -> tuple[str, str] | None:
+    """The words of the worst. A pedantic finding may rest on several patterns, and names them all."""
+    worst, *milder = sorted(set(grades), key=lambda grade: grade.rank)
+    if worst.severity != Severity.PEDANTIC:
+        return EXPLANATIONS.get(worst)
+    reasons, advice = zip(*(EXPLANATIONS[grade] for grade in (worst, *milder)), strict=True)
+    return " ".join(reasons), " ".join([advice[0], *(text.replace(_LETTER, "Also") for text in advice[1:])])

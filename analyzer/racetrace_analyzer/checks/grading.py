@@ -8,7 +8,7 @@ from racetrace_analyzer.conflicts.races import Example, Nature, Race
 from racetrace_analyzer.findings import Severity
 from racetrace_analyzer.ordering.rules import Assume
 from racetrace_analyzer.queries import run
-from racetrace_trace.vocabulary import Uncertain
+from racetrace_trace.vocabulary import RANK_SHIFT, SHARED_START, Space, Uncertain
 
 
 class Grade(Enum):
@@ -37,7 +37,8 @@ class Grade(Enum):
     BLOCK_SCOPE_BARRIER = Severity.PEDANTIC, 20
     UNFENCED_MULTICAST = Severity.PEDANTIC, 21
     NO_THREAD_SYNC = Severity.PEDANTIC, 22
-    UNCERTAIN = Severity.PEDANTIC, 23
+    TILE_SCRATCH = Severity.PEDANTIC, 23
+    UNCERTAIN = Severity.PEDANTIC, 24
 
     def __init__(self, severity: Severity, rank: int) -> None:
         self.severity, self.rank = severity, rank
@@ -73,6 +74,8 @@ def grade(catalog: Catalog, race: Race) -> Grade:
     """The mildest grade that applies."""
     if _is_uncertain(catalog, race):
         return Grade.UNCERTAIN
+    if race.space == Space.SHARED and all(map(_is_own_tile_scratch, race.examples)):
+        return Grade.TILE_SCRATCH
     first, second = (catalog.sites[event.site] for event in (race.examples[0].first, race.examples[0].second))
     grades = [_BY_NATURE[race.nature], _BY_CURE[race.cure]]
     if may_be_one_value(catalog, race):
@@ -98,6 +101,12 @@ def _is_uncertain(catalog: Catalog, race: Race) -> bool:
     return first.block == second.block and (
         Uncertain.BLOCK in reach or (Uncertain.WARP in reach and first.warp == second.warp)
     )
+
+
+def _is_own_tile_scratch(example: Example) -> bool:
+    """Whether lanes of one warp meet in the shared memory that the driver reserves, where only the toolkit goes."""
+    one_warp = (example.first.block, example.first.warp) == (example.second.block, example.second.warp)
+    return one_warp and example.address % (1 << RANK_SHIFT) < SHARED_START
 
 
 def _is_tensor_slot(catalog: Catalog, example: Example) -> bool:

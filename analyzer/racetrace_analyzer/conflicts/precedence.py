@@ -107,6 +107,18 @@ def ordered(rows: Table, sites: Table, order: Order, entries: Table, entry: int,
     return finished(rows, sites, order, row, lane, now, plane)
 
 
+def replaced(rows: Table, sites: Table, histories: Table, entries: Table, head: int, entry: int, bits: int) -> bool:
+    """Whether engines have overwritten these bytes since `entry`. Then a reader depends on their writes, not on it."""
+    history = head
+    while history >= 0:
+        last, site = histories[history, c.LAST], histories[history, c.OWNER]
+        stores = sites[site, c.WRITES] and not sites[site, c.UPDATES]
+        if stores and last > entry and rows[entries[last, c.ROW], c.AGENT] >= 0:
+            bits &= ~histories[history, c.BITS]
+        history = histories[history, c.NEXT]
+    return bits == 0
+
+
 def scope_between(rows: Table, first: int, second: int) -> int:
     if rows[first, c.BLOCK] == rows[second, c.BLOCK]:
         return _CTA

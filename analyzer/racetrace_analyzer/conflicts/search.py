@@ -28,6 +28,7 @@ class Search:
         run(self.db, "conflicts/engine_launches" if catalog.has_engines else "conflicts/plain_launches")
         run(self.db, "conflicts/site_facts")
         run(self.db, "conflicts/macros")
+        run(self.db, "conflicts/lanes")
         run(self.db, "ordering/senders")
         if catalog.has_engines:
             run(self.db, "conflicts/twins")

@@ -25,7 +25,7 @@ lines AS (
 ),
 lanes AS MATERIALIZED (
     SELECT launch, part, line, block, warp, seq, site, instruction, writes,
-           list_filter(range(32), lambda lane: has_lane(mask, lane))[nth] AS lane,
+           nth_lane(mask, nth) AS lane,
            base - skew + greatest(start, step << 6) AS low, base - skew + least(start + length, (step + 1) << 6) AS high
     FROM touches SEMI JOIN lines USING (launch, part, line) JOIN pieces USING (pattern, bytes, skew, step)
 ),

@@ -7,6 +7,10 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
+from racetrace_trace.vocabulary import SyncKind
+
+CONTRIBUTIONS = (SyncKind.MBARRIER_ARRIVE, SyncKind.MBARRIER_EXPECT, SyncKind.MBARRIER_COMPLETE)
+MBARRIER_USES = (*CONTRIBUTIONS, SyncKind.MBARRIER_WAIT)
 _BATCH_ROWS = 1 << 16
 
 
@@ -19,6 +23,8 @@ class Derived(IntEnum):
     """Part of a pipelined operation: tensor memory from `target` up to `operand`."""
     REMOTE = -3
     """An access to the shared memory of the block with the rank `target`."""
+    ON_MBARRIER = -4
+    """One lane's access to the 8 bytes at `target`, which are an mbarrier at some time in the launch."""
 
 
 class Row(NamedTuple):

@@ -10,9 +10,21 @@ events AS NOT MATERIALIZED (
     FROM stored.syncs WHERE launch BETWEEN $first_launch AND $last_launch
 ),
 engine_accesses AS NOT MATERIALIZED (
-    SELECT a.*, cluster_of(launch, block) AS cluster, pipelined
+    SELECT a.*, cluster_of(launch, block) AS cluster, pipelined, bytes
     FROM stored.accesses a JOIN site_facts USING (site)
     WHERE $engines AND launch BETWEEN $first_launch AND $last_launch
+),
+shared_accesses AS NOT MATERIALIZED (
+    SELECT *, base & 16777215 AS start FROM engine_accesses SEMI JOIN involved USING (launch, cluster)
+    WHERE $execution AND space = space_code('shared')
+),
+on_mbarriers AS (
+    SELECT DISTINCT launch, start, pattern, bytes, nth, mbarrier
+    FROM (SELECT launch, start, pattern, bytes, start + unnest(offsets) AS low, coalesce(unnest(lengths), bytes) AS length,
+                 CASE WHEN pattern < 0 THEN 1 ELSE generate_subscripts(offsets, 1) END AS nth
+          FROM (SELECT DISTINCT launch, start, pattern, bytes FROM shared_accesses) JOIN stored.patterns USING (pattern))
+    JOIN (SELECT DISTINCT launch, object & 16777215 AS mbarrier FROM events WHERE kind = sync_code('mbarrier_init')) USING (launch)
+    WHERE low < mbarrier + 8 AND mbarrier < low + length
 )
 SELECT seq, kind, warp_key(launch, block, warp), mask, epoch, site, target, phase, number, operand, sources
 FROM (
@@ -46,7 +58,9 @@ FROM (
     WHERE space = space_code('tensor') AND pipelined
     UNION ALL
     SELECT seq, -3, launch, block, warp, mask, epoch, site, base >> 24, 0, 0, base, NULL
-    FROM engine_accesses SEMI JOIN involved USING (launch, cluster)
-    WHERE $execution AND space = space_code('shared') AND base >> 24 != rank_of(launch, block)
+    FROM shared_accesses WHERE base >> 24 != rank_of(launch, block)
+    UNION ALL
+    SELECT seq, -4, launch, block, warp, 1::BIGINT << nth_lane(mask, nth), epoch, site, base - start + mbarrier, 0, 0, 0, NULL
+    FROM shared_accesses JOIN on_mbarriers USING (launch, start, pattern, bytes) WHERE $execution
 )
 ORDER BY seq, kind, mask

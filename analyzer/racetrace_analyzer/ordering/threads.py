@@ -171,6 +171,14 @@ class Threads:
         shared = self.join_all(warp.clocks_of(mask))
         return self.clocks.join(self.clocks.restrict(warp.private, mask), shared) if warp.private else shared
 
+    def follows(self, warp: Warp, row: Row, earlier: Row) -> bool:
+        """Whether each lane of `row` follows the event `earlier`. It needs exact times, and does not ask the epochs."""
+        own, agent = earlier.mask if earlier.key == row.key else 0, self.agents[earlier.key]
+        return all(
+            not lanes & ~own or self.clocks.knows(known, agent, earlier.seq, earlier.mask)
+            for known, lanes in warp.viewpoints(row.mask).items()
+        )
+
     def known_at(self, moment: Moment, warp: Warp, mask: int) -> int:
         """What `publish` would have given then."""
         join, known = self.clocks.join, self.clocks.restrict(moment.private, mask)

@@ -1,0 +1,74 @@
+"""barrier-phase, pedantic: a use of an mbarrier waits for its init, but no release and acquire lie between the two."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from racetrace_analyzer.catalog import Catalog
+from racetrace_analyzer.checks.execution import event_of
+from racetrace_analyzer.checks.mbarrier_problems import Problem, Problems
+from racetrace_analyzer.findings import Finding, Severity
+from racetrace_analyzer.ordering.coverage import Served
+from racetrace_analyzer.ordering.events import MBARRIER_USES, Row
+from racetrace_analyzer.ordering.replay import Replay, spare_agents
+from racetrace_analyzer.ordering.rules import Assume
+from racetrace_analyzer.ordering.threads import WARP_BITS, WHOLE_BLOCK, Threads, Warp
+from racetrace_analyzer.queries import table
+from racetrace_trace.vocabulary import ALL_LANES, Space, SyncKind
+
+_UNPUBLISHED = Problem(
+    "unpublished",
+    "the init of {barrier} is ordered before its use only by execution order",
+    "The use waits for the init, but only through a relaxed arrival, an atomic or a warp collective, which order no "
+    "memory.",
+    "To meet the letter of the memory model, put fence.mbarrier_init.release.cluster before a relaxed cluster arrival, "
+    "or a barrier or __syncwarp() after the init.",
+    Severity.PEDANTIC,
+)
+
+
+class InitOrderCheck:
+    """It notes each lane's first use that no block-wide barrier settles, and replays happens-before up to the last."""
+
+    def __init__(self, catalog: Catalog, threads: Threads) -> None:
+        self._catalog, self._threads = catalog, threads
+        self._inits: dict[tuple[int, int], Row] = {}
+        self._users: dict[tuple[int, Warp], int] = defaultdict(int)
+        self._doubtful: dict[int, Row] = {}
+        """The init of each such use, by the use's seq."""
+
+    def before(self, warp: Warp, row: Row) -> None:
+        if row.kind == SyncKind.MBARRIER_INIT and self._catalog.sites[row.site].opcode.startswith("mbarrier"):
+            self._inits[warp.cluster, row.target] = row  # SASS would not show fence.mbarrier_init.
+        elif row.kind in MBARRIER_USES and (init := self._inits.get((warp.cluster, row.target))):
+            if (warp.block == init.key >> WARP_BITS and row.epoch > init.epoch) or _same_thread(init, row):
+                return
+            if row.mask & ~self._users[init.seq, warp] and self._threads.follows(warp, row, init):
+                self._doubtful[row.seq] = init
+            self._users[init.seq, warp] |= row.mask
+
+    def findings(self) -> Iterator[Finding]:
+        if not self._doubtful:
+            return
+        catalog, problems, last = self._catalog, Problems(self._catalog), max(self._doubtful)
+        launch = event_of(self._doubtful[last]).launch
+        span = {"first_launch": launch, "last_launch": launch}
+        events = table(catalog.db, "ordering/events", **span, execution=False, engines=False, shuffles=False)
+        threads = Threads(catalog.launches, {}, {}, spare_agents(events, catalog.sites))
+        blocks = {init.key: threads.enrol(_block_key(init)) for init in self._doubtful.values()}
+        served = Served(Space.SHARED, inits=True)
+        for warp, row in Replay(catalog.sites, threads, Assume.PRODUCTION, served).run(events):
+            if row.seq > last:
+                break
+            if (init := self._doubtful.get(row.seq)) and not threads.follows(warp, row, init):
+                views = warp.viewpoints(row.mask)
+                if not all(threads.clocks.knows(view, blocks[init.key], init.epoch, ALL_LANES) for view in views):
+                    problems.report(_UNPUBLISHED, init, row)
+        yield from problems.findings()
+
+
+def _same_thread(init: Row, use: Row) -> bool:
+    return use.key == init.key and not use.mask & ~init.mask
+
+
+def _block_key(row: Row) -> int:
+    return row.key >> WARP_BITS << WARP_BITS | WHOLE_BLOCK
