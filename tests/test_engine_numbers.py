@@ -1,9 +1,11 @@
 """Where single engine instructions put their data. Each kernel traps on a wrong value."""
 
+import struct
+
 import pytest
 
-from engine_kernels import ARRIVE, CLUSTER_SYNC, check, wait
-from engine_steps import ALLOCATE, COMMIT, FREE, holds, passes
+from engine_kernels import ARRIVE, CLUSTER_SYNC, EXPECT, check, wait
+from engine_steps import ALLOCATE, COMMIT, FREE, holds, passes, tensor_map
 
 
 @pytest.mark.parametrize(
@@ -110,3 +112,60 @@ def test_a_relative_lane_stays_within_the_warps_quarter(shop, block, lane, verdi
 def test_an_mbarrier_may_be_named_by_a_bare_offset(shop, arrival):
     body = f"mov.u32 %r1, bar; cvt.u64.u32 %d2, %r1; {arrival} {wait(0)}"
     assert passes(check(shop, body, cluster=2))
+
+
+def double(number):
+    return f"0d{struct.pack('>d', number).hex()}"
+
+
+@pytest.mark.parametrize("opcode", ["mma.sync.aligned.m8n8k4.row.col", "wmma.mma.sync.aligned.row.col.m8n8k4"])
+def test_a_product_of_doubles_rounds_each_step_as_it_says(shop, opcode):
+    """Each of the four products is far below the last bit of the sum, which starts at 1."""
+    cases = [("rn", 1, 1), ("rp", 1, 1 + 4 * 2**-52), ("rm", 1, 1), ("rm", -1, 1 - 4 * 2**-53), ("rz", -1, 1 - 2**-51)]
+    body = "".join(
+        f"""mov.f64 %d2, {double(sign * 2**-70)}; mov.f64 %d3, {double(1)};
+{opcode}.{mode}.f64.f64.f64.f64 {{%d4, %d5}}, {{%d2}}, {{%d3}}, {{%d3, %d3}}; {holds("%d5", double(total), "f64")}"""
+        for mode, sign, total in cases
+    )
+    assert passes(check(shop, body, 32))
+
+
+def test_a_wide_product_of_doubles_puts_each_sum_in_its_lane(shop):
+    """A holds its row number in its first column only, and B's first row holds the column number plus one."""
+    body = f""".reg .f64 %a<4>, %c<4>, %z, %f; mov.f64 %z, {double(0)}; shr.u32 %r1, %t, 2; and.b32 %r2, %t, 3;
+setp.eq.u32 %p2, %r2, 0; cvt.rn.f64.u32 %f, %r1; selp.f64 %a0, %f, %z, %p2; add.f64 %a1, %f, 8.0;
+selp.f64 %a1, %a1, %z, %p2; add.f64 %a2, %f, 1.0;
+mma.sync.aligned.m16n8k8.row.col.f64.f64.f64.f64 {{%c0, %c1, %c2, %c3}},
+    {{%a0, %a1, %z, %z}}, {{%a2, %f}}, {{%z, %z, %z, %z}};"""
+    for index in range(4):
+        body += f"""add.u32 %r3, %r1, {index // 2 * 8}; mad.lo.u32 %r4, %r2, 2, {index % 2 + 1};
+mul.lo.u32 %r3, %r3, %r4; cvt.rzi.u32.f64 %r4, %c{index}; {holds("%r4", "%r3")}"""
+    assert passes(check(shop, body, 32))
+
+
+def test_matrices_of_bytes_are_transposed_both_ways(shop):
+    """The byte in row r and column c is 16 * r + c. The layouts are those of CuTe's copy traits."""
+    body = f"""mad.lo.u32 %r1, %t, 0x08080808, 0x03020100; add.u32 %r2, %r1, 0x04040404; mov.u32 %r3, tile;
+mad.lo.u32 %r4, %t, 8, %r3; st.shared.v2.u32 [%r4], {{%r1, %r2}}; bar.sync 0; mad.lo.u32 %r4, %t, 16, %r3;
+ldmatrix.sync.aligned.m16n16.x1.trans.shared.b8 {{%r5, %r6}}, [%r4]; shr.u32 %r7, %t, 2; and.b32 %r8, %t, 3;
+mad.lo.u32 %r9, %r8, 64, %r7; mad.lo.u32 %r9, %r9, 0x01010101, 0x30201000; {holds("%r5", "%r9")}
+add.u32 %r9, %r9, 0x08080808; {holds("%r6", "%r9")}
+mad.lo.u32 %r9, %r8, 32, %r7; mad.lo.u32 %r9, %r9, 0x01010101, 0x18081000;
+stmatrix.sync.aligned.m16n8.x1.trans.shared.b8 [%r4+512], {{%r9}}; bar.sync 0; mad.lo.u32 %r4, %t, 4, %r3;
+ld.shared.u32 %r5, [%r4+512]; mad.lo.u32 %r9, %t, 0x04040404, 0x03020100; {holds("%r5", "%r9")}"""
+    assert passes(check(shop, body, 32))
+
+
+def test_a_masked_bulk_copy_writes_only_the_chosen_bytes(shop):
+    body = f"""st.shared.u32 [tile+16], 0x04030201; fence.proxy.async; mov.u16 %h1, 5;
+cp.async.bulk.global.shared::cta.bulk_group.cp_mask [%g], [tile], 32, %h1; cp.async.bulk.commit_group;
+st.global.u8 [%g+17], 9; cp.async.bulk.wait_group 0; ld.global.u32 %r1, [%g+16]; {holds("%r1", 0x030901)}"""
+    assert passes(check(shop, body))
+
+
+@pytest.mark.parametrize("kind, loaded", [("f32", 0x3F803000), ("tf32", 0x3F804000)])
+def test_a_tensor_copy_rounds_to_tf32(shop, kind, loaded):
+    body = f"""st.global.u32 [%g], 0x3F803000; fence.proxy.async; {tensor_map(kind)} {EXPECT}
+cp.async.bulk.tensor.1d.shared::cta.global.mbarrier::complete_tx::bytes [tile], [%d7, {{0}}], [bar];
+{wait(0)} ld.shared.u32 %r1, [tile]; {holds("%r1", loaded)}"""
+    assert passes(check(shop, body))

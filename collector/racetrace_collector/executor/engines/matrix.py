@@ -6,7 +6,7 @@ from racetrace_collector.executor.engines.copies import access
 from racetrace_collector.executor.engines.operands import OWN_SHARED, call_engine, items, sync_aligned
 from racetrace_collector.executor.engines.request import FaultError, Request
 from racetrace_collector.executor.lowering import lowers, operands_of
-from racetrace_collector.executor.op import OperandError
+from racetrace_collector.executor.op import OperandError, UnsupportedError
 from racetrace_collector.executor.program import Step
 from racetrace_collector.ptx.syntax import Address, Immediate, Instruction, Operand, Register, Special, Vector
 from racetrace_collector.ptx.types import B64, PRED, TYPES
@@ -32,10 +32,14 @@ def _demand_shared(asm: Assembler, address: Operand, has_row: Register) -> None:
 def transfer(asm: Assembler, instruction: Instruction) -> Step:
     """Each of the first lanes accesses one row of 16 bytes, and a permutation deals the rows out to all."""
     words, loading = asm.modifiers, instruction.name == "ldmatrix"
-    words.required("m8n8")
-    words.allow("b16")
-    count, generic = words.one_of({"x1": 1, "x2": 2, "x4": 4}), not words.choice(*OWN_SHARED)
-    deal = f"{instruction.name}.trans.b16" if words.flag("trans") else f"{instruction.name}.b16"
+    shape = words.required("m8n8", "m16n16" if loading else "m16n8")
+    kind, count = words.required("b16" if shape == "m8n8" else "b8"), words.one_of({"x1": 1, "x2": 2, "x4": 4})
+    if shape == "m16n16":  # It has twice the rows and the registers of the others.
+        count *= 2
+    if count > 4:
+        raise UnsupportedError
+    deal = f"{instruction.name}.trans.{kind}" if words.flag("trans") else f"{instruction.name}.{kind}"
+    generic = not words.choice(*OWN_SHARED)
     sync_aligned(asm)
     registers, address = operands_of(instruction, 2)[:: 1 if loading else -1]
     if len(items(registers)) != count:

@@ -62,7 +62,8 @@ def _barrier_at(request: Request, address: Pointer, base: int) -> Place:
     if address.own and place.rank != request.rank:
         problem = f"an mbarrier of cluster rank {place.rank} is given to an instruction that cannot leave its own block"
         raise FaultError(FaultKind.BAD_MBARRIER, problem, address=place.address)
-    request.check(request.mask, place, Region(place.address, place.address + 8, b""))
+    if place.extent:
+        request.check(request.mask, place, Region(place.address, place.address + 8, b""))
     return place
 
 

@@ -1,4 +1,4 @@
-"""The permutations of ldmatrix and stmatrix (ISA 9.7.14.5). Lane 8m + r has row r of matrix m, as one 128-bit value."""
+"""The permutations of ldmatrix and stmatrix (ISA 9.7.14.5). One lane has each row of 16 bytes, as one value."""
 
 from racetrace_collector.executor.op import Op
 from racetrace_collector.executor.opcodes.registry import opcode
@@ -6,6 +6,7 @@ from racetrace_collector.ptx.types import B32, TYPES
 from racetrace_trace.vocabulary import WARP_SIZE
 
 _HALVES = 8 * WARP_SIZE
+_ROW_BYTES = 16
 
 
 def _positions(transposed: bool) -> list[int]:
@@ -20,10 +21,37 @@ def deal(op: Op) -> None:
         op.write(target, rows.permute([64 * matrix + position for position in positions]).regroup(WARP_SIZE))
 
 
+@opcode("ldmatrix", "b8")
+def deal_bytes(op: Op) -> None:
+    """A matrix of 16 by 16 fills two registers. Each has four neighbouring rows of one column."""
+    op.required("trans")
+    rows = op.read(1, TYPES["b128"]).regroup(_ROW_BYTES * WARP_SIZE)
+    for index, target in enumerate(op.operands[0]):
+        matrix, half = divmod(index, 2)
+        positions = [
+            (16 * matrix + lane % 4 * 4 + byte) * _ROW_BYTES + 8 * half + lane // 4
+            for lane in range(WARP_SIZE)
+            for byte in range(4)
+        ]
+        op.write(target, rows.permute(positions).regroup(WARP_SIZE))
+
+
 @opcode("stmatrix", "b16")
 def collect(op: Op) -> None:
-    positions = _positions(op.flag("trans"))
+    _collect(op, _positions(op.flag("trans")))
+
+
+@opcode("stmatrix", "b8")
+def collect_bytes(op: Op) -> None:
+    """A register has two neighbouring rows of one column, and then of the column 8 further on."""
+    op.required("trans")
+    cells = [(row, column) for row in range(8) for column in range(_ROW_BYTES)]
+    _collect(op, [4 * (column % 8 * 4 + row // 2) + column // 8 * 2 + row % 2 for row, column in cells])
+
+
+def _collect(op: Op, positions: list[int]) -> None:
+    """`positions` says which piece of the warp's register each element of a matrix is."""
     first, second, third, fourth = (
-        op.read(s, B32).regroup(2 * WARP_SIZE).permute(positions) for s in (op.operands[1] * 4)[:4]
+        op.read(slot, B32).regroup(len(positions)).permute(positions) for slot in (op.operands[1] * 4)[:4]
     )
     op.write(0, first.followed_by(second).followed_by(third.followed_by(fourth)).regroup(WARP_SIZE))
