@@ -14,6 +14,7 @@ from racetrace_analyzer.checks.deadlock import deadlocks
 from racetrace_analyzer.checks.execution import timed_launches
 from racetrace_analyzer.checks.faults import Fault, load_faults
 from racetrace_analyzer.checks.invalid_access import invalid_accesses
+from racetrace_analyzer.checks.loose_ends import loose_ends
 from racetrace_analyzer.checks.registers import register_races
 from racetrace_analyzer.checks.stream_race import stream_races
 from racetrace_analyzer.conflicts.search import Race, Search
@@ -50,6 +51,7 @@ def analyze(
             found += run_here(search, jobs, progress)
         progress("analyzing", 1, 1)
         found += barrier_divergences(catalog, faults)
+        found += loose_ends(trace, catalog, faults)
         found += stream_races(catalog)
         return replace(_report(trace, catalog, faults, found), accesses=work.lane_accesses)
 

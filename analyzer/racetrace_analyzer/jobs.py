@@ -7,6 +7,8 @@ from racetrace_analyzer.checks.barrier_rounds import RoundCheck
 from racetrace_analyzer.checks.block_lifetime import LifetimeCheck
 from racetrace_analyzer.checks.cluster_rounds import ClusterRoundCheck
 from racetrace_analyzer.checks.execution import check_execution
+from racetrace_analyzer.checks.mbarrier_bytes import MbarrierBytesCheck
+from racetrace_analyzer.checks.mbarrier_init import InitOrderCheck
 from racetrace_analyzer.conflicts.search import Race, Search
 from racetrace_analyzer.conflicts.units import Unit
 from racetrace_analyzer.findings import Finding
@@ -20,7 +22,8 @@ Outcome = list[Race | Finding]
 def run_job(search: Search, job: Job) -> Outcome:
     if isinstance(job, Unit):
         return list(search.races(job))
-    return list(check_execution(search, job, (PhaseCheck, RoundCheck, ClusterRoundCheck, LifetimeCheck)))
+    listeners = (PhaseCheck, InitOrderCheck, MbarrierBytesCheck, RoundCheck, ClusterRoundCheck, LifetimeCheck)
+    return list(check_execution(search, job, listeners))
 
 
 def run_here(search: Search, jobs: Sequence[Job], progress: Progress) -> Iterator[Race | Finding]:

@@ -8,7 +8,7 @@ from racetrace_analyzer.catalog import Catalog
 from racetrace_analyzer.checks.dialects import in_own_terms
 from racetrace_analyzer.checks.engine_words import explain_engines
 from racetrace_analyzer.checks.equal_stores import may_be_one_value
-from racetrace_analyzer.checks.grade_words import EXPLANATIONS
+from racetrace_analyzer.checks.grade_words import explain_grades
 from racetrace_analyzer.checks.grading import Grade, grade
 from racetrace_analyzer.conflicts.candidates import Example
 from racetrace_analyzer.conflicts.search import Nature, Race
@@ -60,7 +60,7 @@ def _finding(catalog: Catalog, group: list[_Graded]) -> Finding:
     first, second = (catalog.sites[event.site] for event in events)
     buffer = nearest_buffer(catalog, example.second, space, example.address)
     relation, reason, barrier = explain_engines(worst.grade, first, second) or _relation(example, first, second)
-    why, advice = EXPLANATIONS.get(worst.grade, (reason, "{barrier}"))
+    why, advice = explain_grades(g.grade for g in group) or (reason, "{barrier}")
     shape = "write-write" if first.writes and second.writes else "read-write"
     shape = UNCERTAIN * (worst.grade == Grade.UNCERTAIN) + shape
     memory = f"{space.name.lower()} memory"
