@@ -43,6 +43,8 @@ def declare(tensor: Any, name: str | None = None) -> None:
         _forget(id(owner))
     known = _known.setdefault(id(owner), (next(_keys), address, size))
     link.call("racetraceTensor", *known, str(tensor.dtype).endswith("int64"), name)
+    if name and hasattr(tensor, "data_ptr") and tensor.data_ptr() != address:
+        link.call("racetraceTensor", known[0], tensor.data_ptr(), size, False, name)  # Names the view's own pointer.
 
 
 def declare_arguments(tensors: Iterable[tuple[str, Any]]) -> None:
