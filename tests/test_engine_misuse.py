@@ -167,3 +167,11 @@ again: ld.acquire.gpu.u32 %r1, [%g]; setp.eq.u32 %p1, %r1, 0; @%p1 bra again; st
 def test_a_write_to_an_accumulator_needs_another_fence(shop, fence, kinds):
     body = f"wgmma.fence.sync.aligned; {WGMMA} {WGMMA_WAIT} add.u32 %r10, %r10, 1; {fence} {WGMMA} {WGMMA_WAIT}"
     assert [finding.kind for finding in check(shop, body, 128).report.findings] == kinds
+
+
+@pytest.mark.parametrize("between, verdicts", [(WGMMA_WAIT, []), ("", ["error data-race a first"])])
+def test_a_wgmma_cannot_take_its_input_from_an_accumulator_in_flight(shop, between, verdicts):
+    second = WGMMA.replace("{%r10, %r11}, %d1", "{%r2, %r3}, {%r10, %r11, %r10, %r11}").replace("0, 0;", "0;")
+    body = f"""wgmma.fence.sync.aligned; {WGMMA} // [first]
+{between} wgmma.fence.sync.aligned; {second} {second} {WGMMA_WAIT} // [a]"""
+    assert check(shop, body, 128).verdicts() == verdicts

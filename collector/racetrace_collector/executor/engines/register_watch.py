@@ -1,6 +1,6 @@
 """Notices a register that is used while a wgmma still owns it (ISA 9.7.15.7).
 
-Each watched register has a tag: the number of the wgmma that last took it, or a negative one once it has been written.
+Each watched register has a tag, which names the wgmma that last took it, or is negative once it has been written.
 Compilers copy accumulators around freely and the assembler removes those copies, so a `mov` passes the tag on and is
 not a use.
 """
@@ -12,12 +12,12 @@ from functools import partial
 from racetrace_collector.executor.assembler import Assembler
 from racetrace_collector.executor.effects import Effect, destination, sources
 from racetrace_collector.executor.engines.operands import call_engine
-from racetrace_collector.executor.engines.request import FaultError, Request
-from racetrace_collector.executor.engines.wgmma import progress_of, written_tag
+from racetrace_collector.executor.engines.request import Request
+from racetrace_collector.executor.engines.wgmma import report_in_flight, written_tag
 from racetrace_collector.executor.program import Value
 from racetrace_collector.ptx.syntax import Immediate, Instruction, Operand, Register, Vector, leaves
 from racetrace_collector.ptx.types import PRED
-from racetrace_trace.vocabulary import FaultKind, Op
+from racetrace_trace.vocabulary import Op
 
 
 def _registers(operands: Iterable[Operand | None]) -> list[Register]:
@@ -61,6 +61,4 @@ class RegisterWatch:
 
 
 def _report(tag: Value, request: Request) -> None:
-    request.report(
-        FaultError(FaultKind.REGISTER_IN_FLIGHT), request.mask, progress_of(request).sites[request.value(tag)]
-    )
+    report_in_flight(request, request.value(tag))

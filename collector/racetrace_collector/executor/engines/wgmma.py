@@ -25,10 +25,11 @@ from racetrace_collector.executor.engines.regions import Indices
 from racetrace_collector.executor.engines.request import FaultError, Request
 from racetrace_collector.executor.lowering import lowers, operands_of
 from racetrace_collector.executor.op import OperandError, UnsupportedError
-from racetrace_collector.executor.program import Step
+from racetrace_collector.executor.program import Step, Value
+from racetrace_collector.ptx import syntax
 from racetrace_collector.ptx.syntax import Instruction, Register, Vector
 from racetrace_collector.ptx.types import B32
-from racetrace_trace.vocabulary import WARP_SIZE, Engine, FaultKind, Op, Proxy, SyncKind
+from racetrace_trace.vocabulary import WARP_SIZE, Engine, FaultKind, Op, Proxy, SyncKind, first_lane
 
 _WARPS = 4
 _ROWS = 16
@@ -40,6 +41,8 @@ _SHAPES = {
 }
 _NO_FIRST_FENCE, _NO_LATER_FENCE = -1, -2
 """What a fault has in place of the site of a wgmma."""
+_AS_ACCUMULATOR, _AS_INPUT = range(2)
+"""A register's tag is twice the number of the wgmma that last took it, plus one of these."""
 _WRITTEN = Register("%written", B32)
 
 
@@ -95,12 +98,30 @@ def _check_fence(request: Request, tags: Indices) -> None:
         request.report(problem, request.mask, _NO_LATER_FENCE)
 
 
+def report_in_flight(request: Request, tag: int) -> None:
+    request.report(FaultError(FaultKind.REGISTER_IN_FLIGHT), request.mask, progress_of(request).sites[tag // 2])
+
+
+def _check_inputs(request: Request, tags: Indices, finished: Value) -> None:
+    """Several products in flight may share their A, but none may take it from another's accumulator."""
+    done = request.value(finished)
+    for tag in request.words[tags[first_lane(request.mask)]].view(np.int32).tolist():
+        if tag > done and tag % 2 == _AS_ACCUMULATOR:
+            report_in_flight(request, tag)
+            return
+
+
 def _options(numbers: list[int], in_registers: bool) -> tuple[int, bool, bool]:
     """The sign of the product, and whether A and B are transposed."""
     scales, turns = numbers[:2], numbers[2:] or [0, 0]
     if not set(scales) <= {1, -1} or not set(turns) <= {0, 1}:
         raise OperandError("scales by 1 or -1, and transposes by 0 or 1")
     return math.prod(scales), not in_registers and turns[0] == 1, turns[-1] == 1
+
+
+def _tags(asm: Assembler, operand: syntax.Operand) -> Indices:
+    held = tuple(asm.registers.tag(item) for item in items(operand) if isinstance(item, Register))
+    return fragment(asm, Vector(held))
 
 
 @lowers("wgmma.mma_async")
@@ -117,14 +138,17 @@ def multiply(asm: Assembler, instruction: Instruction) -> Step:
     a = fragment(asm, first, 4) if isinstance(first, Vector) else asm.value(first)
     b, accumulates = asm.value(second), flag(asm, scale)
     sign, turn_a, turn_b = _options([constant(operand) for operand in rest], isinstance(first, Vector))
-    held = [*items(accumulator), *(first.items if isinstance(first, Vector) else ())]
-    tags = fragment(asm, Vector(tuple(asm.registers.tag(r) for r in held if isinstance(r, Register))))
+    sum_tags, finished = _tags(asm, accumulator), asm.value(asm.registers.finished())
+    input_tags = _tags(asm, first) if isinstance(first, Vector) else sum_tags[:, :0]
+    tags = np.hstack([sum_tags, input_tags])
 
     def run(request: Request) -> None:
         own, mask = progress_of(request), request.mask
         _check_fence(request, tags)
         operation = request.sync(SyncKind.ISSUE, mask)
         if isinstance(a, np.ndarray):
+            _check_inputs(request, input_tags, finished)
+            request.words[input_tags] = 2 * len(own.sites) + _AS_INPUT
             left = to_matrix(decode(request.words[a], a_kind), _ROWS, k, run_of(a_kind))
         else:
             rows = Operand(
@@ -138,7 +162,7 @@ def multiply(asm: Assembler, instruction: Instruction) -> Step:
         if request.value(accumulates):
             total += decode(request.words.take(d), d_kind)
         request.words[d] = encode(total, d_kind, saturate).view(np.uint32)
-        request.words[tags] = len(own.sites)
+        request.words[sum_tags] = 2 * len(own.sites) + _AS_ACCUMULATOR
         own.sites.append(request.launch.core.site())
 
     call_engine(asm, _meet_warpgroup, Effect(Op.COLLECTIVE))
@@ -182,7 +206,7 @@ def wait(asm: Assembler, instruction: Instruction) -> Step:
         own = progress_of(request)
         groups, own.fenced = own.groups, False
         if len(groups) > spared:
-            request.words[finished] = groups[-1 - spared]
+            request.words[finished] = 2 * groups[-1 - spared] + _AS_INPUT
             del groups[: len(groups) - spared]
         request.sync(SyncKind.GROUP_WAIT, request.mask, count=spared)
 

@@ -60,7 +60,7 @@ class _Matrix:
         (m, n, k), run = self.shape, run_of(self.kind)
         if self.role == "b":
             column, row = np.divmod(np.hstack([layout(8, k, run) + first * k for first in range(0, n, 8)]), k)
-            positions = row * n + column
+            positions: Indices = row * n + column
         else:
             positions = layout(m, k, run) if self.role == "a" else layout(m, n, 2)
         if self.kind == "f16" and self.role in "ab":
