@@ -4,7 +4,6 @@ A check gives a finding the id of its lines. If a line lies in a function that t
 the calls into the id, and keeps the first id as a former one: older baselines and suppressions hold that.
 """
 
-import re
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from pathlib import PurePath
@@ -16,9 +15,6 @@ from racetrace_analyzer.queries import Database
 from racetrace_analyzer.source_files import SourceFiles
 from racetrace_trace.cache import digest
 
-_STRING = r'("(?:[^"\\]|\\.)*+"?)'
-_COMMENT = re.compile(rf"{_STRING}|//.*|/\*.*?(?:\*/\s*|$)")
-_PYTHON_COMMENT = re.compile(rf"{_STRING}|#.*")
 _ID_DIGITS = 12
 
 
@@ -38,14 +34,13 @@ def make_id(*pieces: str) -> str:
 class Identities:
     def __init__(self, db: Database, files: SourceFiles, paths: CallPaths) -> None:
         self._db, self._files, self._paths = db, files, paths
-        self._code: dict[str, list[str]] = {}
         self._marks: dict[tuple[str, int], str] = {}
         self._calls_marks: dict[int, str] = {}
 
     def line_mark(self, file: str, line: int) -> str:
         """Made from the line's text where there is some, so that comments and edits elsewhere keep it."""
         if (file, line) not in self._marks:
-            lines = self._code_of(file)
+            lines = self._files.code(file)
             text = lines[line - 1] if 0 < line <= len(lines) else None
             repeat = lines[:line].count(text) if text else line
             self._marks[file, line] = f"{PurePath(file).name}:{text}:{repeat}"
@@ -88,12 +83,3 @@ class Identities:
             return Origin(side.site)
         query = "SELECT caller FROM stored.host_calls WHERE call = ?"
         return Origin(side.site, self._db.execute(query, [side.call.call]).fetchall()[0][0])
-
-    def _code_of(self, file: str) -> list[str]:
-        if file not in self._code:
-            comment = _PYTHON_COMMENT if file.endswith(".py") else _COMMENT
-            self._code[file] = [
-                (comment.sub(r"\1", text) if "/" in text or "#" in text else text).strip()
-                for text in self._files.lines(file)
-            ]
-        return self._code[file]

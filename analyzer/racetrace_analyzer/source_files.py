@@ -6,6 +6,9 @@ from functools import lru_cache
 
 from racetrace_analyzer.queries import Database
 
+_STRING = r'("(?:[^"\\]|\\.)*+"?)'
+_COMMENT = re.compile(rf"{_STRING}|//.*|/\*.*?(?:\*/\s*|$)")
+_PYTHON_COMMENT = re.compile(rf"{_STRING}|#.*")
 _ASM_TOKEN = re.compile(
     r"""//[^\n]* | /\*.*?(?:\*/|\Z) | \bR"(?P<tag>\w*)\(.*?(?:\)(?P=tag)"|\Z) | "(?:[^"\\\n]|\\.)*+"? | '\\?.'
       | (?P<asm>\b(?:asm|__asm|__asm__)\b[\w\s]{0,40}\() | (?P<open>\() | (?P<close>\)) | (?P<end>;)""",
@@ -22,7 +25,7 @@ class SourceFiles:
         self._asm_starts: dict[str, dict[int, int]] = {}
 
     def lines(self, file: str) -> list[str]:
-        """None, if the trace does not carry the file."""
+        """There are none if the trace does not carry the file."""
         if file not in self._lines:
             self._lines[file] = self._texts[file].split("\n") if file in self._texts else []
         return self._lines[file]
@@ -30,6 +33,12 @@ class SourceFiles:
     def text(self, file: str, line: int) -> str | None:
         lines = self.lines(file)
         return lines[line - 1] if 0 < line <= len(lines) else None
+
+    def code(self, file: str) -> list[str]:
+        """The lines without their comments and indentation."""
+        if file not in self._texts:
+            return []
+        return _code(self._texts[file], _PYTHON_COMMENT if file.endswith(".py") else _COMMENT)
 
     def statement_line(self, file: str, line: int) -> int:
         """nvcc puts an asm statement at the line of its last operand. This gives the line where it starts."""
@@ -42,6 +51,11 @@ class SourceFiles:
         """The lines of the innermost function or lambda that holds this line."""
         find = _python_functions if file.endswith(".py") else _cuda_functions
         return min((lines for lines in find(self._texts.get(file, "")) if line in lines), key=len, default=None)
+
+
+@lru_cache(_REMEMBERED_FILES)
+def _code(text: str, comment: re.Pattern[str]) -> list[str]:
+    return [(comment.sub(r"\1", line) if "/" in line or "#" in line else line).strip() for line in text.split("\n")]
 
 
 @lru_cache(_REMEMBERED_FILES)

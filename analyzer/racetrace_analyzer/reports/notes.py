@@ -4,6 +4,7 @@ from racetrace_analyzer.findings import SKIPPED, Dim3, Finding, Kind, Side, Step
 from racetrace_analyzer.reports.words import line_name, plural, printable
 
 _MAX_KERNEL = 100
+_BARRIER_PARTS = {"wait": "wait", ".arrive": "arrival", "tcgen05.commit": "arrival", ".init": "init", ".inval": "inval"}
 
 
 def home_file(finding: Finding) -> str:
@@ -21,8 +22,14 @@ def parting_depth(finding: Finding) -> int:
 def describe_side(side: Side) -> str:
     if side.thread is None or side.block is None:
         return printable(f"{side.op} by {side.opcode}")
-    action = "reached" if side.op == "control" else side.op
-    return f"{action} by thread {_index(side.thread)} of block {_index(side.block)}"
+    return f"{_action(side)} by thread {_index(side.thread)} of block {_index(side.block)}"
+
+
+def _action(side: Side) -> str:
+    if side.op == "control":
+        return "reached"
+    parts = (word for mark, word in _BARRIER_PARTS.items() if mark in side.opcode)
+    return next(parts, side.op) if side.op == "barrier" else side.op
 
 
 def notes(finding: Finding, seeded: bool = False) -> list[tuple[str, str]]:
