@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import cache
 
 from racetrace_collector.executor.abi import Kind, Layout, Window
 from racetrace_collector.executor.handlers import handler_address
@@ -14,13 +15,14 @@ from racetrace_collector.executor.op import Form, OperandError, Slot, Unsupporte
 from racetrace_collector.executor.program import Program, Step, Value
 from racetrace_collector.executor.provenance import Owners
 from racetrace_collector.executor.specials import CLOCKS, SHARED_BASE
-from racetrace_collector.executor.storage import FRAME_POINTER, STAGES, Area, RegisterFile, storage_bits
+from racetrace_collector.executor.storage import FRAME_POINTER, STAGES, Area, RegisterFile, is_overaligned, storage_bits
 from racetrace_collector.ptx.syntax import (
     Address,
     Immediate,
     Instruction,
     Negated,
     Offset,
+    Opaque,
     Operand,
     Register,
     Sink,
@@ -29,8 +31,17 @@ from racetrace_collector.ptx.syntax import (
     Variable,
     Vector,
 )
-from racetrace_collector.ptx.types import B32, B64, PRED, Type
+from racetrace_collector.ptx.types import B32, B64, PRED, TYPES, Type
 from racetrace_trace.vocabulary import ALL_LANES
+
+
+@cache
+def _split_opcode(opcode: str) -> tuple[str, tuple[str, ...], Type | None]:
+    """Its name, its other modifiers and its last type."""
+    name, *words = opcode.split(".")
+    places = [index for index, word in enumerate(words) if word in TYPES]
+    kind = TYPES[words.pop(places[-1])] if places else None
+    return name, tuple(words), kind
 
 
 class Assembler:
@@ -85,13 +96,12 @@ class Assembler:
 
     def compute(self, opcode: str, *operands: Operand, kind: Kind = Kind.COMPUTE) -> Step:
         """Emits a step that has a handler."""
-        name, *modifiers = opcode.split(".")
         words: list[int] = []
         slots = tuple(
             tuple(self._slot(item, words) for item in (operand.items if isinstance(operand, Vector) else [operand]))
             for operand in operands
         )
-        handler = handler_address(Form(name, tuple(modifiers), slots))
+        handler = handler_address(Form(*_split_opcode(opcode), slots))
         step = self.emit(kind)
         step.handler, step.operands = handler, self.program.append_operands(*words)
         return step
@@ -111,6 +121,8 @@ class Assembler:
             raise UnsupportedError
         base, offset = address.base, address.offset
         if isinstance(base, Variable) and base in self.frame.offsets:
+            if is_overaligned(base):
+                return self.value(base), offset, Window.LOCAL
             return self.value(FRAME_POINTER), self.frame.offsets[base] + offset, Window.LOCAL
         if isinstance(base, Variable) and base.space == "shared":
             return Value(self._address(base)), offset, Window.SHARED
@@ -154,11 +166,19 @@ class Assembler:
                 if not isinstance(base, Variable):
                     raise UnsupportedError
                 return self._simplify(base, more)
+            case Opaque():
+                raise UnsupportedError
             case Special(name):
                 return self._special(name)
             case Symbol(name):
                 routine = self.image.routine(name, self.routine.module)
                 return Immediate(self.image.addresses[routine] if routine else 0)
+            case Variable(align=align) if is_overaligned(operand) and operand in self.frame.offsets:
+                address = self.scratch(B32)
+                self.compute("add.u32", address, FRAME_POINTER, Immediate(self.frame.offsets[operand] + align - 1))
+                self.compute("and.b32", address, address, Immediate(-align))
+                self.compute("add.u32", address, address, Immediate(offset))
+                return address
             case Variable() if operand in self.frame.offsets:
                 self.compute("add.u32", STAGES[32], FRAME_POINTER, Immediate(self.frame.offsets[operand] + offset))
                 return STAGES[32]
@@ -183,13 +203,13 @@ class Assembler:
     def _special(self, name: str, kind: Type | None = None) -> Register:
         if name in CLOCKS:
             self.emit(Kind.CLOCK)
+            if name.endswith("_hi"):
+                self.compute("shr.u64", STAGES[64], STAGES[64], Immediate(32))
             return STAGES[64]
         if name == "%is_explicit_cluster" and kind is None:
             flag = self.scratch(PRED)
             self.compute("setp.ne.u32", flag, self._special(name, B32), Immediate(0))
             return flag
-        if name.partition(".")[2] not in ("", "x", "y", "z"):
-            raise UnsupportedError
         if name not in self.registers.specials:
             register = Register(name, B64 if name in ("%gridid", "%current_graph_exec") or "_64" in name else B32)
             self.registers.specials[name] = register

@@ -7,7 +7,7 @@ from pathlib import Path
 import llvmlite
 import llvmlite.binding as llvm
 
-from racetrace_collector.executor.op import Form, Op
+from racetrace_collector.executor.op import Form
 from racetrace_collector.executor.opcodes import describe
 from racetrace_collector.native import host_cpu
 from racetrace_trace.cache import cache_folder, digest, digest_files, write_atomically
@@ -23,7 +23,10 @@ class _Compiler:
         self._machine = _target_machine()
         self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _target_machine())
         here = Path(__file__).parent
-        sources = [*(here / f"{name}.py" for name in ("abi", "handlers", "lanes", "op")), *here.glob("opcodes/*.py")]
+        sources = [
+            *(here / f"{name}.py" for name in ("abi", "handlers", "lanes", "modifiers", "op")),
+            *here.glob("opcodes/*.py"),
+        ]
         self._folder = cache_folder(f"handlers/{digest(digest_files(sources), llvmlite.__version__, host_cpu())}")
 
     def address(self, form: Form) -> int:
@@ -40,9 +43,7 @@ class _Compiler:
         return int(self._engine.get_function_address(symbol))
 
     def _compile(self, form: Form, symbol: str) -> bytes:
-        op = Op(form)
-        describe(op)
-        module = llvm.parse_assembly(op.finish(symbol))
+        module = llvm.parse_assembly(describe(form).finish(symbol))
         module.triple = self._machine.triple
         module.verify()  # Code generation aborts the process on invalid IR.
         return bytes(self._machine.emit_object(module))

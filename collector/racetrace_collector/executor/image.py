@@ -35,9 +35,14 @@ class Image:
             (m, v) for m in modules for v in m.variables.values() if v.space in ("global", "const") and not v.extern
         ]
         self._memory = memory
-        for module, variable in defined:
+        # Weak variables of one name are one variable: the largest, and among equals one that has an initial value.
+        by_size = sorted((v for _, v in defined if v.weak), key=lambda v: (v.bytes, bool(v.initial)))
+        chosen = {variable.name: variable for variable in by_size}
+        placed = [(module, v) for module, v in defined if not v.weak or chosen[v.name] is v]
+        for module, variable in placed:
             self._place(module, variable)
-        for module, variable in defined:
+        self._storage.update((variable, self._storage[chosen[variable.name]]) for variable in by_size)
+        for module, variable in placed:
             self._initialize(module, variable)
 
     def routine(self, name: str, home: Module | None = None) -> Routine | None:

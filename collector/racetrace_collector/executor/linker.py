@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import chain, repeat
 
 from racetrace_collector.executor import barriers, fences  # noqa: F401 (they register their lowerings)
 from racetrace_collector.executor.abi import Flag, Kind, Layout
@@ -15,16 +16,32 @@ from racetrace_collector.executor.image import Image, Routine
 from racetrace_collector.executor.lowering import lowering_for, operands_of
 from racetrace_collector.executor.modifiers import Modifiers
 from racetrace_collector.executor.op import OperandError, UnsupportedError
+from racetrace_collector.executor.opcodes.registry import known_words_only
 from racetrace_collector.executor.program import Program, Service, Step, Value
 from racetrace_collector.executor.provenance import Owners, find_owners
 from racetrace_collector.executor.storage import Area, RegisterFile
-from racetrace_collector.ptx.syntax import Address, Instruction, Operand, PtxError, Register, Symbol, Variable, leaves
-from racetrace_collector.ptx.types import B64
+from racetrace_collector.ptx.syntax import (
+    Address,
+    Immediate,
+    Instruction,
+    Operand,
+    PtxError,
+    Register,
+    Symbol,
+    Variable,
+    leaves,
+)
+from racetrace_collector.ptx.types import B64, F32, F64, Type
 from racetrace_trace.vocabulary import FaultKind
 
 UNSUPPORTED = "unsupported"
 CONTROL_FLOW = ("bra", "brx", "ret", "call")
 """The instructions that are lowered here."""
+_DIRECTIVES = (
+    *("maxntid", "reqntid", "reqnctapercluster", "explicitcluster", "maxclusterrank", "blocksareclusters"),
+    *("maxnreg", "minnctapersm", "maxnctapersm", "noreturn", "pragma", "abi_preserve", "abi_preserve_control"),
+)
+"""The first row limits a launch, and the second is advice to a compiler."""
 MAX_FRAME_BYTES = 512 << 10
 _RECURSION_BYTES = 128 << 10
 _CALL_BYTES = 2 * Layout.FRAME_ALIGN
@@ -58,9 +75,12 @@ def link(image: Image, kernel: Routine) -> Program:
 def _shared_area(calls: CallGraph) -> Area:
     operands = (operand for r in calls.routines for i in calls.instructions(r) for operand in i.operands)
     used = {leaf: None for o in operands for leaf in leaves(o) if isinstance(leaf, Variable) and leaf.space == "shared"}
-    area = Area(sorted((variable for variable in used if variable.bytes), key=lambda variable: variable.line))
+    area = Area(
+        sorted((variable for variable in used if variable.bytes), key=lambda variable: variable.line),
+        Layout.SHARED_START,
+    )
     if dynamic := [variable for variable in used if not variable.bytes]:
-        area.bytes += -area.bytes % max(16, *(variable.align for variable in dynamic))
+        area.align(max(16, *(variable.align for variable in dynamic)))
         area.offsets.update(dict.fromkeys(dynamic, area.bytes))
     return area
 
@@ -97,6 +117,7 @@ class _FunctionLinker:
         program, asm, function, flow = self.program, self.asm, self.routine.function, self.calls.flows[self.routine]
         places = asm.registers.add_function(flow, (p for p in self.interface if isinstance(p, Register)))
         entry, starts = len(program.steps), {}
+        self._refuse_unknown_directives()
         self.homes = {p: self._temporary(p) for p in self.interface if isinstance(p, Register)}
         self._move("ld", function.parameters, self.homes)
         for block, following in zip(flow.blocks, [*flow.blocks[1:], None], strict=True):
@@ -122,6 +143,20 @@ class _FunctionLinker:
         signature = self._signature(*([self.homes[p] if isinstance(p, Register) else p for p in ps] for ps in lists))
         return self.calls.image.addresses[self.routine], entry, asm.frame.bytes, signature, save_area
 
+    def _refuse_unknown_directives(self) -> None:
+        """A function that has one stops its launch on entry, as an unknown instruction would."""
+        function = self.routine.function
+        unknown = [f".{name}" for name in function.directives if name not in _DIRECTIVES]
+        unknown += [f".param {p.name}[]" for p in function.parameters if isinstance(p, Variable) and not p.bytes]
+        for text in unknown:
+            self._refuse(Instruction(text, (), (), None, function.line, None))
+
+    def _refuse(self, instruction: Instruction) -> Step:
+        self.asm.begin(instruction)
+        step = self.asm.emit(Kind.HOST)
+        step.service = Service(UNSUPPORTED)
+        return step
+
     def _lower(self, instruction: Instruction, block: Block) -> None:
         asm, steps = self.asm, self.program.steps
         asm.begin(instruction)
@@ -129,12 +164,9 @@ class _FunctionLinker:
         try:
             try:
                 step = self._dispatch(instruction, block)
-                asm.modifiers.finish()
             except UnsupportedError:
                 del steps[first:]
-                asm.begin(instruction)
-                step = asm.emit(Kind.HOST)
-                step.service = Service(UNSUPPORTED)
+                step = self._refuse(instruction)
         except OperandError as error:
             raise PtxError(self.routine.module.name, instruction.line, f"`{instruction.opcode}` {error}") from None
         if step:
@@ -145,7 +177,7 @@ class _FunctionLinker:
             self.asm.modifiers.flag("uni")
             if instruction.name == "brx":
                 self.asm.modifiers.required("idx")
-            self.asm.modifiers.finish()  # Before a jump is noted that would need its target.
+            self.asm.modifiers.finish()
         match instruction.name:
             case "bra":
                 operands_of(instruction, 1)
@@ -170,21 +202,23 @@ class _FunctionLinker:
         self.watch.before(instruction)
         lowering, words = lowering_for(instruction)
         self.asm.modifiers = Modifiers(words)
-        step = lowering(self.asm, instruction)
         if ".engines." in lowering.__module__:
-            self.asm.modifiers.rest()
-        return step
+            return lowering(self.asm, instruction)
+        with known_words_only(self.asm.modifiers):
+            return lowering(self.asm, instruction)
 
     def _call(self, instruction: Instruction) -> Step:
         """Arguments and results always travel through the caller's frame."""
         asm, call = self.asm, parse_call(self.routine, instruction)
+        callees = self.calls.targets(self.routine, instruction)
+        kinds = [p.type for p in callees[0].function.parameters] if isinstance(call.target, Symbol) and callees else []
+        call = replace(call, arguments=tuple(map(self._typed, call.arguments, chain(kinds, repeat(None)))))
         homes = {o: self._temporary(o) for o in call.arguments + call.results if o not in asm.frame.offsets}
         arguments, results = (
             [o if isinstance(o, Variable) and o not in homes else homes[o] for o in operands]
             for operands in (call.arguments, call.results)
         )
         self._move("st", call.arguments, homes)
-        callees = self.calls.targets(self.routine, instruction)
         if isinstance(call.target, Symbol) and not callees:
             step = asm.emit(Kind.HOST)
             offsets = (tuple(asm.frame.offsets[v] for v in variables) for variables in (arguments, results))
@@ -199,6 +233,15 @@ class _FunctionLinker:
             self.call_steps.append(step)
         self._move("ld", call.results, homes)
         return step
+
+    def _typed(self, argument: Operand, kind: Type | None) -> Operand:
+        """A floating-point constant takes the width of its parameter, or else the one that it is written in."""
+        if not isinstance(argument, Immediate) or isinstance(argument.value, int):
+            return argument
+        narrow = kind.bits == 32 if kind else argument.float_bits is not None
+        register = self.asm.scratch(F32 if narrow else F64)
+        self.asm.compute(f"mov.{register.type.name}", register, argument)
+        return register
 
     def _temporary(self, operand: Operand) -> Variable:
         kind = operand.type if isinstance(operand, Register) else B64

@@ -9,15 +9,16 @@ from dataclasses import replace
 from typing import TypeVar
 
 from racetrace_collector.executor.abi import Kind, Layout, Rounding
+from racetrace_collector.executor.accesses import check_alignment
 from racetrace_collector.executor.accesses import memory as memory
 from racetrace_collector.executor.assembler import Assembler
-from racetrace_collector.executor.effects import MEMORY_OPS, Effect
+from racetrace_collector.executor.effects import MEMORY_OPS, Effect, effect_of
 from racetrace_collector.executor.op import OperandError, UnsupportedError
 from racetrace_collector.executor.opcodes.integer import CARRYING
 from racetrace_collector.executor.program import Step, Value
 from racetrace_collector.executor.specials import SHARED_BASE
 from racetrace_collector.executor.storage import CARRY, STACK_POINTER, STAGES
-from racetrace_collector.ptx.syntax import Immediate, Instruction, Operand, Special
+from racetrace_collector.ptx.syntax import Address, Immediate, Instruction, Operand, Special, Vector
 from racetrace_trace.cache import digest
 from racetrace_trace.vocabulary import ALL_LANES, FaultKind, Op, SyncKind
 
@@ -27,6 +28,7 @@ _Lowering = TypeVar("_Lowering", bound=Lowering)
 LOWERINGS: dict[str, Lowering] = {}
 _DIRECTED = {"rz": Rounding.RZ, "rm": Rounding.RM, "rp": Rounding.RP}
 _LONGEST_START = 5
+_CACHE_LINE = 128
 
 
 def lowers(*names: str) -> Callable[[_Lowering], _Lowering]:
@@ -88,6 +90,23 @@ def arithmetic(asm: Assembler, instruction: Instruction) -> Step:
 @lowers(*MEMORY_OPS)
 def plain_access(asm: Assembler, instruction: Instruction) -> Step:
     return memory(asm, replace(instruction, modifiers=asm.modifiers.rest()))
+
+
+@lowers("discard")
+def discard(asm: Assembler, instruction: Instruction) -> Step:
+    """A weak write of undefined values (ISA 9.7.9.17)."""
+    space = ("global",) if asm.modifiers.flag("global") else ()
+    asm.modifiers.required("L2")
+    address, size = operands_of(instruction, 2)
+    if not isinstance(address, Address) or size != Immediate(_CACHE_LINE):
+        raise OperandError(f"needs an address in brackets and the size {_CACHE_LINE}")
+    store = replace(instruction, name="st", modifiers=(*space, "v4", "b64"))
+    effect, junk = effect_of(store), Vector((Immediate(-1),) * 4)
+    step = check_alignment(asm, address, replace(effect, bytes=_CACHE_LINE))
+    for offset in range(address.offset, address.offset + _CACHE_LINE, effect.bytes):
+        step = memory(asm, replace(store, operands=(replace(address, offset=offset), junk)))
+        step.effect = effect
+    return step
 
 
 @lowers("isspacep.shared", "isspacep.shared::cta")

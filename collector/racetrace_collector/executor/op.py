@@ -3,11 +3,14 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from racetrace_collector.executor.lanes import Code, Lanes
 from racetrace_collector.ptx.types import TYPES, Type
 from racetrace_trace.vocabulary import WARP_SIZE
+
+if TYPE_CHECKING:
+    from racetrace_collector.executor.modifiers import Modifiers
 
 
 class UnsupportedError(Exception):
@@ -35,6 +38,8 @@ class Form:
 
     name: str
     modifiers: tuple[str, ...]
+    type: Type | None
+    """The last type in the opcode, which is not among `modifiers`."""
     operands: tuple[tuple[Slot, ...], ...]
 
 
@@ -46,11 +51,11 @@ def number_kind(kind: Type) -> Literal["u", "s", "f"]:
 class Op:
     """Emits the handler of one form: `i32 handler(ptr registers, ptr operands, i32 mask, ptr lanes)`."""
 
-    def __init__(self, form: Form) -> None:
-        self.name, self.operands = form.name, form.operands
-        self.types = [TYPES[word] for word in form.modifiers if word in TYPES]
+    def __init__(self, form: Form, words: "Modifiers") -> None:
+        """`words` holds the form's modifiers. One that no description asks for makes it unsupported."""
+        self.name, self.operands, self._type = form.name, form.operands, form.type
+        self.choice, self.flag, self.required = words.choice, words.flag, words.required
         self.code = Code()
-        self._unread = [word for word in form.modifiers if word not in TYPES]
         self._lane: Lanes | None = None
         self._result = self.code.value("alloca i32", hoist=True)
         self.code.prologue.append(f"store i32 0, ptr {self._result}")
@@ -58,31 +63,13 @@ class Op:
 
     @property
     def type(self) -> Type:
-        if not self.types:
+        if self._type is None:
             raise UnsupportedError
-        return self.types[-1]
+        return self._type
 
-    def choice(self, *words: str) -> str | None:
-        """Which of these modifiers the instruction has. One that no description asks for makes it unsupported."""
-        found = next((word for word in self._unread if word in words), None)
-        if found:
-            self._unread.remove(found)
-        return found
-
-    def required(self, *words: str) -> str:
-        if found := self.choice(*words):
-            return found
-        raise UnsupportedError
-
-    def flag(self, word: str) -> bool:
-        return self.choice(word) is not None
-
-    def has(self, word: str) -> bool:
-        """Looks for a modifier and leaves it unread."""
-        return word in self._unread
-
-    def ignore(self, *prefixes: str) -> None:
-        self._unread = [word for word in self._unread if word.partition("::")[0] not in prefixes]
+    def first_type(self, names: str) -> Type:
+        """The type before the last, as in `cvt.f32.s32`. It must be one of `names`."""
+        return TYPES[self.required(*names.split())]
 
     def expect(self, *counts: int) -> None:
         if len(self.operands) not in counts:
@@ -193,8 +180,6 @@ class Op:
         self.store(self._result, self.load(self._result, 32) | condition.to(32) << self._lane)
 
     def finish(self, symbol: str) -> str:
-        if self._unread:
-            raise UnsupportedError
         self.code.add(f"ret {self.load(self._result, 32).scalar()}")
         signature = f"i32 @{symbol}(ptr %registers, ptr noalias %operands, i32 %mask, ptr noalias %lanes) nounwind"
         return "\n".join(

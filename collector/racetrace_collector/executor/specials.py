@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from racetrace_collector.executor.abi import Layout, Source
 
 Dim3 = tuple[int, int, int]
-CLOCKS = ("%clock", "%clock64", "%globaltimer", "%globaltimer_lo")
+CLOCKS = ("%clock", "%clock_hi", "%clock64", "%globaltimer", "%globaltimer_lo", "%globaltimer_hi")
 MULTIPROCESSORS = 108
+_SHARED_UNIT = 128
 
 SHARED_BASE = "%shared_base"
 """What a block's rank adds to the address of its shared variables."""
@@ -60,6 +61,7 @@ def special_value(name: str, shape: Shape, launch: int, static_shared: int) -> t
         return _PER_AXIS[stem], axis
     if name in RESERVED_SHARED:
         return Source.RESERVED_SHARED, RESERVED_SHARED[name]
+    shared = static_shared + shape.dynamic_shared
     constants = {
         "%ntid": shape.block[axis],
         "%nctaid": shape.grid[axis],
@@ -73,7 +75,7 @@ def special_value(name: str, shape: Shape, launch: int, static_shared: int) -> t
         "%nsmid": MULTIPROCESSORS,
         "%gridid": launch + 1,
         "%dynamic_smem_size": shape.dynamic_shared,
-        "%total_smem_size": static_shared + shape.dynamic_shared,
-        "%aggr_smem_size": Layout.SHARED_START + static_shared + shape.dynamic_shared,
+        "%total_smem_size": shared + -shared % _SHARED_UNIT,
+        "%aggr_smem_size": Layout.SHARED_START + shared,
     }
     return _PER_THREAD.get(name, (Source.CONSTANT, constants.get(stem, 0)))

@@ -21,6 +21,11 @@ def storage_bits(register: Register) -> int:
     return 1 if register.type.bits == 1 else max(32, register.type.bits)
 
 
+def is_overaligned(variable: Variable) -> bool:
+    """Such a variable has room to spare in its frame, and its address is rounded up at run time."""
+    return variable.space == "local" and variable.align > Layout.FRAME_ALIGN
+
+
 def _registers(operands: Iterable[Operand | None]) -> Iterator[Register]:
     return (leaf for operand in operands if operand for leaf in leaves(operand) if isinstance(leaf, Register))
 
@@ -106,16 +111,20 @@ class RegisterFile:
 class Area:
     """Variables laid out one after another: a stack frame, the kernel's parameters or shared memory."""
 
-    def __init__(self, variables: Iterable[Variable] = ()) -> None:
-        self.bytes = 0
+    def __init__(self, variables: Iterable[Variable] = (), start: int = 0) -> None:
+        """`start` is the address of the first byte, which offsets count from."""
+        self.bytes, self._start = 0, start
         self.offsets: dict[Variable, int] = {}
         for variable in variables:
             self.add(variable)
 
+    def align(self, alignment: int) -> None:
+        self.bytes += -(self._start + self.bytes) % alignment
+
     def add(self, variable: Variable) -> int:
-        self.bytes += -self.bytes % variable.align
+        self.align(variable.align)
         self.offsets[variable] = self.bytes
-        self.bytes += variable.bytes
+        self.bytes += variable.bytes + (variable.align if is_overaligned(variable) else 0)
         return self.offsets[variable]
 
     def describe(self, offset: int) -> str:

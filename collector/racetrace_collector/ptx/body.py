@@ -5,7 +5,7 @@ from bisect import bisect_right
 from dataclasses import dataclass, field, replace
 
 from racetrace_collector.ptx.constants import constant, count, integer
-from racetrace_collector.ptx.declarations import SPACES, parse_attributes, parse_variables
+from racetrace_collector.ptx.declarations import SPACES, Attributes, named_range, parse_attributes, parse_variables
 from racetrace_collector.ptx.inlining import Directive, Position, resolve_locations
 from racetrace_collector.ptx.limits import MAX_NESTING
 from racetrace_collector.ptx.syntax import (
@@ -18,6 +18,7 @@ from racetrace_collector.ptx.syntax import (
     Module,
     Negated,
     Offset,
+    Opaque,
     Operand,
     Register,
     Sink,
@@ -27,22 +28,39 @@ from racetrace_collector.ptx.syntax import (
     Vector,
 )
 from racetrace_collector.ptx.tokens import Tokens, is_name
-from racetrace_collector.ptx.types import Type
 
 _SPECIAL = re.compile(
-    r"%((n?tid|n?ctaid|n?clusterid|cluster_n?ctaid)\.[xyz]|laneid|n?warpid|n?smid|gridid|is_explicit_cluster"
-    r"|cluster_n?ctarank|lanemask_(eq|le|lt|ge|gt)|clock(_hi|64)?|pm\d(_64)?|envreg\d+|globaltimer(_lo|_hi)?"
-    r"|reserved_smem_offset_\w+|(total|aggr|dynamic)_smem_size|current_graph_exec)"
+    r"%(laneid|n?warpid|n?smid|gridid|is_explicit_cluster|cluster_n?ctarank|lanemask_(eq|le|lt|ge|gt)|clock(_hi|64)?"
+    r"|pm[0-7](_64)?|envreg([12]?\d|3[01])|globaltimer(_lo|_hi)?|reserved_smem_offset_(begin|end|cap|[01])"
+    r"|(total|aggr|dynamic)_smem_size|current_graph_exec)"
 )
+_SPECIAL_VECTORS = {
+    f"%{name}": Vector((*(Special(f"%{name}.{axis}") for axis in "xyz"), Immediate(0)))
+    for name in ("tid", "ntid", "ctaid", "nctaid", "clusterid", "nclusterid", "cluster_ctaid", "cluster_nctaid")
+}
 _COMPONENTS = {"x": 0, "y": 1, "z": 2, "w": 3, "r": 0, "g": 1, "b": 2, "a": 3}
 _BYTE_SELECTOR = re.compile(r"[bh]\d{1,4}")
+
+
+def _names_something(token: str) -> bool:
+    return is_name(token) and token != "WARP_SZ"
+
+
+def _bracket(base: Operand, *extra: Operand) -> Address:
+    return Address(base.base, base.offset, extra) if isinstance(base, Offset) else Address(base, 0, extra)
+
+
+def _register(name: str, attributes: Attributes) -> Register | Vector:
+    if attributes.vector == 1:
+        return Register(name, attributes.type)
+    return Vector(tuple(Register(f"{name}.{index}", attributes.type) for index in range(attributes.vector)))
 
 
 @dataclass
 class _Scope:
     parent: "_Scope | None"
     names: dict[str, Operand] = field(default_factory=dict)
-    families: dict[str, tuple[Type, int]] = field(default_factory=dict)
+    families: dict[str, tuple[Attributes, int]] = field(default_factory=dict)
     """Declarations such as `%r<100>`, whose registers are made when first named."""
 
     def find(self, name: str) -> Operand | None:
@@ -51,14 +69,14 @@ class _Scope:
         for cut in range(max(len(name.rstrip("0123456789")), len(name) - 11), len(name)):
             family = self.families.get(name[:cut])
             if family and int(name[cut:]) < family[1]:
-                return self.names.setdefault(name, Register(name, family[0]))
+                return self.names.setdefault(name, _register(name, family[0]))
         return self.parent.find(name) if self.parent else None
 
 
 class BodyParser:
     def __init__(self, module: Module, function: Function, tokens: Tokens) -> None:
         self._module, self._tokens = module, tokens
-        self._scope = _Scope(None, {p.name: p for p in function.parameters + function.results})
+        self._scope = _Scope(None, {**_SPECIAL_VECTORS, **{p.name: p for p in function.parameters + function.results}})
         # A label may be used before it is defined, so names are resolved once the whole body is read.
         self._statements: list[tuple[Instruction, _Scope]] = []
         self._tables: list[tuple[Label, _Scope, int]] = []
@@ -131,13 +149,10 @@ class BodyParser:
         while True:
             name = tokens.name()
             if tokens.accept("<"):
-                self._scope.families[name] = (attributes.type, count(tokens))
+                self._scope.families[name] = (attributes, count(tokens))
                 tokens.expect(">")
-            elif attributes.vector > 1:
-                parts = (Register(f"{name}.{i}", attributes.type) for i in range(attributes.vector))
-                self._scope.names[name] = Vector(tuple(parts))
             else:
-                self._scope.names[name] = Register(name, attributes.type)
+                self._scope.names[name] = _register(name, attributes)
             if not tokens.accept(","):
                 break
         tokens.expect(";")
@@ -156,7 +171,7 @@ class BodyParser:
         while tokens.next.startswith(".") and not tokens.next[1:].isdigit():
             word += tokens.take()
         name, *modifiers = word.split(".")
-        operands = self._list(";", 0, name == "call")
+        operands = self._list(";", 0, name)
         self._statements.append((Instruction(name, (*modifiers,), operands, guard, line, None), self._scope))
 
     def _label(self, name: str, line: int) -> None:
@@ -165,44 +180,61 @@ class BodyParser:
             raise tokens.error(f"`{name}` is defined twice", line)
         label = self._scope.names[name] = Label(name, len(self._statements))
         if tokens.accept(".branchtargets"):
-            label.targets = self._list(";", 0)
+            names = named_range(tokens, tokens.name())
+            while tokens.accept(","):
+                names += named_range(tokens, tokens.name())
+            tokens.expect(";")
+            label.targets = tuple(map(Symbol, names))
             self._tables.append((label, self._scope, line))
         elif tokens.next in (".callprototype", ".calltargets"):
             tokens.skip_past(";")
 
-    def _list(self, end: str, depth: int, call: bool = False) -> tuple[Operand, ...]:
+    def _list(self, end: str, depth: int, opcode: str = "") -> tuple[Operand, ...]:
         tokens, items = self._tokens, []
         if depth > MAX_NESTING:
             raise tokens.error(f"an operand nests deeper than the limit of {MAX_NESTING}")
         if tokens.next != end:
-            items.append(self._operand(depth, call))
+            items.append(self._operand(depth, opcode))
             while tokens.accept(","):
-                items.append(self._operand(depth, call))
+                items.append(self._operand(depth, opcode))
         tokens.expect(end)
         return tuple(items)
 
-    def _operand(self, depth: int, call: bool) -> Operand:
+    def _operand(self, depth: int, opcode: str) -> Operand:
         tokens = self._tokens
         if tokens.accept("{"):
             operand: Operand = Vector(self._list("}", depth + 1))
-        elif call and tokens.accept("("):
+        elif opcode == "call" and tokens.accept("("):
             return Vector(self._list(")", depth + 1))
         elif tokens.accept("["):
             base, *extra = self._list("]", depth + 1) or (None,)
             if base is None:
                 raise tokens.error("an address is empty", tokens.previous_line)
-            return (
-                Address(base.base, base.offset, (*extra,)) if isinstance(base, Offset) else Address(base, 0, (*extra,))
-            )
-        elif tokens.accept("!"):
-            return Negated(Symbol(tokens.take())) if is_name(tokens.next) else Immediate(int(not integer(tokens)))
-        elif is_name(tokens.next) and tokens.next != "WARP_SZ":
-            operand = Symbol(tokens.take())
+            tokens.accept(".unified")
+            return _bracket(base, *extra)
+        elif tokens.next in ("!", "-") and _names_something(tokens.peek()):
+            sign, name = tokens.take(), tokens.take()
+            return Negated(Symbol(name)) if sign == "!" else Opaque()
+        elif _names_something(tokens.next):
+            operand = Symbol(name := tokens.take())
+            if tokens.accept("["):
+                element = self._element(name, depth)
+                return element if opcode in ("mov", "cvta") else _bracket(element)
             if tokens.next in ("+", "-"):
                 return Offset(operand, integer(tokens))
         else:
             return constant(tokens)
         return Vector((operand, Symbol(tokens.name()))) if tokens.accept("|") else operand
+
+    def _element(self, name: str, depth: int) -> Operand:
+        """The address of `name[index]`."""
+        array, index = self._lookup(name, self._scope, self._tokens.line), self._list("]", depth + 1)
+        match array, index:
+            case Variable(type=kind), (Immediate(int(number)),):
+                return Offset(Symbol(name), number * kind.bytes)
+            case Variable(), (_,):
+                return Opaque()
+        raise self._tokens.error(f"`{name}` is not an array with one index", self._tokens.previous_line)
 
     def _resolve(self, operand: Operand, scope: _Scope, line: int) -> Operand:
         match operand:
@@ -231,7 +263,8 @@ class BodyParser:
         whole = scope.find(stem) if stem else None
         if isinstance(whole, Vector) and _COMPONENTS.get(suffix, 8) < len(whole.items):
             return whole.items[_COMPONENTS[suffix]]
-        # A video instruction's byte selector is well-formed, though nothing executes it.
-        if _SPECIAL.fullmatch(name) or (whole and _BYTE_SELECTOR.fullmatch(suffix)):
+        if _SPECIAL.fullmatch(name):
             return Special(name)
+        if whole and _BYTE_SELECTOR.fullmatch(suffix):
+            return Opaque()
         raise self._tokens.error(f"`{name}` is not declared", line)

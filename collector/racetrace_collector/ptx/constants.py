@@ -3,23 +3,37 @@
 import operator
 import struct
 from collections.abc import Callable
+from typing import Any, NamedTuple
 
 from racetrace_collector.ptx.limits import MAX_NESTING
 from racetrace_collector.ptx.syntax import Immediate
 from racetrace_collector.ptx.tokens import Tokens
 
-_BINARY: dict[str, tuple[int, Callable[[int, int], int]]] = {
-    "|": (1, operator.or_),
-    "^": (2, operator.xor),
-    "&": (3, operator.and_),
-    "<<": (4, lambda a, b: a << (b & 63)),
-    ">>": (4, lambda a, b: a >> (b & 63)),
-    "+": (5, operator.add),
-    "-": (5, operator.sub),
-    "*": (6, operator.mul),
-    "/": (6, lambda a, b: abs(a) // abs(b) * (1 if (a < 0) == (b < 0) else -1)),
-    "%": (6, operator.mod),
+_WORD = 1 << 64
+_LEVELS = ("||", "&&", "|", "^", "&", "== !=", "< > <= >=", "<< >>", "+ -", "* / %")
+_BINDING = {sign: level for level, signs in enumerate(_LEVELS, 1) for sign in signs.split()}
+_ARITHMETIC: dict[str, Callable[[Any, Any], Any]] = {"+": operator.add, "-": operator.sub, "*": operator.mul}
+_BITWISE: dict[str, Callable[[int, int], int]] = {"|": operator.or_, "^": operator.xor, "&": operator.and_}
+_COMPARISONS: dict[str, Callable[[Any, Any], bool]] = {
+    "==": operator.eq,
+    "!=": operator.ne,
+    "<": operator.lt,
+    ">": operator.gt,
+    "<=": operator.le,
+    ">=": operator.ge,
 }
+
+
+class _Number(NamedTuple):
+    """An f64, an s64 or a u64 (ISA 4.5.5)."""
+
+    value: int | float
+    unsigned: bool = False
+    float_bits: int | None = None
+
+
+def _wrap(value: int, unsigned: bool) -> _Number:
+    return _Number(value % _WORD if unsigned else (value + _WORD // 2) % _WORD - _WORD // 2, unsigned)
 
 
 def count(tokens: Tokens) -> int:
@@ -31,45 +45,92 @@ def integer(tokens: Tokens) -> int:
     return _whole(tokens, constant(tokens))
 
 
-def _whole(tokens: Tokens, number: Immediate) -> int:
+def _whole(tokens: Tokens, number: Immediate | _Number) -> int:
     if not isinstance(number.value, int):
         raise tokens.error(f"expected an integer, found {number.value}")
     return number.value
 
 
-def constant(tokens: Tokens, binding: int = 0, depth: int = 0) -> Immediate:
+def constant(tokens: Tokens) -> Immediate:
+    """An integer is given as the s64 with the same bits."""
+    value, _, float_bits = _conditional(tokens, 0)
+    return Immediate(_wrap(value, False).value if isinstance(value, int) else value, float_bits)
+
+
+def _conditional(tokens: Tokens, depth: int) -> _Number:
+    condition = _binary(tokens, 0, depth)
+    if not tokens.accept("?"):
+        return condition
+    first = _conditional(tokens, depth + 1)
+    tokens.expect(":")
+    first, second = _alike(tokens, first, _conditional(tokens, depth + 1))
+    return first if _whole(tokens, condition) else second
+
+
+def _alike(tokens: Tokens, a: _Number, b: _Number) -> tuple[_Number, _Number]:
+    """The usual conversions: both are unsigned if either is."""
+    if isinstance(a.value, float) and isinstance(b.value, float):
+        return a, b
+    if isinstance(a.value, float) or isinstance(b.value, float):
+        raise tokens.error("a constant expression mixes integers with floating-point numbers")
+    return _wrap(a.value, a.unsigned or b.unsigned), _wrap(b.value, a.unsigned or b.unsigned)
+
+
+def _binary(tokens: Tokens, binding: int, depth: int) -> _Number:
     left = _unary(tokens, depth)
-    while tokens.next in _BINARY and _BINARY[tokens.next][0] > binding:
-        power, apply = _BINARY[tokens.take()]
-        right = constant(tokens, power, depth + 1)
-        if not isinstance(left.value, int) or not isinstance(right.value, int):
-            raise tokens.error("only integers can be combined in a constant expression")
+    while _BINDING.get(tokens.next, 0) > binding:
+        sign = tokens.take()
+        right = _binary(tokens, _BINDING[sign], depth + 1)
         try:
-            result = apply(left.value, right.value)
+            left = _combine(tokens, sign, left, right)
         except ZeroDivisionError:
             raise tokens.error("division by zero in a constant expression") from None
-        left = Immediate((result + (1 << 63)) % (1 << 64) - (1 << 63))
     return left
 
 
-def _unary(tokens: Tokens, depth: int) -> Immediate:
+def _combine(tokens: Tokens, sign: str, left: _Number, right: _Number) -> _Number:
+    if sign in ("<<", ">>"):
+        a, b = _whole(tokens, left), _whole(tokens, right) & 63
+        return _wrap(a << b if sign == "<<" else a >> b, left.unsigned)
+    left, right = _alike(tokens, left, right)
+    if sign in _COMPARISONS:
+        return _Number(int(_COMPARISONS[sign](left.value, right.value)))
+    if isinstance(left.value, float) and (sign in _ARITHMETIC or sign == "/"):
+        return _Number(_ARITHMETIC.get(sign, operator.truediv)(left.value, right.value))
+    a, b = _whole(tokens, left), _whole(tokens, right)
+    match sign:
+        case "&&" | "||":
+            return _Number(int(bool(a and b if sign == "&&" else a or b)))
+        case "%":
+            return _wrap(a % _WORD % (b % _WORD), False)
+        case "/":
+            return _wrap(abs(a) // abs(b) * (1 if (a < 0) == (b < 0) else -1), left.unsigned)
+    return _wrap((_ARITHMETIC | _BITWISE)[sign](a, b), left.unsigned)
+
+
+def _unary(tokens: Tokens, depth: int) -> _Number:
     if depth > MAX_NESTING:
         raise tokens.error(f"an expression nests deeper than the limit of {MAX_NESTING}")
     if tokens.accept("("):
-        inner = constant(tokens, 0, depth + 1)
+        cast = tokens.take() if tokens.next in (".s64", ".u64") else None
+        inner = None if cast else _conditional(tokens, depth + 1)
         tokens.expect(")")
-        return inner
+        return inner or _wrap(_whole(tokens, _unary(tokens, depth + 1)), cast == ".u64")
     if tokens.next not in ("-", "+", "~", "!"):
         return _literal(tokens)
-    sign, inner = tokens.take(), _unary(tokens, depth + 1)
-    if sign in "~!":
-        if not isinstance(inner.value, int):
-            raise tokens.error(f"`{sign}` needs an integer")
-        return Immediate(~inner.value if sign == "~" else int(not inner.value))
-    return inner if sign == "+" else Immediate(-inner.value)
+    sign, operand = tokens.take(), _unary(tokens, depth + 1)
+    match sign:
+        case "~":
+            return _wrap(~_whole(tokens, operand), True)
+        case "!":
+            return _Number(int(not _whole(tokens, operand)))
+        case "-":
+            value = operand.value
+            return _wrap(-value, operand.unsigned) if isinstance(value, int) else _Number(-value)
+    return operand
 
 
-def _literal(tokens: Tokens) -> Immediate:
+def _literal(tokens: Tokens) -> _Number:
     try:
         literal = _number(tokens.next)
     except (ValueError, struct.error):
@@ -78,22 +139,22 @@ def _literal(tokens: Tokens) -> Immediate:
     return literal
 
 
-def _number(token: str) -> Immediate:
+def _number(token: str) -> _Number:
     if token == "WARP_SZ":
-        return Immediate(32)
+        return _Number(32)
     text = token.removesuffix("U").lower()
     if not text[:1].isdigit() and text[:1] != ".":
         raise ValueError(token)
     if text.startswith("0f"):
-        return Immediate(struct.unpack(">f", bytes.fromhex(text[2:]))[0], int(text[2:], 16))
+        return _Number(struct.unpack(">f", bytes.fromhex(text[2:]))[0], float_bits=int(text[2:], 16))
     if text.startswith("0d"):
-        return Immediate(struct.unpack(">d", bytes.fromhex(text[2:]))[0])
+        return _Number(struct.unpack(">d", bytes.fromhex(text[2:]))[0])
     if text.startswith(("0x", "0b")):
         value = int(text, 0)
     elif text.isdigit():
         value = int(text, 8 if text[0] == "0" else 10)
     else:
-        return Immediate(float(text))
+        return _Number(float(text))
     if value >> 64:
         raise ValueError(token)
-    return Immediate(value)
+    return _Number(value, token.endswith("U") or value >= _WORD // 2)

@@ -2,10 +2,10 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from racetrace_collector.ptx.constants import constant, count, integer
-from racetrace_collector.ptx.limits import MAX_NESTING, MAX_PADDED_ELEMENTS, MAX_VARIABLE_BYTES
+from racetrace_collector.ptx.limits import MAX_NAMED_RANGE, MAX_NESTING, MAX_PADDED_ELEMENTS, MAX_VARIABLE_BYTES
 from racetrace_collector.ptx.syntax import Immediate, Initializer, Variable
 from racetrace_collector.ptx.tokens import Tokens, is_name
 from racetrace_collector.ptx.types import TYPES, U64, Type
@@ -20,11 +20,13 @@ class Attributes:
     vector: int
     align: int
     managed: bool
+    opaque: bool
+    """A texture, sampler or surface."""
 
 
 def parse_attributes(tokens: Tokens) -> Attributes:
     """The directives between a state space and the declared name."""
-    kind, vector, align, managed, pointer = None, 1, 0, False, False
+    kind, vector, align, managed, pointer, opaque = None, 1, 0, False, False, False
     while tokens.next.startswith("."):
         word = tokens.take()[1:]
         if word == "align":
@@ -34,27 +36,50 @@ def parse_attributes(tokens: Tokens) -> Attributes:
             # After .ptr, it describes what the parameter points at.
             align = align if pointer else value
         elif word == "attribute":
-            tokens.expect("(")
-            managed = tokens.next == ".managed"
-            tokens.skip_past(")")
+            managed = "managed" in parse_attribute_list(tokens)
         elif word in ("v2", "v4", "v8"):
             vector = int(word[1])
         elif word in TYPES or word in _OPAQUE:
-            kind = TYPES.get(word, U64)
+            kind, opaque = TYPES.get(word, U64), word in _OPAQUE
         elif word == "ptr":
             pointer = True
         elif not (pointer and f".{word}" in SPACES):
             raise tokens.error(f"unknown type or attribute `.{word}`", tokens.previous_line)
     if kind is None:
         raise tokens.unexpected("a type")
-    return Attributes(kind, vector, align or kind.bytes * vector, managed)
+    return Attributes(kind, vector, align or kind.bytes * vector, managed, opaque)
+
+
+def parse_attribute_list(tokens: Tokens) -> list[str]:
+    """What follows `.attribute`."""
+    found: list[str] = []
+    tokens.expect("(")
+    while not found or tokens.accept(","):
+        if tokens.next not in (".managed", ".unified"):
+            raise tokens.unexpected("`.managed` or `.unified`")
+        found.append(tokens.take()[1:])
+        if found[-1] == "unified":
+            tokens.skip_past(")")
+    tokens.expect(")")
+    return found
+
+
+def named_range(tokens: Tokens, stem: str) -> list[str]:
+    """The names that `stem<n>` stands for, or `stem` alone if no `<` follows."""
+    if not tokens.accept("<"):
+        return [stem]
+    if (length := count(tokens)) > MAX_NAMED_RANGE:
+        raise tokens.error(f"`{stem}<{length}>` is above the limit of {MAX_NAMED_RANGE:,} names")
+    tokens.expect(">")
+    return [f"{stem}{number}" for number in range(length)]
 
 
 def parse_variables(tokens: Tokens, extern: bool = False) -> Iterator[Variable]:
     """One statement that starts with a state space."""
     space, attributes = tokens.take()[1:], parse_attributes(tokens)
     while True:
-        yield parse_variable(tokens, space, attributes, extern)
+        variable = parse_variable(tokens, space, attributes, extern)
+        yield from (replace(variable, name=name) for name in named_range(tokens, variable.name))
         if not tokens.accept(","):
             break
     tokens.expect(";")
@@ -73,8 +98,11 @@ def parse_variable(tokens: Tokens, space: str, attributes: Attributes, extern: b
         raise tokens.error(f"the size of `{name}` is negative or above the limit of 64 GiB", line)
     initial: list[Immediate | Initializer] = []
     if tokens.accept("="):
-        _initial_value(tokens, shape, 0, initial)
-    elements = math.prod(shape) or len(initial)
+        if attributes.opaque:
+            tokens.skip_braces()
+        else:
+            _initial_value(tokens, shape, 0, initial)
+    elements = math.prod(shape) or len(initial) + -len(initial) % max(1, math.prod(shape[1:]))
     if len(initial) > elements:
         raise tokens.error(f"`{name}` has more initial values than elements", line)
     size = elements * attributes.type.bytes
@@ -99,14 +127,14 @@ def _initial_value(tokens: Tokens, shape: list[int], depth: int, values: list[Im
 
 
 def _element(tokens: Tokens) -> Immediate | Initializer:
-    if is_name(tokens.next):
+    if is_name(tokens.next) and tokens.next != "WARP_SZ":
         return _address(tokens, None)
     value = constant(tokens)
     if not tokens.accept("("):
         return value
     if not isinstance(value.value, int):
         raise tokens.error(f"expected a mask, found {value.value}")
-    byte = max(0, value.value.bit_length() // 8 - 1)
+    byte = max(0, (value.value % (1 << 64)).bit_length() // 8 - 1)
     masked = _address(tokens, byte) if is_name(tokens.next) else Immediate(integer(tokens) >> 8 * byte & 0xFF)
     tokens.expect(")")
     return masked

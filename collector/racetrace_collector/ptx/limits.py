@@ -1,6 +1,8 @@
 """PTX that is refused before it runs. Each limit is far above what compilers emit, and is in docs/executor.md."""
 
 MAX_MODULE_BYTES = 256 << 20
+MAX_NAMED_RANGE = 1 << 16
+"""Variables or labels that a shorthand such as `x<4>` names. Registers cost nothing until they are used."""
 MAX_NESTING = 100
 """Of braces, operands, expressions, initial values and an array's dimensions."""
 MAX_LOOP_DEPTH = 500

@@ -2,11 +2,18 @@
 
 import codecs
 import re
+from dataclasses import replace
 from pathlib import Path
 
 from racetrace_collector.ptx.body import BodyParser
 from racetrace_collector.ptx.constants import constant, count
-from racetrace_collector.ptx.declarations import SPACES, parse_attributes, parse_variable, parse_variables
+from racetrace_collector.ptx.declarations import (
+    SPACES,
+    parse_attribute_list,
+    parse_attributes,
+    parse_variable,
+    parse_variables,
+)
 from racetrace_collector.ptx.limits import MAX_MODULE_BYTES
 from racetrace_collector.ptx.location_comments import spell_out_callers
 from racetrace_collector.ptx.syntax import Function, Module, Register, TooLargeError, Variable
@@ -14,6 +21,7 @@ from racetrace_collector.ptx.tokens import Tokens, strip_comments, strip_inline_
 from racetrace_trace.errors import RacetraceError
 
 _LINKAGE = (".visible", ".extern", ".weak", ".common")
+_TARGET_OPTIONS = ("debug", "texmode_unified", "texmode_independent")
 _DEBUG_STRING = re.compile(r"(?<![\w$])([\w$]++):((?:\s*\.b8[\d,\s]+)+)")
 
 
@@ -45,20 +53,23 @@ def parse_module(name: str, text: str) -> Module:
     tokens.expect(".target")
     module.target = tokens.name()
     while tokens.accept(","):
-        tokens.name()
+        if tokens.next not in _TARGET_OPTIONS:
+            raise tokens.unexpected("`debug` or a texturing mode")
+        tokens.take()
     while tokens.next:
         _statement(module, tokens)
     return module
 
 
 def _statement(module: Module, tokens: Tokens) -> None:
-    extern = False
+    linkage = set()
     while tokens.next in _LINKAGE:
-        extern |= tokens.take() == ".extern"
+        linkage.add(tokens.take())
+    extern, weak = ".extern" in linkage, bool(linkage & {".weak", ".common"})
     if tokens.next in SPACES:
         for variable in parse_variables(tokens, extern):
             if not extern or variable.name not in module.variables:
-                module.variables[variable.name] = variable
+                module.variables[variable.name] = replace(variable, weak=weak)
     elif tokens.next in (".entry", ".func"):
         function = _function(module, tokens)
         if function.parse_body or function.name not in module.functions:
@@ -100,6 +111,8 @@ def _unescape(text: str) -> str:
 
 def _function(module: Module, tokens: Tokens) -> Function:
     line, is_entry = tokens.line, tokens.take() == ".entry"
+    if tokens.accept(".attribute"):
+        parse_attribute_list(tokens)
     results = _parameters(tokens)
     function = Function(tokens.name(), is_entry, _parameters(tokens), results, line, {})
     while tokens.next.startswith("."):

@@ -68,6 +68,8 @@ class Variable:
     extern: bool = False
     managed: bool = False
     initial: tuple[Immediate | Initializer, ...] = ()
+    weak: bool = False
+    """.weak or .common: linked modules share one definition."""
 
 
 @dataclass(eq=False)
@@ -112,7 +114,14 @@ class Sink:
     """The `_` destination."""
 
 
-Operand = Register | Special | Immediate | Symbol | Variable | Label | Offset | Address | Vector | Negated | Sink
+@dataclass(frozen=True)
+class Opaque:
+    """Well-formed, but nothing executes it: a video instruction's selector or sign, or a register as an array index."""
+
+
+Operand = (
+    Register | Special | Immediate | Symbol | Variable | Label | Offset | Address | Vector | Negated | Sink | Opaque
+)
 
 
 def leaves(operand: Operand) -> Iterator[Operand]:

@@ -12,7 +12,7 @@ _COMMENT = re.compile(rf"{_STRING}|//[^\n]*|/\*.*?(?:\*/|\Z)", re.DOTALL)
 _TOKEN = re.compile(
     rf"""\s*( [A-Za-z_%$][\w$]*(?:(?:\.|::)[\w$]+)*
             | 0[xXbBfFdD][0-9a-fA-F]+U? | (?:\d+\.\d*|\.\d+|\d+)(?:[eE][-+]?\d+)?U?
-            | \.[\w$]+(?:::\w+)* | {_STRING} | << | >> | \S | \Z )""",
+            | \.[\w$]+(?:::\w+)* | {_STRING} | << | >> | [<>=!]= | && | \|\| | \S | \Z )""",
     re.VERBOSE | re.ASCII,
 )
 _NAME_STARTS = frozenset(string.ascii_letters + "_$")
@@ -53,6 +53,12 @@ class Tokens:
             self.line += self.text.count("\n", self.start, match.start(1))
         self.start, self._end = match.span(1)
         return token
+
+    def peek(self) -> str:
+        """The token after `next`."""
+        match = _TOKEN.match(self.text, self._end)
+        assert match is not None
+        return match[1]
 
     def accept(self, token: str) -> bool:
         if self.next != token:

@@ -38,8 +38,11 @@ TYPES = {
         Type("tf32", 32),
         Type("f32x2", 64, 2),
         Type("e2m1x2", 8, 2),
+        Type("e2m1x4", 16, 4),
+        *(Type(f"{name}x4", 32, 4) for name in ("e4m3", "e5m2", "e2m3", "e3m2")),
         *(Type(f"{name}x2", 32, 2) for name in ("f16", "bf16", "u16", "s16")),
         *(Type(f"{name}x2", 16, 2) for name in ("e4m3", "e5m2", "e2m3", "e3m2", "ue8m0")),
     )
 }
-PRED, B32, B64, U32, S32, U64, F32 = (TYPES[name] for name in ("pred", "b32", "b64", "u32", "s32", "u64", "f32"))
+PRED, B32, B64, U32, S32, U64 = (TYPES[name] for name in ("pred", "b32", "b64", "u32", "s32", "u64"))
+F32, F64 = TYPES["f32"], TYPES["f64"]

@@ -4,11 +4,10 @@ import operator
 
 from racetrace_collector.executor.lanes import Lanes, pack
 from racetrace_collector.executor.op import Op
-from racetrace_collector.executor.opcodes.registry import BITS, INTEGERS, opcode
+from racetrace_collector.executor.opcodes.registry import BITS, INTEGERS, WORDS, opcode
 from racetrace_collector.ptx.types import B32, PRED, S32, U32
 
 LOGIC = {"and": operator.and_, "or": operator.or_, "xor": operator.xor}
-_WORDS = "u32 u64 s32 s64"
 # For each mode of prmt, the selectors that the low two bits of c choose between.
 _PERMUTATIONS = {
     "f4e": (0x3210, 0x4321, 0x5432, 0x6543),
@@ -85,7 +84,7 @@ def count_bits(op: Op) -> None:
         op.write(0, (a.call("ctpop") if op.name == "popc" else a.call("ctlz", "i1 false")).to(32))
 
 
-@opcode("bfind", _WORDS)
+@opcode("bfind", WORDS)
 def find_highest(op: Op) -> None:
     (a,) = op.sources(op.type)
     a = a.unless(a < 0, ~a)
@@ -106,7 +105,7 @@ def find_nth(op: Op) -> None:
     op.write(0, position.unless(down, 31 - position).unless(ahead.eq(0), -1))
 
 
-@opcode("bfe", _WORDS)
+@opcode("bfe", WORDS)
 def extract_field(op: Op) -> None:
     a, start, length = op.sources(op.type, U32, U32)
     op.write(0, _field(_shift_right(a, start & 0xFF), length & 0xFF))

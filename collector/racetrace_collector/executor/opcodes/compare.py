@@ -4,7 +4,7 @@ import operator
 from collections.abc import Callable
 
 from racetrace_collector.executor.lanes import Lanes, pack
-from racetrace_collector.executor.op import Op
+from racetrace_collector.executor.op import Op, UnsupportedError
 from racetrace_collector.executor.opcodes.bits import LOGIC
 from racetrace_collector.executor.opcodes.formats import elements, flush
 from racetrace_collector.executor.opcodes.registry import BITS, HALVES, INTEGERS, opcode
@@ -19,7 +19,7 @@ _COMMON: _Relations = {
     "gt": operator.gt,
     "ge": operator.ge,
 }
-_INTEGER: _Relations = {**_COMMON, "lo": operator.lt, "ls": operator.le, "hi": operator.gt, "hs": operator.ge}
+_UNSIGNED: _Relations = {**_COMMON, "lo": operator.lt, "ls": operator.le, "hi": operator.gt, "hs": operator.ge}
 _FLOATING: _Relations = {
     **_COMMON,
     "equ": lambda a, b: ~a.ne(b),
@@ -38,14 +38,18 @@ _VALUES = f"{BITS} {INTEGERS} f32 f64"
 @opcode("setp set", f"{_VALUES} {HALVES}")
 def compare(op: Op) -> None:
     kind, combine = op.type, op.choice(*LOGIC)
-    a, b, *other = op.sources(kind, kind, *[PRED] * bool(combine))
+    target = op.first_type(f"u16 s16 u32 s32 f32 {HALVES}") if op.name == "set" else PRED
+    relations = _FLOATING if kind.floating else _COMMON if kind.signed else _UNSIGNED
+    relation = relations[op.required(*relations)]
+    ftz = (kind.floating or target.floating) and op.flag("ftz")
+    if target.count not in (1, kind.count):
+        raise UnsupportedError
+    a, b, *other = op.sources(kind, kind, *[PRED] if combine else [])
     if kind.floating:
-        relation, ftz = _FLOATING[op.required(*_FLOATING)], op.flag("ftz")
         pairs = zip(elements(a, kind), elements(b, kind), strict=True)
         results = [relation(flush(x, kind), flush(y, kind)) if ftz else relation(x, y) for x, y in pairs]
     else:
-        op.ignore("ftz")
-        results = [_INTEGER[op.required(*_INTEGER)](a, b)]
+        results = [relation(a, b)]
     if op.name == "setp" and kind.count == 1:
         results.append(~results[0])
     if combine:
@@ -53,7 +57,6 @@ def compare(op: Op) -> None:
     if op.name == "setp":
         op.write_pair(*results)
     else:
-        target = op.types[0]
         masks = (result.view("s").to(target.bits // kind.count) for result in results)
         op.write(0, pack([mask & _ONE.get(target.element.name, -1) for mask in masks]))
 
@@ -66,5 +69,6 @@ def select(op: Op) -> None:
 
 @opcode("slct", "s32 f32")
 def select_by_sign(op: Op) -> None:
-    a, b, c = op.sources(op.types[0], op.types[0], op.type)
-    op.write(0, a.where((flush(c, F32) if op.type == F32 and op.flag("ftz") else c) >= 0, b))
+    kind, ftz = op.first_type(_VALUES), op.type == F32 and op.flag("ftz")
+    a, b, c = op.sources(kind, kind, op.type)
+    op.write(0, a.where((flush(c, F32) if ftz else c) >= 0, b))

@@ -1,12 +1,22 @@
 """Conversions (ISA 9.7.9.21 and 9.7.9.22)."""
 
-from racetrace_collector.executor.lanes import Lanes
-from racetrace_collector.executor.op import Op, UnsupportedError, number_kind
-from racetrace_collector.executor.opcodes.formats import ROUNDINGS, assemble, clamp_to_unit, elements, flush, rectify
-from racetrace_collector.executor.opcodes.registry import ANY, opcode
-from racetrace_collector.ptx.types import B32, F32, S32, Type
+from racetrace_collector.executor.lanes import Lanes, pack
+from racetrace_collector.executor.op import Op, OperandError, UnsupportedError, number_kind
+from racetrace_collector.executor.opcodes.formats import (
+    ROUNDINGS,
+    assemble,
+    clamp_to_unit,
+    elements,
+    flush,
+    narrow,
+    rectify,
+)
+from racetrace_collector.executor.opcodes.registry import opcode
+from racetrace_collector.ptx.types import B32, F32, S32, TYPES, Type
 
 _TO_WHOLE = {"rni": "roundeven", "rzi": "trunc", "rmi": "floor", "rpi": "ceil"}
+_NUMBERS = " ".join(name for name, kind in TYPES.items() if kind.floating or (name[0] in "us" and kind.count == 1))
+_RANDOM_BITS = {"f16x2": 13, "bf16x2": 16} | {name: 8 for name, kind in TYPES.items() if kind.count == 4}
 
 
 def _saturate(value: Lanes, bits: int, signed: bool) -> Lanes:
@@ -14,54 +24,85 @@ def _saturate(value: Lanes, bits: int, signed: bool) -> Lanes:
     return wide.max(-(1 << bits - 1) if signed else 0).min((1 << bits - signed) - 1).to(bits)
 
 
-@opcode("cvt", ANY)
+@opcode("cvt", f"{_NUMBERS} b32")
 def convert(op: Op) -> None:
     if op.flag("pack"):
         _pack_integers(op)
         return
-    if len(op.types) != 2 or any(kind.bits in (1, 128) for kind in op.types):
+    target, source = op.first_type(_NUMBERS), op.type
+    if source == B32:
         raise UnsupportedError
-    target, source = op.types
-    if target.floating or source.floating:
+    if op.flag("rs"):
+        _round_at_random(op, target, source)
+    elif target.floating or source.floating:
         _convert_float(op, target, source)
-        return
-    (value,) = op.sources(source)
-    value = _saturate(value, target.bits, target.signed) if op.flag("sat") else value.to(target.bits)
-    op.write(0, value.view(number_kind(target)))
+    else:
+        saturate, (value,) = op.flag("sat"), op.sources(source)
+        value = _saturate(value, target.bits, target.signed) if saturate else value.to(target.bits)
+        op.write(0, value.view(number_kind(target)))
 
 
 def _convert_float(op: Op, target: Type, source: Type) -> None:
-    if target.count % source.count:
+    if target.count % source.count or target.count > 2:
         raise UnsupportedError
+    rounding = op.choice(*_TO_WHOLE, *(*ROUNDINGS, "rna") if target.floating else ()) or "rn"
+    if rounding == "rna" and target.name != "tf32":
+        raise UnsupportedError
+    ftz, narrows = op.flag("ftz"), target.floating and target.name not in ("f32", "f64")
+    clamp = op.choice("sat", "relu") if narrows else op.choice("sat")
+    finite = narrows and op.flag("satfinite")
     # The first source goes to the upper half of a packed result.
     operands = reversed(op.sources(*[source] * (target.count // source.count)))
     if source.floating:
         values = [value for operand in operands for value in elements(operand, source)]
     else:
-        values = [operand.to_float(32 if target == F32 else 64) for operand in operands]
-    ftz, saturate = op.flag("ftz"), op.flag("sat")
+        values = [_integer_as_float(operand, target) for operand in operands]
     if ftz and source == F32:
         values = [flush(value, F32) for value in values]
-    if whole := op.choice(*_TO_WHOLE):
-        values = [value.call(_TO_WHOLE[whole]) for value in values]
+    if rounding in _TO_WHOLE:
+        values, rounding = [value.call(_TO_WHOLE[rounding]) for value in values], "rn"
     if not target.floating:
         result = values[0].to_integer(target.bits, number_kind(target))
         op.write(0, result.unless(values[0].is_nan(), 1 << target.bits - 1 if 64 in (source.bits, target.bits) else 0))
         return
-    if saturate:
-        values = [clamp_to_unit(value) for value in values]
-    if op.flag("relu"):
-        values = [rectify(value) for value in values]
-    result = assemble(values, target, op.choice(*ROUNDINGS, "rna") or "rn", op.flag("satfinite"))
+    if clamp:
+        values = [clamp_to_unit(value) if clamp == "sat" else rectify(value) for value in values]
+    result = assemble(values, target, rounding, finite)
     op.write(0, flush(result.view("f"), F32) if ftz and target == F32 else result)
+
+
+def _integer_as_float(value: Lanes, target: Type) -> Lanes:
+    if value.bits == 64 and target.bits == 16:
+        # Bits that a double would round away are kept as one sticky bit, so that the second rounding is still right.
+        sticky = value & ~0x7FF | (value & 0x7FF).ne(0).to(64) << 11
+        value = sticky.where(abs(value.to_float(64)) >= 2.0**53, value)
+    return value.to_float(32 if target == F32 else 64)
+
+
+def _round_at_random(op: Op, target: Type, source: Type) -> None:
+    """Each value has an equal share of the random word, in the order of the results. An f16 drops only 13 bits."""
+    if source != F32 or target.name not in _RANDOM_BITS:
+        raise UnsupportedError
+    relu, finite = op.flag("relu"), op.flag("satfinite")
+    op.expect(4 if target.count == 2 else 3)
+    slots = (op.slot(1), op.slot(2)) if target.count == 2 else op.operands[1]
+    if len(slots) != target.count:
+        raise OperandError(f"needs {target.count} values as operand 2, not {len(slots)}")
+    shares, codes = op.read(len(op.operands) - 1, B32).split(target.count), []
+    for slot, share in zip(reversed(slots), shares, strict=True):
+        value, noise = op.read(slot, F32), share.to(_RANDOM_BITS[target.name])
+        codes.append(narrow(rectify(value) if relu else value, target.element, noise, finite))
+    op.write(0, pack(codes))
 
 
 def _pack_integers(op: Op) -> None:
     op.required("sat")
-    name = op.choice("u2", "s2", "u4", "s4") or op.types[0].name
-    if name not in ("u2", "s2", "u4", "s4", "u8", "s8", "u16", "s16"):
+    if op.type == B32:
+        op.required("s32")
+    elif op.type != S32:
         raise UnsupportedError
+    name = op.required("u2", "s2", "u4", "s4", "u8", "s8") if op.type == B32 else op.required("u16", "s16")
     bits = int(name[1:])
-    a, b, *rest = op.sources(S32, S32, *[B32] * (bits < 16))
+    a, b, *rest = op.sources(S32, S32, *[B32] if bits < 16 else [])
     high, low = (_saturate(value, bits, name[0] == "s").view("u").to(32) for value in (a, b))
     op.write(0, low | high << bits | (rest[0] << 2 * bits if rest else 0))

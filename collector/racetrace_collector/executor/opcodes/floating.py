@@ -1,19 +1,23 @@
 """Floating-point arithmetic in every precision (ISA 9.7.3 to 9.7.5).
 
 For .rz, .rm and .rp the core sets the host's rounding mode around the handler.
-An .approx opcode gives the correctly rounded result, which is within its documented error.
+An .approx opcode gives the correctly rounded result, which is within its documented error,
+except where the ISA defines a coarser one.
 """
 
 import operator
 from collections.abc import Callable
+from functools import partial
 
 from racetrace_collector.executor.lanes import Lanes
 from racetrace_collector.executor.op import Op
 from racetrace_collector.executor.opcodes.formats import ROUNDINGS, assemble, clamp_to_unit, elements, flush, rectify
 from racetrace_collector.executor.opcodes.registry import HALVES, opcode
+from racetrace_collector.ptx.types import F32, F64, Type
 
 _FLOATS = f"f32 f64 f32x2 {HALVES}"
-_BINARY = {"add": operator.add, "sub": operator.sub, "mul": operator.mul, "div": operator.truediv}
+_BINARY = {"add": operator.add, "sub": operator.sub, "mul": operator.mul}
+_CLAMPS = {**dict.fromkeys(("add", "sub", "mul", "mad"), ("sat",)), "fma": ("sat", "relu")}
 _UNARY: dict[str, Callable[[Lanes], Lanes]] = {
     "abs": abs,
     "neg": operator.neg,
@@ -28,29 +32,60 @@ _UNARY: dict[str, Callable[[Lanes], Lanes]] = {
 }
 
 
-def _elementwise(op: Op, arity: int, compute: Callable[..., Lanes]) -> None:
-    # In a mixed-precision form such as add.f32.f16, only the last source has the result's type.
-    result = op.types[0]
+def _result_type(op: Op) -> Type:
+    """In a mixed-precision form such as add.f32.f16, only the result and the last source are f32."""
+    mixes = op.name in ("add", "sub", "fma") and op.type.name in ("f16", "bf16")
+    return F32 if mixes and op.flag("f32") else op.type
+
+
+def _elementwise(op: Op, arity: int, compute: Callable[..., Lanes], result: Type, rounding: str = "rn") -> None:
+    ftz = op.flag("ftz")
+    clamp = op.choice(*_CLAMPS.get(op.name, ()))
     kinds = [op.type] * (arity - 1) + [result]
     sources = [elements(value, kind) for value, kind in zip(op.sources(*kinds), kinds, strict=True)]
-    op.ignore(*ROUNDINGS, "approx", "full")
-    ftz, saturate, relu = op.flag("ftz"), op.flag("sat"), op.flag("relu")
     results = []
     for values in zip(*sources, strict=True):
         value = compute(*(flush(value, result) if ftz else value for value in values))
         value = flush(value, result) if ftz else value
-        results.append(clamp_to_unit(value) if saturate else rectify(value) if relu else value)
-    op.write(0, assemble(results, result))
+        results.append(clamp_to_unit(value) if clamp == "sat" else rectify(value) if clamp == "relu" else value)
+    op.write(0, assemble(results, result, rounding))
 
 
-@opcode(" ".join(_BINARY), _FLOATS)
+@opcode("add sub mul", _FLOATS)
 def binary(op: Op) -> None:
-    _elementwise(op, 2, _BINARY[op.name])
+    result = _result_type(op)
+    _elementwise(op, 2, _BINARY[op.name], result, op.choice(*ROUNDINGS) or "rn")
 
 
-@opcode(" ".join(_UNARY), _FLOATS)
+def _divide_roughly(a: Lanes, b: Lanes) -> Lanes:
+    """div.approx multiplies by a reciprocal, which is flushed to zero for a huge divisor."""
+    return (a / b).unless(abs(b) > 2.0**126, a * b.like(0).call("copysign", b))
+
+
+@opcode("div", "f32 f64")
+def divide(op: Op) -> None:
+    rough = op.required(*ROUNDINGS, *("approx", "full") if op.type == F32 else ()) == "approx"
+    _elementwise(op, 2, _divide_roughly if rough else operator.truediv, op.type)
+
+
+@opcode("abs neg", _FLOATS)
+@opcode("rcp sqrt rsqrt", "f32 f64")
+@opcode("sin cos lg2", "f32")
+@opcode("ex2 tanh", f"f32 {HALVES}")
 def unary(op: Op) -> None:
-    _elementwise(op, 1, _UNARY[op.name])
+    compute = _UNARY[op.name]
+    if op.name not in ("abs", "neg"):
+        mode = op.required("approx", *ROUNDINGS if op.name in ("rcp", "sqrt") else ())
+        if mode == "approx" and op.type.bits == 64 and op.flag("ftz"):
+            compute = partial(_in_upper_word, compute)
+    _elementwise(op, 1, compute, op.type)
+
+
+def _in_upper_word(compute: Callable[[Lanes], Lanes], a: Lanes) -> Lanes:
+    """rcp.approx.ftz.f64 and its rsqrt read and write only the upper 32 bits."""
+    upper = -1 << 32
+    result = flush(compute(flush((a.view("u") & upper).view("f"), F64)), F64)
+    return (result.view("u").unless(result.is_nan(), (1 << 63) - 1) & upper).view("f")
 
 
 def _fma_for_narrowing(a: Lanes, b: Lanes, c: Lanes) -> Lanes:
@@ -64,10 +99,13 @@ def _fma_for_narrowing(a: Lanes, b: Lanes, c: Lanes) -> Lanes:
     return (bits + toward_error).where(error.ne(0) & ~bits.to(1), bits).view("f")
 
 
-@opcode("fma mad", _FLOATS)
+@opcode("fma", _FLOATS)
+@opcode("mad", "f32 f64")
 def fused_multiply_add(op: Op) -> None:
-    narrow = op.types[0].element.bits == 16
-    _elementwise(op, 3, _fma_for_narrowing if narrow else lambda a, b, c: a.call("fma", b, c))
+    result, rounding = _result_type(op), op.choice(*ROUNDINGS) or "rn"
+    # Rounding twice in one direction does no harm, but rounding twice to nearest does.
+    twice = result.element.bits == 16 and rounding == "rn"
+    _elementwise(op, 3, _fma_for_narrowing if twice else lambda a, b, c: a.call("fma", b, c), result, rounding)
 
 
 def extreme(name: str, a: Lanes, b: Lanes, propagate_nan: bool = False) -> Lanes:
@@ -79,16 +117,17 @@ def extreme(name: str, a: Lanes, b: Lanes, propagate_nan: bool = False) -> Lanes
 
 @opcode("min max", _FLOATS)
 def minimum_or_maximum(op: Op) -> None:
-    propagate_nan, xorsign, magnitudes = op.flag("NaN"), op.flag("xorsign"), op.flag("abs")
+    propagate_nan, magnitudes = op.flag("NaN"), op.flag("abs")
+    xorsign = magnitudes and op.flag("xorsign")
 
     def compute(*values: Lanes) -> Lanes:
         result, *others = (abs(value) if magnitudes else value for value in values)
         for other in others:
             result = extreme(op.name, result, other, propagate_nan)
-        return result.call("copysign", (values[0].view("u") ^ values[1].view("u")).view("f")) if xorsign else result
+        sign = (values[0].view("u") ^ values[1].view("u")).view("f")
+        return result.where(result.is_nan(), result.call("copysign", sign)) if xorsign else result
 
-    op.expect(3, 4)
-    _elementwise(op, len(op.operands) - 1, compute)
+    _elementwise(op, 3 if len(op.operands) == 4 and not xorsign else 2, compute, op.type)
 
 
 @opcode("copysign", "f32 f64")

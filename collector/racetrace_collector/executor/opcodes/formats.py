@@ -59,8 +59,8 @@ def widen(code: Lanes, kind: Type) -> Lanes:
     return (bits | code >> form.sign << 31).view("f")
 
 
-def narrow(value: Lanes, kind: Type, rounding: str = "rn", saturate: bool = False) -> Lanes:
-    """Rounds an f32 or f64 once, to the bits of one element of `kind`."""
+def narrow(value: Lanes, kind: Type, rounding: str | Lanes = "rn", saturate: bool = False) -> Lanes:
+    """Rounds an f32 or f64 once, to the bits of one element of `kind`, in a named mode or by random bits."""
     if kind.name in ("f32", "f64"):
         return value.to(kind.bits)
     if kind.name == "ue8m0":
@@ -73,11 +73,16 @@ def narrow(value: Lanes, kind: Type, rounding: str = "rn", saturate: bool = Fals
     stored = magnitude >> width
     significand = magnitude & (1 << width) - 1 | stored.min(1) << width
     exponent = stored.max(1) + (form.bias - bias)
-    shift = ((1 - exponent).max(0) + (width - form.mantissa_bits)).min(width + 2)
+    dropped = (1 - exponent).max(0) + (width - form.mantissa_bits)
+    shift = dropped.min(width + 2)
     kept, half = significand >> shift, shift.like(1) << shift - 1
     rest = significand - (kept << shift)
-    away = {"rz": negative.like(0), "rm": negative, "rp": ~negative}.get(rounding, negative.like(1))
+    directions: dict[object, Lanes] = {"rz": negative.like(0), "rm": negative, "rp": ~negative}
+    away = directions.get(rounding, negative.like(1))
     match rounding:
+        case Lanes(bits=bits):
+            leading = rest.to(64) << bits >> dropped.to(64).min(63)
+            up = (leading + rounding.to(64)) >= 1 << bits
         case "rn":
             up = (rest > half) | rest.eq(half) & kept.to(1)
         case "rna":

@@ -2,14 +2,14 @@
 
 from racetrace_collector.executor.lanes import Lanes, pack
 from racetrace_collector.executor.op import Op, UnsupportedError
-from racetrace_collector.executor.opcodes.registry import INTEGERS, PACKED_INTEGERS, opcode
-from racetrace_collector.ptx.types import PRED, TYPES
+from racetrace_collector.executor.opcodes.registry import INTEGERS, PACKED_INTEGERS, SIGNED, opcode
+from racetrace_collector.ptx.types import PRED, S32, TYPES
 
 CARRYING = ("addc", "subc", "madc")
 """These and any opcode with .cc get the carry flag as an extra, last operand."""
 
 
-def _add_with_carry(op: Op, a: Lanes, b: Lanes, subtract: bool) -> None:
+def _add_with_carry(op: Op, a: Lanes, b: Lanes, subtract: bool, carry_out: bool) -> None:
     """A subtraction adds the complement, so its flag means "no borrow".
 
     The ISA describes a borrow flag. The two agree on a chain of subtractions, but nvcc's own 128-bit division
@@ -19,34 +19,39 @@ def _add_with_carry(op: Op, a: Lanes, b: Lanes, subtract: bool) -> None:
     a, b = a.view("u"), (~b if subtract else b).view("u")
     partial = a + b
     result = partial + (op.read(carry, PRED).to(a.bits) if op.name in CARRYING else int(subtract))
-    if op.flag("cc"):
+    if carry_out:
         op.write(carry, (partial < a) | (result < partial))
     op.write(0, result)
 
 
-@opcode("add sub addc subc", f"{INTEGERS} {PACKED_INTEGERS}")
+@opcode("add sub", PACKED_INTEGERS)
+@opcode("add sub addc subc", INTEGERS)
 def add(op: Op) -> None:
-    subtract = op.name.startswith("sub")
-    if op.name in CARRYING or op.has("cc"):
+    subtract, carry_out = op.name.startswith("sub"), op.type.count == 1 and op.flag("cc")
+    if op.name in CARRYING or carry_out:
         a, b, _ = op.sources(op.type, op.type, PRED)
-        _add_with_carry(op, a, b, subtract)
-        return
-    a, b = op.sources(op.type, op.type)
-    if op.flag("sat"):
+        _add_with_carry(op, a, b, subtract, carry_out)
+    elif op.type == S32 and op.flag("sat"):
+        a, b = op.sources(op.type, op.type)
         op.write(0, a.call("ssub.sat" if subtract else "sadd.sat", b))
     else:
-        pairs = zip(a.split(op.type.count), b.split(op.type.count), strict=True)
+        pairs = zip(*(value.split(op.type.count) for value in op.sources(op.type, op.type)), strict=True)
         op.write(0, pack([x - y if subtract else x + y for x, y in pairs]))
 
 
-@opcode("mul mad madc mul24 mad24", INTEGERS)
+@opcode("mul mad madc", INTEGERS)
+@opcode("mul24 mad24", "u32 s32")
 def multiply(op: Op) -> None:
-    kind, mode = op.type, op.choice("lo", "hi", "wide") or "lo"
-    if mode == "wide" and kind.bits == 64:
+    kind, adds = op.type, op.name.startswith("mad")
+    carry_out = op.name in ("mad", "madc") and op.flag("cc")
+    carries = op.name in CARRYING or carry_out
+    widens = op.name in ("mul", "mad") and kind.bits < 64 and not carries
+    mode = op.choice("lo", "hi") or ("lo" if carries else "wide")
+    if mode == "wide" and not (widens and op.flag("wide")):
         raise UnsupportedError
-    addend = [TYPES[f"{kind.name[0]}{2 * kind.bits}"] if mode == "wide" else kind] if "mad" in op.name else []
-    carries = op.name in CARRYING or op.has("cc")
-    a, b, *rest = op.sources(kind, kind, *addend, *[PRED] * carries)
+    saturate = adds and not carries and mode == "hi" and kind == S32 and op.flag("sat")
+    addend = [TYPES[f"{kind.name[0]}{2 * kind.bits}"] if mode == "wide" else kind] if adds else []
+    a, b, *rest = op.sources(kind, kind, *addend, *[PRED] if carries else [])
     if op.name.endswith("24"):
         product = (a.to(24).to(64) * b.to(24).to(64) >> (16 if mode == "hi" else 0)).to(kind.bits)
     elif mode == "lo":
@@ -54,12 +59,12 @@ def multiply(op: Op) -> None:
     else:
         product = a.to(2 * kind.bits) * b.to(2 * kind.bits)
         product = (product >> kind.bits).to(kind.bits) if mode == "hi" else product
-    if not addend:
+    if not adds:
         op.write(0, product)
     elif carries:
-        _add_with_carry(op, product, rest[0], subtract=False)
+        _add_with_carry(op, product, rest[0], subtract=False, carry_out=carry_out)
     else:
-        op.write(0, product.call("sadd.sat", rest[0]) if op.flag("sat") else product + rest[0])
+        op.write(0, product.call("sadd.sat", rest[0]) if saturate else product + rest[0])
 
 
 @opcode("div rem", INTEGERS)
@@ -74,7 +79,7 @@ def divide(op: Op) -> None:
     op.write(0, result.unless(b.eq(0), -1))
 
 
-@opcode("abs neg", INTEGERS)
+@opcode("abs neg", SIGNED)
 def sign(op: Op) -> None:
     (a,) = op.sources(op.type)
     op.write(0, abs(a) if op.name == "abs" else -a)
@@ -82,9 +87,10 @@ def sign(op: Op) -> None:
 
 @opcode("min max", f"{INTEGERS} {PACKED_INTEGERS}")
 def extreme(op: Op) -> None:
+    relu = op.type.name in ("s32", "s16x2") and op.flag("relu")
     a, b = (value.split(op.type.count) for value in op.sources(op.type, op.type))
     results = [x.min(y) if op.name == "min" else x.max(y) for x, y in zip(a, b, strict=True)]
-    op.write(0, pack([result.max(0) for result in results] if op.flag("relu") else results))
+    op.write(0, pack([result.max(0) for result in results] if relu else results))
 
 
 @opcode("sad", INTEGERS)
@@ -95,11 +101,12 @@ def absolute_difference(op: Op) -> None:
 
 @opcode("dp4a dp2a", "u32 s32")
 def dot_product(op: Op) -> None:
-    a, b, total = op.sources(op.types[0], op.type, op.type)
-    if op.name == "dp4a":
+    half = op.required("lo", "hi") if op.name == "dp2a" else None
+    a, b, total = op.sources(op.first_type("u32 s32"), op.type, op.type)
+    if half is None:
         left, right = a.split(4), b.split(4)
     else:
-        left, right = a.split(2), b.split(4)[:2] if op.required("lo", "hi") == "lo" else b.split(4)[2:]
+        left, right = a.split(2), b.split(4)[:2] if half == "lo" else b.split(4)[2:]
     for x, y in zip(left, right, strict=True):
         total += x.to(32) * y.to(32)
     op.write(0, total)

@@ -40,8 +40,9 @@ def _length(op: Op) -> int:
 
 @opcode("ld ldu", _DATA)
 def load(op: Op) -> None:
+    kind, length = op.type, _length(op)
     op.expect(2)
-    kind, targets = op.type, _vector(op, 0, _length(op))
+    targets = _vector(op, 0, length)
     for _ in op.lanes_unrolled():
         for index, target in enumerate(targets):
             op.write(target, op.load(op.memory(index * kind.bytes), kind.bits).view(number_kind(kind)))
@@ -54,11 +55,11 @@ def _replace(op: Op, place: str, old: Lanes, new: Lanes, unchanged: Lanes) -> La
 
 @opcode("st", _DATA)
 def store(op: Op) -> None:
+    kind, length = op.type, _length(op)
     op.expect(2)
-    kind = op.type
     with op.each_lane() as lane:
         unchanged = lane.eq(lane)
-        for index, source in enumerate(_vector(op, 1, _length(op))):
+        for index, source in enumerate(_vector(op, 1, length)):
             place = op.memory(index * kind.bytes)
             unchanged = _replace(op, place, op.load(place, kind.bits), op.read(source, kind), unchanged)
         op.report(unchanged)
@@ -73,10 +74,9 @@ def atomic(op: Op) -> None:
         raise UnsupportedError
     if kind.floating and kind.element.bits == 16:
         op.required("noftz")
-    *_, last = op.operands
     op.expect(first + 3 if update == "cas" else first + 2)
     with op.each_lane() as lane:
-        unchanged, olds, keeps_subnormals = lane.eq(lane), [], op.read(last[0], PRED)
+        unchanged, olds, keeps_subnormals = lane.eq(lane), [], op.read(len(op.operands) - 1, PRED)
         for index, source in enumerate(_vector(op, first, length)):
             place, value = op.memory(index * kind.bytes), op.read(source, kind)
             old = op.load(place, kind.bits).view(value.kind)

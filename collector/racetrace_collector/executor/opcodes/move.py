@@ -21,10 +21,12 @@ _WINDOWS = {
 
 @opcode("mov", ANY)
 def move(op: Op) -> None:
+    vector = op.choice("v2", "v4")
     op.expect(2)
     targets, sources = op.operands
+    if vector and {len(targets), len(sources)} != {int(vector[1])}:
+        raise OperandError(f"needs vectors of {vector[1]} values")
     if len(targets) == len(sources):
-        op.ignore("v2", "v4")
         values = [op.read(source, op.type) for source in sources]
     else:
         piece = TYPES.get(f"b{op.type.bits // max(len(targets), len(sources))}")
@@ -44,13 +46,12 @@ def move(op: Op) -> None:
 
 @opcode("cvta", "u32 u64")
 def convert_address(op: Op) -> None:
-    (address,) = op.sources(op.type)
-    space = op.required(*_WINDOWS)
-    window = _WINDOWS[space]
+    space, to_space = op.required(*_WINDOWS), op.flag("to")
+    (address,), window = op.sources(op.type), _WINDOWS[space]
     if space.startswith("param"):
         # LLVM keeps a parameter's address in 32 bits, which drops the window.
         address = address & Layout.WINDOW_BYTES - 1 | Layout.PARAMETER_WINDOW
-    op.write(0, address - window if op.flag("to") else address + window)
+    op.write(0, address - window if to_space else address + window)
 
 
 def _within(address: Lanes, window: int) -> Lanes:
@@ -59,8 +60,8 @@ def _within(address: Lanes, window: int) -> Lanes:
 
 @opcode("isspacep", "")
 def is_in_space(op: Op) -> None:
-    (address,) = op.sources(U64)
     space = op.required(*_WINDOWS)
+    (address,) = op.sources(U64)
     constant = address - Layout.CONSTANT_WINDOW < Layout.CODE_WINDOW - Layout.CONSTANT_WINDOW
     if space in ("shared", "shared::cta"):
         raise UnsupportedError  # Lowering turns it into a comparison with the block's own window.
@@ -74,7 +75,7 @@ def is_in_space(op: Op) -> None:
 
 @opcode("mapa getctarank", "u32 u64")
 def cluster_address(op: Op) -> None:
-    op.ignore("shared")
+    op.flag("shared::cluster")
     rank_bits = 0xFF << Layout.RANK_SHIFT
     if op.name == "mapa":
         address, rank = op.sources(op.type, U32)
@@ -87,9 +88,11 @@ def cluster_address(op: Op) -> None:
 def query_cancel(op: Op) -> None:
     """The response is the first block's coordinates, and whether there is one."""
     op.required("query_cancel")
-    *axes, cancelled = op.sources(op.type)[0].split(4)
     query = op.required("is_canceled", "get_first_ctaid", *(f"get_first_ctaid::{axis}" for axis in "xyz"))
-    if query == "get_first_ctaid" and op.flag("v4"):
+    op.required("pred" if query == "is_canceled" else "b32")
+    whole = query == "get_first_ctaid" and op.flag("v4")
+    *axes, cancelled = op.sources(op.type)[0].split(4)
+    if whole:
         for target, value in zip(op.operands[0], [*axes, cancelled], strict=False):
             op.write(target, value)
     else:
@@ -99,5 +102,12 @@ def query_cancel(op: Op) -> None:
 @opcode("createpolicy", "b64")
 def create_cache_policy(op: Op) -> None:
     """Cache policies are hints, so any value serves."""
-    op.ignore("fractional", "range", "global", "cvt", "L2")
+    kind = op.required("fractional", "range", "cvt")
+    if kind == "cvt":
+        op.required("L2")
+    else:
+        op.required("L2::evict_last", "L2::evict_normal", "L2::evict_first", "L2::evict_unchanged")
+        op.choice("L2::evict_first", "L2::evict_unchanged")
+    if kind == "range":
+        op.flag("global")
     op.write(0, op.mask.like(0).broadcast(32))

@@ -1,14 +1,18 @@
 """The table of opcode descriptions."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
-from racetrace_collector.executor.op import Op, UnsupportedError
+from racetrace_collector.executor.modifiers import Modifiers
+from racetrace_collector.executor.op import Form, Op, OperandError, UnsupportedError
 from racetrace_collector.ptx.types import TYPES
 
 Description = Callable[[Op], None]
 
 BITS = "b16 b32 b64"
 INTEGERS = "u16 u32 u64 s16 s32 s64"
+SIGNED = "s16 s32 s64"
+WORDS = "u32 u64 s32 s64"
 PACKED_INTEGERS = "u16x2 s16x2"
 HALVES = "f16 f16x2 bf16 bf16x2"
 SCALARS = f"b8 u8 s8 {BITS} {INTEGERS} f32 f64"
@@ -27,8 +31,22 @@ def opcode(names: str, types: str) -> Callable[[Description], Description]:
     return register
 
 
-def describe(op: Op) -> None:
-    description = DESCRIPTIONS.get((op.name, op.type.name if op.types else ""))
+def describe(form: Form) -> Op:
+    description = DESCRIPTIONS.get((form.name, form.type.name if form.type else ""))
     if description is None:
         raise UnsupportedError
-    description(op)
+    op = Op(form, words := Modifiers(form.modifiers))
+    with known_words_only(words):
+        description(op)
+    return op
+
+
+@contextmanager
+def known_words_only(words: Modifiers) -> Iterator[None]:
+    """The body must consume all `words`. Until it has, operands that do not fit may be those of a newer form."""
+    try:
+        yield
+    except OperandError:
+        words.finish()
+        raise
+    words.finish()
