@@ -223,3 +223,39 @@ ARRIVE, WAIT = "barrier.cluster.arrive;", "barrier.cluster.wait;"
 
 def test_a_cluster_wait_with_no_arrival_is_a_deadlock(shop):
     assert shop.ptx(f"{WAIT} // [a]", grid=2, cluster=2, target="sm_90").verdicts() == ["error deadlock a"]
+
+
+MEET = f"{ARRIVE} {WAIT}"
+
+
+@pytest.mark.parametrize("seed", [0, 1])
+@pytest.mark.parametrize(
+    "first, between, expected",
+    [
+        (f"@%p1 {ARRIVE}", "", ["error barrier-phase a b"]),
+        (ARRIVE, "bar.sync 0;", ["error barrier-phase a b"]),
+        (ARRIVE, WAIT, []),
+        (ARRIVE, f"@%p2 {WAIT} bar.sync 0;", []),
+    ],
+    ids=["one block", "no wait", "wait", "another warp waits"],
+)
+def test_a_second_arrival_must_follow_the_end_of_the_cluster_round(shop, first, between, expected, seed):
+    body = f"setp.eq.u32 %p1, %b, 0; setp.lt.u32 %p2, %t, 32;\n{first} // [a]\n{between}\n{MEET} // [b]"
+    assert shop.ptx(body, grid=2, cluster=2, target="sm_90", seed=seed).verdicts() == expected
+
+
+@pytest.mark.parametrize(
+    "access, expected",
+    [
+        ("st.global.v4.b64 [%g], {%d0, _, %d0, _}", []),
+        ("ld.global.v4.b64 {%d0, _, _, %d1}, [%g]", []),
+        ("ld.global.v4.b64 {_, %d0, _, _}, [%g]", ["error data-race a b"]),
+        ("ld.global.v4.b64 {%d0, _, _, _}, [%g+16]", ["error invalid-access a"]),
+        ("discard.global.L2 [%g], 128", ["error data-race a b"]),
+        ("discard.global.L2 [%g+128], 128", []),
+    ],
+)
+def test_sinks_are_not_accessed_and_a_discard_is_a_write(shop, access, expected):
+    body = f"setp.eq.u32 %p0, %t, 0;\n@%p0 {access}; // [a]\n@!%p0 st.global.u64 [%g+8], 1; // [b]\n"
+    body += "@%p0 st.shared.u64 [s], %d0;"
+    assert shop.ptx(body, block=2, target="sm_100a").verdicts() == expected

@@ -254,6 +254,20 @@ NAN, INFINITY, ONE, MINUS_ZERO = 0x7FFFFFFF, 0x7F800000, 0x3F800000, 0x80000000
         ("cvt.rn.f16x2.e4m3x2 %r0, %h1", [(0x7E01,)], [0x5F001800]),
         ("add.f32 %r0, %r1, 0d3FF0000000000000", [(ONE,)], [0x40000000]),
         ("add.f32 %r0, %r1, -1.5", [(ONE,)], [0xBF000000]),
+        (f"cvt.rs.bf16x2.f32 {R4}", [(ONE + 0x4000, ONE + 0x4000, 0xC000BFFF)], [0x3F813F80]),
+        (f"cvt.rs.f16x2.f32 {R4}", [(ONE + 1, ONE + MINUS_ZERO + 1, 0xFFFE1FFF)], [0x3C00BC01]),
+        (f"cvt.rs.relu.satfinite.f16x2.f32 {R4}", [(0x477FFFFF, ONE | MINUS_ZERO, 0x1FFF1FFF)], [0x7BFF0000]),
+        # A quarter of the smallest f16 rounds up for a quarter of the random values.
+        (f"cvt.rs.f16x2.f32 {R4}", [(0x32800000, 0x32800000, 0x180017FF)], [0x00010000]),
+        ("cvt.rs.satfinite.e2m1x4.f32 %h0, {%r1, %r2, %r2, %r1}, %r3", [(ONE, 0x3FA00000, 0)], [0x2222]),
+        ("cvt.rs.satfinite.e2m1x4.f32 %h0, {%r1, %r2, %r2, %r2}, %r3", [(INFINITY, 0x3FA00000, 2**32 - 1)], [0x7333]),
+        ("cvt.rn.bf16.u64 %h0, %d1", [((1 << 60) + (1 << 52) + 1,), ((1 << 60) + (1 << 52),)], [0x5D81, 0x5D80]),
+        ("fma.rz.bf16 %h0, %h1, %h2, %h3", [(0x3F80, 0x3F80, 0x8080)], [0x3F7F]),
+        (f"div.approx.f32 {R3}", [(0x7F000000, 0xFF000000), (ONE, 0x40000000)], [MINUS_ZERO, 0x3F000000]),
+        ("rcp.approx.ftz.f64 %d0, %d1", [(0x40080000FFFFFFFF,), (1,)], [0x3FD5555500000000, 0x7FF0 << 48]),
+        (f"min.xorsign.abs.f32 {R3}", [(NAN, NAN | MINUS_ZERO), (ONE | MINUS_ZERO, INFINITY)], [NAN, ONE | MINUS_ZERO]),
+        ("cvta.shared.u64 %d4, s; atom.add.f32 %r4, [%d4], %r1; ld.u32 %r0, [%d4]", [(1,)], [1]),
+        ("atom.add.f32 %r4, [%d7], %r1; ld.u32 %r0, [%d7]", [(1,)], [0]),
     ],
 )
 def test_special_values(execute, code, inputs, expected):
@@ -292,3 +306,36 @@ COLLECTIVES = {
 def test_collectives(execute, code):
     values = random.Random(0).choices(range(20), k=80)
     assert execute(code, [(value,) for value in values]) == [COLLECTIVES[code](values, t) for t in range(80)]
+
+
+@pytest.mark.parametrize(
+    "code, expected",
+    [
+        (
+            "mov.v4.u32 {%r4, %r5, %r6, %r7}, %ntid; add.u32 %r0, %r5, %r7; mov.u32 %r4, %tid.w; add.u32 %r0, %r0, %r4",
+            1,
+        ),
+        ("nanosleep.u32 -1; nanosleep.u32 -1; mov.u32 %r0, %globaltimer_hi", 2),
+        (".shared .b8 odd[5]; st.shared.u8 odd[4], 1; mov.u32 %r0, %total_smem_size", 1152),
+        (
+            ".shared .u32 word<3>, row[4]; st.shared.u32 row[2], 7; ld.shared.u32 %r0, [row+8]; mov.b32 %r4, word2",
+            7,
+        ),
+        (".reg .v2 .u32 %v<2>; mov.v2.u32 %v1, {3, 4}; mov.u32 %r0, %v1.y", 4),
+        ("ways: .branchtargets way<2>; mov.u32 %r0, 5; brx.idx 1, ways; way0: mov.u32 %r0, 6; way1: not.b32 %r4, 0", 5),
+        (
+            ".local .align 256 .b8 wide[8]; st.local.u32 [wide+4], 9; mov.u32 %r4, wide; or.b32 %r5, %r4, 4;"
+            "ld.local.u32 %r5, [%r5]; and.b32 %r4, %r4, 255; add.u32 %r0, %r4, %r5",
+            9,
+        ),
+        (".shared .align 4096 .b8 page[8]; mov.u32 %r4, page; and.b32 %r0, %r4, 4095", 0),
+        ("ld.global.u32 %r0, [%d7].unified", 0),
+    ],
+)
+def test_operands_and_declarations(execute, code, expected):
+    assert execute(code, [(0,)]) == [expected]
+
+
+def test_a_load_with_sinks_may_overwrite_its_own_address(execute):
+    code = "mov.u64 %d4, %d7; ld.global.v4.b64 {_, %d4, _, %d0}, [%d4]"
+    assert execute(code, [(5, 6, 7)]) == [7]

@@ -1,10 +1,14 @@
 import re
+from contextlib import closing
 
 import pytest
 
 from harness import ptx_kernel
+from racetrace_collector.executor.device import Device
 from racetrace_collector.ptx.parser import parse_module
 from racetrace_collector.ptx.syntax import Immediate, Initializer, PtxError
+from racetrace_trace.progress import no_progress
+from racetrace_trace.writer import TraceWriter
 
 
 def instructions(text):
@@ -22,11 +26,57 @@ def test_initial_values():
 .global .u32 grid[2][3] = {{1}, {010, 0x10, -(2 << 3)}};
 .global .u64 pointer = generic(grid) + 4;
 .global .u8 packed[] = {0xFF00(grid), 7};
+.global .u32 rows[][2] = {{1, 2}, {3}};
 """
     variables = parse_module("m.ptx", ptx_kernel("", declarations=declarations)).variables
     assert [element.value for element in variables["grid"].initial] == [1, 0, 0, 8, 16, -16]
+    assert variables["rows"].bytes == 16
     assert variables["pointer"].initial == (Initializer("grid", 4),)
     assert (variables["packed"].bytes, variables["packed"].initial) == (2, (Initializer("grid", 0, 1), Immediate(7)))
+
+
+@pytest.mark.parametrize(
+    "expression, value",
+    [
+        ("(3 < 4 && 1) ? 5 : (.s64)6", 5),
+        ("1 + 2 * 3 == 7 || 0", 1),
+        ("-1 < 1U", 0),
+        ("-8 >> 1", -4),
+        ("(.u64)-8 >> 61", 7),
+        ("~0 >> 60", 15),
+        ("-7 / 2", -3),
+        ("-7 % 5", (2**64 - 7) % 5),
+        ("!0 + WARP_SZ", 33),
+        ("1.0 / 4.0 - 0.5", -0.25),
+    ],
+)
+def test_constant_expressions(expression, value):
+    assert instructions(ptx_kernel(f"mov.b64 %d0, {expression};"))[-1].operands[1] == Immediate(value)
+
+
+def test_what_never_executes_does_not_spoil_a_module(shop):
+    declarations = """
+.global .samplerref sampler = { addr_mode_0 = clamp_to_border, filter_mode = nearest };
+.global .attribute(.unified(19, 95)) .f32 shared_with_host;
+.func .attribute(.unified(0xAB, 0xCD)) idle() { ret; }
+"""
+    body = "setp.gt.u32 %p0, %t, 999; @%p0 vmad.s32.u32.u32 %r0, -%r1, %r2.b0, %r3; @%p0 ld.shared.u8 %r0, s[%t];"
+    assert shop.ptx(body, declarations=declarations).report.exit_code == 0
+
+
+def test_a_constant_argument_takes_the_type_of_its_parameter(shop):
+    callee = ".func check(.reg .f32 x) { .reg .pred wrong; setp.neu.f32 wrong, x, 1.5; @wrong trap; ret; }"
+    assert shop.ptx("call check, (1.5); call check, (0f3FC00000);", declarations=callee).report.exit_code == 0
+    assert shop.ptx("call check, (2.5);", declarations=callee).report.exit_code == 1
+
+
+def test_linked_modules_share_a_weak_variable(tmp_path):
+    declarations = ".weak .global .u32 common = 3; .global .u32 own;"
+    modules = [parse_module(name, ptx_kernel("", declarations=declarations)) for name in "ab"]
+    with closing(Device(TraceWriter(tmp_path / "trace", "cpu", []), 1, no_progress)) as device:
+        image = device.load(modules)
+        places = [{image.variable(name, module).address for module in modules} for name in ("common", "own")]
+        assert (list(map(len, places)), image.variable("common").data[0]) == ([1, 2], 3)
 
 
 def test_line_ends_byte_order_mark_and_comments_change_nothing():

@@ -203,6 +203,8 @@ class CallKind(StrEnum):
     """It only takes its place in the order: the start or end of a graph, or an empty node."""
 
 
+NO_KERNELS = "kernels, of which the program has none"
+"""Among what a trace lists as unchecked, it says that no kernel was left out although none ran."""
 LEGACY_STREAM = 0
 MAX_CLUSTER = 16
 SHARED_START = 1024

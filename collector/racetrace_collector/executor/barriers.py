@@ -6,6 +6,7 @@ from racetrace_collector.executor.abi import Flag, Kind
 from racetrace_collector.executor.assembler import Assembler
 from racetrace_collector.executor.effects import COLLECTIVES
 from racetrace_collector.executor.lowering import converge, lowers, meeting, operands_of
+from racetrace_collector.executor.op import UnsupportedError
 from racetrace_collector.executor.program import Step
 from racetrace_collector.executor.storage import STAGES
 from racetrace_collector.ptx.syntax import Immediate, Instruction, Operand
@@ -64,7 +65,8 @@ def cluster_barrier(asm: Assembler, instruction: Instruction) -> Step:
 
 @lowers(*COLLECTIVES)
 def collective(asm: Assembler, instruction: Instruction) -> Step:
-    asm.modifiers.required("sync")
+    if not asm.modifiers.each(["sync"]):  # ptxas lets this one be repeated.
+        raise UnsupportedError
     opcode = ".".join((instruction.name, *asm.modifiers.rest()))
     operands = list(operands_of(instruction, {"shfl": 5, "elect": 2}.get(instruction.name, 3)))
     if instruction.name != "elect":

@@ -202,8 +202,6 @@ class _FunctionLinker:
         self.watch.before(instruction)
         lowering, words = lowering_for(instruction)
         self.asm.modifiers = Modifiers(words)
-        if ".engines." in lowering.__module__:
-            return lowering(self.asm, instruction)
         with known_words_only(self.asm.modifiers):
             return lowering(self.asm, instruction)
 

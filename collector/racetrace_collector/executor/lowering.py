@@ -9,11 +9,10 @@ from dataclasses import replace
 from typing import TypeVar
 
 from racetrace_collector.executor.abi import Kind, Layout, Rounding
-from racetrace_collector.executor.accesses import check_alignment
-from racetrace_collector.executor.accesses import memory as memory
+from racetrace_collector.executor.accesses import check_alignment, memory
 from racetrace_collector.executor.assembler import Assembler
 from racetrace_collector.executor.effects import MEMORY_OPS, Effect, effect_of
-from racetrace_collector.executor.op import OperandError, UnsupportedError
+from racetrace_collector.executor.op import OperandError
 from racetrace_collector.executor.opcodes.integer import CARRYING
 from racetrace_collector.executor.program import Step, Value
 from racetrace_collector.executor.specials import SHARED_BASE
@@ -63,7 +62,7 @@ def converge(asm: Assembler) -> None:
 def meeting(step: Step, instruction: Instruction, members: Value, kind: SyncKind) -> Step:
     """Lanes meet only at instructions with the same qualifiers, which `target` numbers."""
     step.x, step.mode = members, kind
-    step.target = int(digest(instruction.name, *sorted(instruction.modifiers))[:7], 16)
+    step.target = int(digest(instruction.name, *sorted(set(instruction.modifiers)))[:7], 16)
     return step
 
 
@@ -71,11 +70,6 @@ def operands_of(instruction: Instruction, *counts: int) -> tuple[Operand, ...]:
     if len(instruction.operands) not in counts:
         raise OperandError(f"takes {' or '.join(map(str, counts))} operands, not {len(instruction.operands)}")
     return instruction.operands
-
-
-def only_modifiers(instruction: Instruction, *allowed: str) -> None:
-    if not set(allowed).issuperset(instruction.modifiers):
-        raise UnsupportedError
 
 
 def arithmetic(asm: Assembler, instruction: Instruction) -> Step:
@@ -165,11 +159,6 @@ def apply_priority(asm: Assembler, instruction: Instruction) -> None:
 def performance_event(asm: Assembler, instruction: Instruction) -> None:
     asm.modifiers.flag("mask")
     operands_of(instruction, 1)
-
-
-@lowers("cp.async.bulk.prefetch")
-def bulk_prefetch(asm: Assembler, instruction: Instruction) -> None:
-    asm.modifiers.rest()
 
 
 @lowers("stacksave", "stackrestore")
