@@ -104,7 +104,7 @@ def _access(asm: Assembler, opcode: str, operands: tuple[Operand, ...], address:
 def _confine(step: Step, extent: range, align: int, effect: Effect) -> None:
     """A compiler may widen a load, or a narrow atomic, as far as the variable's alignment vouches for."""
     padding = -len(extent) % effect.bytes if effect.loads and effect.bytes <= align else 0
-    step.y, step.target = Value(extent.start), extent.stop + padding
+    step.y, step.target = Value(extent.start), min(extent.stop + padding, 1 << Layout.RANK_SHIFT)
 
 
 def _access_some(
