@@ -39,7 +39,7 @@ EXPLANATIONS = {
         f"{_LETTER} let one thread store it.",
     ),
     Grade.UNUSED_LOAD: (
-        "The racing load's value reaches no store, address or branch in its thread.",
+        "The racing load's value reaches no store, address or branch, in its own thread or in another lane.",
         f"{_LETTER} load only in the threads that need the value.",
     ),
     Grade.SEEDS_CAS: (

@@ -78,6 +78,8 @@ def grade(catalog: Catalog, race: Race) -> Grade:
         return Grade.TILE_SCRATCH
     first, second = (catalog.sites[event.site] for event in (race.examples[0].first, race.examples[0].second))
     grades = [_BY_NATURE[race.nature], _BY_CURE[race.cure]]
+    if first.seeds or second.seeds:
+        grades.append(Grade.SEEDS_CAS)
     if may_be_one_value(catalog, race):
         if all(equal_by_design(catalog, example) for example in set(race.examples)):
             return Grade.SAME_VALUE

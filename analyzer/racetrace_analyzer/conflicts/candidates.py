@@ -39,8 +39,8 @@ _REGION_SHARE = 3
 
 
 class Candidates:
-    def __init__(self, catalog: Catalog, unit: Unit, polled: Table) -> None:
-        self._catalog, self._space, self._polled = catalog, unit.space, polled
+    def __init__(self, catalog: Catalog, unit: Unit) -> None:
+        self._catalog, self._space = catalog, unit.space
         fetched = run(catalog.db, "conflicts/rows", **asdict(unit)).fetchnumpy()
         column = {name: np.asarray(values, np.int64) for name, values in fetched.items()}
         self._keys = column["warp"]
@@ -71,7 +71,7 @@ class Candidates:
             np.searchsorted(agents, self._keys),
             np.searchsorted(agents, blocks),
         )
-        rows[:, c.POLL_BIAS] = -(launches + 1 << 32) if unit.space == Space.SHARED else 0
+        rows[:, c.EXCUSED] = column["excused"]
         self._viewers = rows[:, c.WARP].copy()
         """Whose clock each row is judged by."""
         self._add_engines()
@@ -189,16 +189,13 @@ class Candidates:
             rows, spans, offsets = rows.copy(), spans // np.array([1, 1, grain, grain]), offsets // grain
             rows[:, c.BASE] //= grain
             sites[:, c.BYTES] //= grain
-        return sweep(step, rows, spans, offsets, sites, order, self._polled)
+        return sweep(step, rows, spans, offsets, sites, order)
 
     @cached_property
     def grain(self) -> int:
         """A size that divides every address and length, if most of the work is in regions."""
         rows = self._rows
-        if (
-            len(self._polled)
-            or self._lanes < _REGION_SHARE * np.bitwise_count(rows[rows[:, c.RUNS] == 0, c.MASK]).sum()
-        ):
+        if self._lanes < _REGION_SHARE * np.bitwise_count(rows[rows[:, c.RUNS] == 0, c.MASK]).sum():
             return 1
         widths = [self._catalog.sites[site].bytes for site in np.unique(rows[:, c.SITE]).tolist()]
         sizes = (rows[:, c.BASE], self._offsets, widths, self._spans[:, 2:])

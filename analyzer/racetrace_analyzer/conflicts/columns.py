@@ -1,7 +1,7 @@
 """The columns of the integer tables that the sweep works on. They are plain constants so that numba can fold them."""
 
 # One row for each candidate, in order of domain and then of time.
-SEQ, SITE, MASK, BASE, OFFSETS, UNCHANGED, UNUSED, WARP, BLOCK, EPOCH, STATE, POLL_BIAS = range(12)
+SEQ, SITE, MASK, BASE, OFFSETS, UNCHANGED, UNUSED, WARP, BLOCK, EPOCH, STATE, EXCUSED = range(12)
 CLUSTER, RUNS, AGENT, LANES = range(12, 16)
 """RUNS: for a region, its number of runs. AGENT: for an asynchronous access, who completes it, or else -1.
 LANES: if the access is not each lane's own, the lanes of its agent that can vouch for it, or else 0."""
@@ -23,8 +23,9 @@ ENTRY_COLUMNS = 5
 NEXT, OWNER, BITS, DROPPED, FIRST, LAST, LENGTH, ONE_BLOCK, CHANGED = range(9)
 CLEAN_CLOCK, CLEAN_BLOCK, CLEAN_EPOCH, CLEAN_UP_TO = range(9, 13)
 """The last viewpoint from which the history was wholly ordered, and its last entry then."""
-CELL = 13
-HISTORY_COLUMNS = 14
+CELL, POLLED = 13, 14
+"""POLLED: its lanes are among their rows' EXCUSED, so that `volatile` is enough for their pairs."""
+HISTORY_COLUMNS = 15
 
 # One row for each pair of sites and Nature. NEAR and FAR each start an example: row, lane, row, lane, address.
 KEY, PAIRS, CAPPED, DISTANCE, NEAR, FAR = 0, 1, 2, 3, 4, 9

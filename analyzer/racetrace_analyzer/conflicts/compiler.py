@@ -29,20 +29,19 @@ def _entry(data: Any, sizes: Any, depth: int) -> None:
         _table(data, sizes, 2),
         _table(data, sizes, 3),
         Order(
+            _table(data, sizes, 10),
             _table(data, sizes, 11),
             _table(data, sizes, 12),
-            _table(data, sizes, 13),
-            _list(data, sizes, 14),
-            _table(data, sizes, 15),
+            _list(data, sizes, 13),
+            _table(data, sizes, 14),
             depth,
         ),
-        _list(data, sizes, 4),
+        _table(data, sizes, 4),
         _table(data, sizes, 5),
         _table(data, sizes, 6),
         _table(data, sizes, 7),
-        _table(data, sizes, 8),
+        _list(data, sizes, 8),
         _list(data, sizes, 9),
-        _list(data, sizes, 10),
     )
 
 

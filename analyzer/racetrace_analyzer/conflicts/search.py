@@ -2,16 +2,15 @@
 
 from collections.abc import Iterator
 from dataclasses import asdict, replace
-from functools import cache, cached_property
+from functools import cache
 
-import numpy as np
 import pyarrow as pa
 
 from racetrace_analyzer.catalog import Catalog
 from racetrace_analyzer.conflicts import columns as c
 from racetrace_analyzer.conflicts.candidates import Candidates
 from racetrace_analyzer.conflicts.cures import Key, Races, cure_by_sites, diagnose
-from racetrace_analyzer.conflicts.precedence import Table
+from racetrace_analyzer.conflicts.polling import Polling
 from racetrace_analyzer.conflicts.races import Nature, Race
 from racetrace_analyzer.conflicts.stale_reads import stale_reads
 from racetrace_analyzer.conflicts.units import Unit, filter_rows
@@ -32,6 +31,7 @@ class Search:
         run(self.db, "ordering/senders")
         if catalog.has_engines:
             run(self.db, "conflicts/twins")
+        self._polling = Polling(catalog)
         sites = catalog.sites.values()
         self.signals = any(site.scope for site in sites if site.bytes)
         """Whether threads may be signalling each other through memory."""
@@ -46,11 +46,6 @@ class Search:
         self._engines = {site.engine for site in sites}
         self._clusters = any(launch.cluster != (1, 1, 1) for launch in catalog.launches.values())
 
-    @cached_property
-    def _polled(self) -> Table:
-        volatile = any(site.semantics == Semantics.VOLATILE for site in self.catalog.sites.values())
-        return np.array(run(self.db, "conflicts/polled").fetchnumpy()["key"] if volatile else [], np.int64)
-
     def races(self, unit: Unit) -> Iterator[Race]:
         races = self._unordered(unit) if filter_rows(self.db, unit) else {}
         yield from races.values()
@@ -61,7 +56,8 @@ class Search:
                 yield stale
 
     def _unordered(self, unit: Unit) -> Races:
-        candidates = Candidates(self.catalog, unit, self._polled)
+        self._polling.list_excused()
+        candidates = Candidates(self.catalog, unit)
         run(self.db, "conflicts/involved")
 
         @cache

@@ -28,14 +28,6 @@ FEWEST_SLOTS = 512
 _CTA, _GPU = int(Scope.CTA), int(Scope.GPU)
 
 
-def _is_polled(polled: Table, key: int) -> bool:
-    low, high = 0, len(polled)
-    while low < high:
-        middle = (low + high) // 2
-        low, high = (middle + 1, high) if polled[middle] < key else (low, middle)
-    return bool(low < len(polled) and polled[low] == key)
-
-
 def _observed(
     rows: Table,
     sites: Table,
@@ -72,13 +64,13 @@ def _check_history(
     head: int,
     history: int,
     now: Access,
-    polled: bool,
     partners: Table,
 ) -> int:
     """Fills `partners` with the history's entries that race with `now`, latest first, and returns their number."""
     site, other = rows[now.row, c.SITE], histories[history, c.OWNER]
     block, epoch = rows[now.row, c.BLOCK], rows[now.row, c.EPOCH] * 8 + sites[site, c.PLANE]
-    volatile = (sites[site, c.VOLATILE] or sites[other, c.VOLATILE]) and not polled
+    excused = histories[history, c.POLLED] or rows[now.row, c.EXCUSED] >> now.lane & 1
+    volatile = (sites[site, c.VOLATILE] or sites[other, c.VOLATILE]) and not excused
     if not volatile and morally_strong(sites, site, other, _CTA if histories[history, c.ONE_BLOCK] == block else _GPU):
         return 0
     seen_before = (
@@ -222,6 +214,7 @@ def _start_history(rows: Table, histories: Table, history: int, head: int, cell:
     histories[history, c.BITS], histories[history, c.DROPPED] = now.bits, rows[now.row, c.UNUSED] >> now.lane & 1
     histories[history, c.FIRST], histories[history, c.LENGTH] = now.entry, 0
     histories[history, c.ONE_BLOCK], histories[history, c.CELL] = rows[now.row, c.BLOCK], cell
+    histories[history, c.POLLED] = rows[now.row, c.EXCUSED] >> now.lane & 1
 
 
 def slot_of(table: Table, key: int) -> int:
@@ -238,7 +231,6 @@ def _sweep_rows(
     offsets: Table,
     sites: Table,
     order: Order,
-    polled: Table,
     cells: Table,
     histories: Table,
     entries: Table,
@@ -272,9 +264,8 @@ def _sweep_rows(
                 cell = slot_of(cells, address // CELL_BYTES + 1)
                 head = cells[cell, c.HEAD] if cells[cell, c.KEY] else -1
                 count, own, last_write, changed = _survey(rows, sites, histories, head, now, rivals)
-                watched = count > 0 and _is_polled(polled, address + rows[row, c.POLL_BIAS])
                 for rival in rivals[:count]:
-                    found = _check_history(rows, sites, order, histories, entries, head, rival, now, watched, partners)
+                    found = _check_history(rows, sites, order, histories, entries, head, rival, now, partners)
                     for entry in partners[: min(found, PARTNERS)]:
                         pair = histories[rival, c.OWNER] * len(sites) + site + 1
                         key = pair * c.NATURES + _nature(rows, sites, order, entries, entry, now, changed)
@@ -326,7 +317,6 @@ def advance(
     offsets: Table,
     sites: Table,
     order: Order,
-    polled: Table,
     cells: Table,
     histories: Table,
     entries: Table,
@@ -350,6 +340,4 @@ def advance(
         if slots != used[c.SLOTS]:
             used[c.SLOTS] = slots
             _index_cells(cells[:slots], histories, used[c.HISTORIES])
-        _sweep_rows(
-            rows, span, offsets, sites, order, polled, cells[:slots], histories, entries, results, scratch, used
-        )
+        _sweep_rows(rows, span, offsets, sites, order, cells[:slots], histories, entries, results, scratch, used)

@@ -9,9 +9,7 @@ from racetrace_analyzer.conflicts.precedence import Order, Table
 from racetrace_analyzer.conflicts.sweep import CELL_BYTES, FEWEST_SLOTS, PARTNERS, slot_of
 
 
-def sweep(
-    advance: Callable[..., None], rows: Table, spans: Table, offsets: Table, sites: Table, order: Order, polled: Table
-) -> Table:
+def sweep(advance: Callable[..., None], rows: Table, spans: Table, offsets: Table, sites: Table, order: Order) -> Table:
     """Each of `spans` is a range of rows in one domain, and a range of addresses in it. Returns the results table."""
     widths = (2, c.HISTORY_COLUMNS, c.ENTRY_COLUMNS, c.RESULT_COLUMNS)
     cells, histories, entries, results = (np.zeros((FEWEST_SLOTS, width), np.int64) for width in widths)
@@ -24,7 +22,7 @@ def sweep(
         old, results = results, _at_least(results, 2 * (used[c.RESULTS] + c.NATURES * len(sites)))
         for row in old[old[:, c.KEY] != 0] if results is not old else ():
             results[slot_of(results, row[c.KEY])] = row
-        advance(rows, spans, offsets, sites, order, polled, cells, histories, entries, results, scratch, used)
+        advance(rows, spans, offsets, sites, order, cells, histories, entries, results, scratch, used)
     return results
 
 
