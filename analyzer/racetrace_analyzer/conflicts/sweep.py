@@ -17,6 +17,7 @@ from racetrace_analyzer.conflicts.precedence import (
     finished,
     morally_strong,
     ordered,
+    replaced,
     scope_between,
     started,
 )
@@ -267,8 +268,13 @@ def _sweep_rows(
                 for rival in rivals[:count]:
                     found = _check_history(rows, sites, order, histories, entries, head, rival, now, partners)
                     for entry in partners[: min(found, PARTNERS)]:
+                        nature = _nature(rows, sites, order, entries, entry, now, changed)
+                        unfenced = nature == c.NO_PROXY_FENCE and not sites[site, c.WRITES]
+                        shared = bits & histories[rival, c.BITS]
+                        if unfenced and replaced(rows, sites, histories, entries, head, entry, shared):
+                            continue
                         pair = histories[rival, c.OWNER] * len(sites) + site + 1
-                        key = pair * c.NATURES + _nature(rows, sites, order, entries, entry, now, changed)
+                        key = pair * c.NATURES + nature
                         slot = slot_of(results, key)
                         used[c.RESULTS] += results[slot, c.KEY] == 0
                         results[slot, c.KEY] = key
