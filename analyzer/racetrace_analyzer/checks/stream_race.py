@@ -80,7 +80,7 @@ class _Findings:
         footprints, address = (race.clash.first, race.clash.second), race.clash.address
         calls, events = [self._calls[f.call] for f in footprints], [self._event(f, address) for f in footprints]
         event = events[1] or events[0]
-        buffer, space = buffer_of(self._catalog, footprints[0].allocation, event)
+        buffer, space = buffer_of(self._catalog, footprints[0].allocation, event, address)
         launches = [None if call.launch is None else self._catalog.launches[call.launch] for call in calls]
         one, other = (f"kernel {k.family}" if k else call.name for k, call in zip(launches, calls, strict=True))
         between = f"two launches of {one}" if one == other and event else f"{one} and {other}"

@@ -5,7 +5,7 @@ translated, and copies back what changed. So bounds are exact, and the trace doe
 """
 
 from bisect import bisect_left, bisect_right
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
@@ -31,6 +31,8 @@ class Tensor:
     allocation: Allocation | None = None
     first_name: str | None = None
     keys: int = 0
+    views: dict[int, str] = field(default_factory=dict)
+    """By offset, the arguments of the coming launch that start inside it."""
 
 
 class _Ranges:
@@ -138,6 +140,11 @@ class Loan:
             # An allocation has the name of the first argument that it was given as. Any other holds for one launch.
             if tensor.name != tensor.first_name:
                 self._memory.describe(Space.GLOBAL, "argument", allocation.address, tensor.size, tensor.name, launch)
+            for offset, name in tensor.views.items():
+                self._memory.describe(
+                    Space.GLOBAL, "view", allocation.address + offset, tensor.size - offset, name, launch
+                )
+            tensor.views.clear()
             data = allocation.data
             if tensor in self._translated:
                 positions, given = self._translated[tensor]

@@ -35,6 +35,8 @@ def declare_tensor(call: Call, key: int, address: int, size: int, holds_pointers
     tensor.holds_pointers |= bool(holds_pointers)
     if name:
         tensor.name = call.channel.read_string(name)
+        if address != tensor.address:
+            tensor.views[address - tensor.address] = tensor.name
     call.device.writer.add_unchecked(FRAMEWORK_ACCESSES)
 
 
