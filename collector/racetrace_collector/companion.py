@@ -10,12 +10,16 @@ import os
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import wraps
 from pathlib import Path
+from typing import Any
 
+from racetrace_collector.departures import DEPARTURES_VARIABLE, escaped_programs
 from racetrace_collector.hooks import imports, link
+from racetrace_collector.inheritance import RULES_VARIABLE, traced_environment
 from racetrace_collector.options import Options
 from racetrace_collector.processes import FAREWELL_LIBRARY, ROLL_VARIABLE, is_running, killed_processes
 from racetrace_trace.errors import RacetraceError
@@ -23,10 +27,44 @@ from racetrace_trace.manifest import TableFile, load_manifest
 from racetrace_trace.reader import Trace
 from racetrace_trace.scratch import scratch_folder
 
-_VARIABLES = ("LD_PRELOAD", "ASAN_OPTIONS", "PYTHONPATH", "RACETRACE_SOCKET", ROLL_VARIABLE)
+_VARIABLES = (
+    "LD_PRELOAD",
+    "ASAN_OPTIONS",
+    "PYTHONPATH",
+    "RACETRACE_SOCKET",
+    ROLL_VARIABLE,
+    DEPARTURES_VARIABLE,
+    RULES_VARIABLE,
+)
 _PLACEHOLDER = "import json, os, sys; print(json.dumps([sys.argv[1], dict(os.environ)]), flush=True); sys.stdin.read()"
+_STARTS = frozenset(("os.exec", "os.posix_spawn", "os.system"))
+"""Audit events."""
 _DESCRIPTIONS = ("sites", "patterns", "allocations", "modules", "sources", "callers")
 """The tables that later pieces go on referring to."""
+
+
+def _follow_children(rules: str) -> None:
+    """children.c cannot be preloaded into a running process. So subprocess is given its rules, and the rest watched."""
+    start = subprocess.Popen.__init__
+
+    def decoded(given: Mapping[Any, Any] | None) -> dict[str, str]:
+        return dict(os.environ) if given is None else {os.fsdecode(k): os.fsdecode(v) for k, v in given.items()}
+
+    @wraps(start)
+    def start_traced(*arguments: Any, **options: Any) -> None:
+        given = decoded(options.get("env"))
+        if (traced := traced_environment(given, rules)) != given:
+            options["env"] = traced
+        start(*arguments, **options)
+
+    def watch(event: str, arguments: tuple[Any, ...]) -> None:
+        if event in _STARTS:
+            given = decoded(None if event == "os.system" else arguments[-1])
+            if traced_environment(given, rules) != given:
+                link.call("racetraceGap", f"{event} started a program with an environment that tracing did not reach")
+
+    subprocess.Popen.__init__ = start_traced  # type: ignore[method-assign]
+    sys.addaudithook(watch)
 
 
 class Companion:
@@ -48,6 +86,7 @@ class Companion:
         folder, environment = json.loads(greeting)
         self._folder, self._parts = Path(folder), 0
         self._roll: str = environment[ROLL_VARIABLE]
+        self._departures = Path(environment[DEPARTURES_VARIABLE])
         self._descriptions: list[TableFile] = []
         inherited = os.environ.get("LD_PRELOAD", "")
         os.environ.update({name: environment[name] for name in _VARIABLES})
@@ -56,6 +95,7 @@ class Companion:
                 ctypes.CDLL(library, ctypes.RTLD_GLOBAL)
         if "_racetrace_hooks" not in sys.modules:
             imports.watch()
+        _follow_children(environment[RULES_VARIABLE])
 
     @contextmanager
     def piece(self) -> Iterator[Trace | None]:
@@ -70,7 +110,8 @@ class Companion:
         self._descriptions += [file for file in files if file.table in _DESCRIPTIONS]
         self._parts = len(manifest.parts)
         link.call("racetraceResume", len(manifest.gaps))
-        gaps = dict.fromkeys([*manifest.gaps, *killed_processes(self._roll, spared=is_running)])
+        lost = [*killed_processes(self._roll, spared=is_running), *escaped_programs(self._departures)]
+        gaps = dict.fromkeys([*manifest.gaps, *lost])
         trace = Trace(self._folder, replace(manifest, parts=[]), (*self._descriptions, *events), tuple(gaps))
         try:
             yield trace if trace.gaps or trace.rows("launches") else None

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from enum import Enum
 
 from racetrace_analyzer.catalog import Catalog
+from racetrace_analyzer.conflicts.polling import Polling
 from racetrace_analyzer.findings import Severity
 from racetrace_analyzer.ordering.streams import HostCall
-from racetrace_analyzer.queries import run
 from racetrace_analyzer.sites import Site
 from racetrace_analyzer.streams.search import StreamRace
 from racetrace_analyzer.streams.sweep import only_volatile
@@ -29,6 +29,7 @@ class StreamGrade(Enum):
     ONLY_VOLATILE = Severity.WARNING, " volatile makes each access indivisible, but does not say which comes first."
     EQUAL_BY_ACCIDENT = Severity.WARNING, " The values were equal in this run."
     SAME_VALUE = Severity.PEDANTIC, " Both store the same value from one line, so the order does not matter."
+    SEED = Severity.PEDANTIC, " The load only gives a compare-and-swap loop its first guess."
 
     def __init__(self, severity: Severity, remark: str) -> None:
         self.severity, self.remark = severity, remark
@@ -41,22 +42,35 @@ class StreamGrade(Enum):
 class StreamGrades:
     def __init__(self, catalog: Catalog, calls: Mapping[int, HostCall]) -> None:
         self._catalog, self._calls = catalog, calls
-        self._polled = {address for (address,) in run(catalog.db, "conflicts/polled").fetchall()}
+        self._polling = Polling(catalog)
 
     def of(self, race: StreamRace) -> StreamGrade | None:
         """None if it is no race."""
         first, second = race.clash.first, race.clash.second
         one, other = (None if f.site is None else self._catalog.sites[f.site] for f in (first, second))
+        if any(site and site.seeds for site in (one, other)):
+            return StreamGrade.SEED
         if race.stale:
             return StreamGrade.NONCOHERENT
         if self._calls[first.call].staged:
             return StreamGrade.STAGED
         if one and other and only_volatile(one, other, race.same_domain):
-            return None if race.clash.address in self._polled else StreamGrade.ONLY_VOLATILE
+            return None if self._is_polling(race, one, other) else StreamGrade.ONLY_VOLATILE
         stores = one.op == Op.WRITE if one else first.writes and self._calls[first.call].kind != CallKind.ALLOCATE
         if second.equal and stores and other and other.op == Op.WRITE:
-            return StreamGrade.SAME_VALUE if one and self._one_value(one, other) else StreamGrade.EQUAL_BY_ACCIDENT
+            return StreamGrade.SAME_VALUE if one and _one_value(one, other) else StreamGrade.EQUAL_BY_ACCIDENT
         return StreamGrade.NO_ACQUIRE if race.lacks_only_acquire else StreamGrade.UNORDERED
 
-    def _one_value(self, first: Site, second: Site) -> bool:
-        return first.place == second.place and second.inputs == ()
+    def _is_polling(self, race: StreamRace, one: Site, other: Site) -> bool:
+        first, second = (self._calls[side.call].launch for side in (race.clash.first, race.clash.second))
+        assert first is not None and second is not None
+        return self._polling.excuses(one, other, (first, second), race.clash.address)
+
+
+def _one_value(first: Site, second: Site) -> bool:
+    """Parameters, clocks and memory may all differ between launches, so only a constant leaves no doubt."""
+    if first.place != second.place:
+        return False
+    if second.seeds is None:  # Format 1 does not tell constants from parameters.
+        return second.inputs == ()
+    return first.literal is not None and first.literal == second.literal

@@ -2,7 +2,7 @@
 CREATE OR REPLACE TEMP TABLE classes AS
 SELECT site, bytes, op != 'read' AS writes, coalesce(noncoherent, false) AS noncoherent,
        min(site) OVER (PARTITION BY file, line, stack, op, scope, semantics, element_bytes,
-                                    polls, noncoherent, unread, literal) AS class
+                                    polls, noncoherent, unread, literal, seeds) AS class
 FROM stored.sites;
 
 CREATE OR REPLACE TEMP TABLE grid_waits AS

@@ -15,6 +15,7 @@ from racetrace_analyzer.catalog import Catalog
 from racetrace_analyzer.ordering.streams import HostCall, StreamOrder
 from racetrace_analyzer.ordering.threads import WARP_BITS, WHOLE_BLOCK
 from racetrace_analyzer.sites import Site
+from racetrace_analyzer.streams.observations import writes_of
 from racetrace_analyzer.streams.shadow import Shadow
 from racetrace_trace.vocabulary import Scope, Semantics
 
@@ -165,7 +166,10 @@ class Sweep:
             return False
         (key, lane, seq, epoch), knows = old.witness, self._order.clocks.knows
         block = key >> WARP_BITS << WARP_BITS | WHOLE_BLOCK
-        return knows(clock, self._agents[key], seq, 1 << lane) or knows(clock, self._agents[block], epoch, 1)
+        if knows(clock, self._agents[key], seq, 1 << lane) or knows(clock, self._agents[block], epoch, 1):
+            return True
+        writes = self._agents.get(writes_of(key, old.low)) if old.writes else None
+        return writes is not None and knows(clock, writes, seq, 1 << lane)
 
     def _note(self, key: ClashKey, old: Footprint, now: Footprint, low: int, high: int) -> None:
         clash = self._clashes.get(key) or self._clashes.setdefault(key, Clash(old, now, low))

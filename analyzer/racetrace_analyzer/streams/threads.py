@@ -10,15 +10,20 @@ import numpy as np
 import pyarrow as pa
 
 from racetrace_analyzer.catalog import Catalog
+from racetrace_analyzer.ordering.events import Derived
 from racetrace_analyzer.ordering.replay import replay, spare_agents
 from racetrace_analyzer.ordering.rules import Assume
 from racetrace_analyzer.ordering.streams import Gates, HostCall, Moments, StreamOrder
 from racetrace_analyzer.ordering.threads import BLOCK_BITS, WARP_BITS, WHOLE_BLOCK, Threads, Warp
 from racetrace_analyzer.queries import run, table
-from racetrace_trace.vocabulary import ALL_LANES, Op, Scope, Semantics, Space, SyncKind
+from racetrace_analyzer.sites import Site
+from racetrace_analyzer.streams.observations import Observations
+from racetrace_trace.vocabulary import ALL_LANES, Op, Proxy, Scope, Semantics, Space, SyncKind
 
 VIEWPOINTS = pa.schema({"key": pa.int64(), "since": pa.int64(), "clocks": pa.list_(pa.int64())})
 _LAUNCH_SHIFT = BLOCK_BITS + WARP_BITS
+_START, _END = -1, -2
+"""The sites of the fences that stand for a launch's start and end."""
 
 
 def _events(catalog: Catalog, launches: Mapping[int, bool]) -> pa.Table:
@@ -32,10 +37,21 @@ def _events(catalog: Catalog, launches: Mapping[int, bool]) -> pa.Table:
         db.execute("RESET VARIABLE launches_meet")
     events = table(db, "ordering/events", **span, execution=False, engines=catalog.has_engines, shuffles=False)
     schema = pa.schema((str(n), pa.int64() if n < 10 else pa.list_(pa.int64())) for n in range(events.num_columns))
-    both = pa.concat_tables(
-        t.rename_columns(schema.names).cast(schema) for t in (events, table(db, "streams/boundaries"))
-    )
+    boundaries = table(db, "streams/boundaries", start=_START, end=_END)
+    both = pa.concat_tables(t.rename_columns(schema.names).cast(schema) for t in (events, boundaries))
     return both.take(np.lexsort((both[0].to_numpy(), both[2].to_numpy() >> _LAUNCH_SHIFT)))
+
+
+def _sites(catalog: Catalog) -> dict[int, Site]:
+    """As the replay of the table `signals` is to see them."""
+    sites = dict(catalog.sites)
+    for (site,) in run(catalog.db, "streams/bystanders").fetchall():
+        if not sites[site].semantics.acquires:
+            sites[site] = replace(sites[site], unread=True)
+    fence = replace(next(iter(sites.values())), op=Op.FENCE, scope=Scope.SYS, proxy=Proxy.GENERIC)
+    sites[_START] = replace(fence, id=_START, semantics=Semantics.RELEASE)
+    sites[_END] = replace(fence, id=_END, semantics=Semantics.ACQUIRE)
+    return sites
 
 
 class ThreadOrder:
@@ -52,12 +68,12 @@ class ThreadOrder:
         times = {key: (last,) for key, last in run(catalog.db, "streams/warps").fetchall()}
         blocks = (key >> WARP_BITS << WARP_BITS | WHOLE_BLOCK for key in times)
         agents: dict[Hashable, int] = {key: n for n, key in enumerate(sorted({*times, *blocks}))}
-        self._threads = threads = Threads(
-            catalog.launches, agents, times, spare_agents(events, catalog.sites) + len(calls)
-        )
+        writers = dict(run(catalog.db, "streams/watched_words").fetchall())
+        spare = spare_agents(events, catalog.sites) + len(calls) + sum(writers.values())
+        self._threads = threads = Threads(catalog.launches, agents, times, spare)
+        self._sites, self._observations = _sites(catalog), Observations(threads, writers)
         self.order, self.agents = StreamOrder(threads.clocks, threads.enrol, gates), threads.agents
-        fence = replace(next(iter(catalog.sites.values())), op=Op.FENCE, semantics=Semantics.SC, scope=Scope.SYS)
-        self._rows = replay(events, {**catalog.sites, -1: fence}, threads, assume, Space.GLOBAL)
+        self._rows = replay(events, self._sites, threads, assume, Space.GLOBAL)
         self._next = next(self._rows, None)
         for call in calls.values():
             self._launch = call.launch
@@ -73,6 +89,8 @@ class ThreadOrder:
                 threads.learn(warp, ALL_LANES, moments.start)
             if row.kind == SyncKind.GRID_WAIT:
                 threads.learn(warp, row.mask, moments.waited)
+            elif row.kind == Derived.SIGNAL:
+                self._observations.access(warp, row, self._sites[row.site])
             self._next = next(self._rows, None)
         return threads.join_all(map(threads.known, warps))
 

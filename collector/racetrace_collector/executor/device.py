@@ -21,7 +21,7 @@ from racetrace_collector.executor.program import Tables
 from racetrace_collector.executor.recorder import PART_ROWS, Recorder
 from racetrace_collector.executor.services import BUILT_INS, BadFreeError, BadPointerError, Output, threads_of
 from racetrace_collector.executor.sieve import Sieve
-from racetrace_collector.executor.specials import MULTIPROCESSORS, Shape, special_value
+from racetrace_collector.executor.specials import MULTIPROCESSORS, RESERVED_SHARED, Shape, special_value
 from racetrace_collector.locations import frames_of, read_source, user_frame
 from racetrace_collector.options import Selection
 from racetrace_collector.ptx.syntax import Module
@@ -141,10 +141,14 @@ class Device:
             seed=self._seed,
         )
         progress = self._core.start(kernel.handle, spec)
-        with np.errstate(all="ignore"):  # The engines' numbers overflow as a GPU's do.
-            while (status := self._core.run(PART_ROWS)) == abi.Status.PAUSED:
-                self._recorder.write_if_due()
-                self._progress(f"running {kernel.name}", int(progress["blocks_done"]), blocks)
+        try:
+            with np.errstate(all="ignore"):  # The engines' numbers overflow as a GPU's do.
+                while (status := self._core.run(PART_ROWS)) == abi.Status.PAUSED:
+                    self._recorder.write_if_due()
+                    self._progress(f"running {kernel.name}", int(progress["blocks_done"]), blocks)
+        except (KeyboardInterrupt, SystemExit):
+            self._recorder.add_faults(running.engines.messages)
+            raise
         self._progress(f"running {kernel.name}", blocks, blocks)
         if status == abi.Status.LIMIT:
             step = program.steps[progress["pc"]]
@@ -204,6 +208,9 @@ class Device:
             ],
         )
         start = abi.Layout.SHARED_START
+        if RESERVED_SHARED.keys() & program.specials.keys():
+            first, end = abi.Layout.RESERVED_START, abi.Layout.RESERVED_END
+            self.memory.describe(Space.SHARED, "variable", first, end - first, "%reserved_smem", number)
         for variable, offset in program.shared.offsets.items():
             size = variable.bytes or shape.dynamic_shared
             self.memory.describe(Space.SHARED, "variable", start + offset, size, variable_name(variable.name), number)

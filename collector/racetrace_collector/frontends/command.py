@@ -1,5 +1,6 @@
 """Runs an executable with the stand-in CUDA libraries preloaded into it and its children."""
 
+import json
 import os
 import shutil
 import subprocess
@@ -9,18 +10,20 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from racetrace_collector import processes
+from racetrace_collector import departures, processes
 from racetrace_collector.executor.device import Device
 from racetrace_collector.executor.limits import Architecture
 from racetrace_collector.frontends.executables import read_executable
-from racetrace_collector.frontends.python import hook_environment
+from racetrace_collector.frontends.python import hook_rule
+from racetrace_collector.inheritance import RULE_START, RULES_VARIABLE, Action, Rule, encode, traced_environment
 from racetrace_collector.native import build_library
 from racetrace_collector.options import Options
 from racetrace_collector.runtime.libraries import RUNTIME_VERSIONS, closed_libraries, driver_library, runtime_library
 from racetrace_collector.runtime.server import GRACE_SECONDS, Server
-from racetrace_collector.runtime.state import Runtime
+from racetrace_collector.runtime.state import Process, Runtime
 from racetrace_trace.errors import RacetraceError
 from racetrace_trace.scratch import scratch_folder
+from racetrace_trace.vocabulary import NO_KERNELS
 from racetrace_trace.writer import TraceWriter
 
 _SIGNALLED = 128
@@ -66,23 +69,35 @@ class Program:
     """What it gets on top of racetrace's own."""
     quiet: bool
     preloaded: Sequence[Path] = ()
+    rules: Sequence[Rule] = ()
 
 
 def _farewell_library() -> Path:
-    files = {"farewell.c": Path(processes.__file__).with_name("farewell.c").read_text()}
-    flags = [f'-DROLL_VARIABLE="{processes.ROLL_VARIABLE}"', "-Wl,--as-needed", "-x", "c", "farewell.c", "-ldl"]
-    return build_library(processes.FAREWELL_LIBRARY, files, flags)
+    texts = {
+        "ROLL_VARIABLE": processes.ROLL_VARIABLE,
+        "RULES_VARIABLE": RULES_VARIABLE,
+        "DEPARTURES_VARIABLE": departures.DEPARTURES_VARIABLE,
+        "DEPARTURE_VARIABLE": departures.DEPARTURE_VARIABLE,
+        "UNNOTED_FILE": departures.UNNOTED_FILE,
+    }
+    numbers = {"UNNOTED_BYTES": departures.UNNOTED_BYTES, "RULE_START": ord(RULE_START)}
+    numbers |= {action.name: ord(action) for action in Action}
+    constants = "".join(f"#define {name} {json.dumps(value)}\n" for name, value in (texts | numbers).items())
+    sources = ("farewell.c", "children.c", "preload.h")
+    files = {name: Path(processes.__file__).with_name(name).read_text() for name in sources}
+    flags = ["-D_GNU_SOURCE", "-Wl,--as-needed", "-x", "c", "farewell.c", "-x", "c", "children.c", "-ldl"]
+    return build_library(processes.FAREWELL_LIBRARY, {**files, "constants.h": constants}, flags)
 
 
-def _preloading(libraries: Sequence[Path], folder: Path) -> dict[str, str]:
+def _preloading(libraries: Sequence[Path], folder: Path) -> list[Rule]:
     """LD_LIBRARY_PATH would lose to the program's own DT_RPATH."""
     for library in libraries:
         (folder / library.name).symlink_to(library)
-    added = {
-        "LD_PRELOAD": ":".join(str(folder / library.name) for library in libraries),
-        "ASAN_OPTIONS": "verify_asan_link_order=0",  # AddressSanitizer would refuse to start after another library.
-    }
-    return {name: ":".join(filter(None, [os.environ.get(name), value])) for name, value in added.items()}
+    return [
+        Rule(Action.APPEND, "LD_PRELOAD", ":".join(str(folder / library.name) for library in libraries)),
+        # AddressSanitizer would refuse to start after another library.
+        Rule(Action.APPEND, "ASAN_OPTIONS", "verify_asan_link_order=0"),
+    ]
 
 
 def supervise(
@@ -98,8 +113,12 @@ def supervise(
     """
     output, mark = subprocess.DEVNULL if program.quiet else None, "=".join(server)
     (roll := folder / "roll").mkdir()
-    environment = {**os.environ, **program.environment, server[0]: server[1], processes.ROLL_VARIABLE: str(roll)}
-    environment |= _preloading([*program.preloaded, _farewell_library()], folder)
+    departures.open_departures(departed := folder / "departures")
+    settings = {**program.environment, server[0]: server[1]}
+    settings |= {processes.ROLL_VARIABLE: str(roll), departures.DEPARTURES_VARIABLE: str(departed)}
+    rules = [Rule(Action.SET, name, value) for name, value in settings.items()]
+    rules += [*program.rules, *_preloading([*program.preloaded, _farewell_library()], folder)]
+    environment = traced_environment({**os.environ, **settings, RULES_VARIABLE: encode(rules)}, encode(rules))
     with _watchdog(mark, folder):
         try:
             child = subprocess.Popen(
@@ -115,10 +134,20 @@ def supervise(
                 # The exit status tells how the program itself ended.
                 for gap in processes.killed_processes(str(roll), spared=lambda pid: pid == child.pid):
                     writer.add_gap(gap)
+            for gap in departures.escaped_programs(departed):
+                writer.add_gap(gap)
         finally:
             child.kill()
             status = child.wait()
     return exit_status(status)
+
+
+def _has_no_kernels(traced: Sequence[Process]) -> bool:
+    """Whether these processes had only memory to move, so that none can have left a kernel out."""
+    if any(binary.has_kernels for process in traced for binary in process.binaries.values()):
+        return False
+    executables = map(read_executable, {process.executable for process in traced})
+    return bool(traced) and all(executable and executable.only_moves_memory for executable in executables)
 
 
 def prepare(executable: Path, command: Sequence[str], options: Options) -> Callable[[Device], int]:
@@ -131,8 +160,10 @@ def prepare(executable: Path, command: Sequence[str], options: Options) -> Calla
             def serve(child: "subprocess.Popen[bytes]", others: Callable[[], object]) -> None:
                 device.writer.begin()
                 server.serve(child, others)
+                if _has_no_kernels(server.processes):
+                    device.writer.add_unchecked(NO_KERNELS)
 
-            program = Program(executable, command, hook_environment(folder), options.quiet, libraries)
+            program = Program(executable, command, {}, options.quiet, libraries, [hook_rule(folder)])
             return supervise(program, ("RACETRACE_SOCKET", server.name), folder, device.writer, serve)
 
     return run

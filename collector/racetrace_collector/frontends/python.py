@@ -6,6 +6,7 @@ import sys
 from importlib.util import find_spec
 from pathlib import Path
 
+from racetrace_collector.inheritance import Action, Rule
 from racetrace_trace.errors import RacetraceError
 
 _STARTUP = Path(__file__).parents[1] / "hooks" / "startup"
@@ -25,7 +26,7 @@ def find_interpreter(given: str | None) -> Path:
     return Path(found).absolute()
 
 
-def hook_environment(folder: Path) -> dict[str, str]:
-    """The variables that make a Python load the hooks. `folder` is a scratch folder."""
+def hook_rule(folder: Path) -> Rule:
+    """What makes a Python load the hooks. `folder` is a scratch folder."""
     (folder / "python").symlink_to(_STARTUP)
-    return {"PYTHONPATH": os.pathsep.join(filter(None, [f"{folder}/python", os.environ.get("PYTHONPATH")]))}
+    return Rule(Action.PREPEND, "PYTHONPATH", f"{folder}/python")

@@ -72,9 +72,16 @@ static void prepare(void) {
 
 static uint64_t forward(Request* request);
 
+// The program may clear its environment before one of its threads makes a first call.
+static const char* first_socket;
+
+__attribute__((constructor)) static void remember_socket(void) {
+  if (getenv("RACETRACE_SOCKET")) first_socket = strdup(getenv("RACETRACE_SOCKET"));
+}
+
 // Each thread has a connection of its own, made at its first call.
 static void connect_thread(void) {
-  const char* name = getenv("RACETRACE_SOCKET");
+  const char* name = getenv("RACETRACE_SOCKET") ? getenv("RACETRACE_SOCKET") : first_socket;
   struct sockaddr_un address = {.sun_family = AF_UNIX};
   if (!name || strlen(name) >= sizeof address.sun_path) die("this program must be started by racetrace");
   memcpy(address.sun_path + 1, name, strlen(name));
