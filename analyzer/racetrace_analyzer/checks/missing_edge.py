@@ -41,8 +41,6 @@ class HostWords:
         return f"{what} ({f'{PurePath(file).name}:{line}' if line else f'host call {call.call}'})"
 
     def stream(self, call: HostCall) -> str:
-        if call.frees_at_once:
-            return "no stream"
         if call.graph is not None and self._in_batch(call):
             return self.stream(self._calls[call.graph])
         if call.graph is not None:

@@ -47,7 +47,11 @@ class HostStories:
         return Step(action or self.action(call), file, line, 1, call.call)
 
     def _steps(self, side: HostCall, start: int, end: int) -> tuple[Step, ...]:
+        if side.frees_at_once:
+            return (self._step(side, f"this {self.action(side)}"),)
         own = [call for call in self.calls.values() if call.stream is not None and call.queue == side.queue]
+        if side.staged:  # Its wait for earlier work has a row of its own.
+            own = [call for call in own if call.call != side.call - 1]
         before = [self._step(call) for call in own if start < call.call < side.call]
         later = [self._step(call) for call in own if side.call < call.call < end]
         this = self._step(side, f"this {self.action(side)} in {self.words.stream(side)}")

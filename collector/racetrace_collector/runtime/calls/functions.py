@@ -57,7 +57,9 @@ def get_attribute(call: Call, out: int, attribute: Int, function: int) -> None:
 @api("cudaFuncSetAttribute", "cudaKernelSetAttributeForDevice", "cuFuncSetAttribute")
 def set_attribute(call: Call, function: int, attribute: Int, value: Int) -> None:
     name = look_up(call.process.functions, function, Code.InvalidDeviceFunction)
-    require(attribute in list(Attribute))
+    require(attribute >= min(Attribute))
+    if attribute > max(Attribute):
+        raise call.refuse(f"the program set function attribute {attribute}, which is not supported")
     if attribute == Attribute.MAX_DYNAMIC_SHARED:
         require(0 <= value <= call.architecture.max_shared_bytes - find_kernel(call, function).program.shared.bytes)
     elif attribute == Attribute.CARVEOUT:
