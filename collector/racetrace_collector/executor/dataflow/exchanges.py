@@ -1,11 +1,19 @@
 """Between which lanes a collective moves values."""
 
-from racetrace_collector.executor.dataflow.graph import Operation
+from racetrace_collector.executor.dataflow.graph import BARRIERS, Operation, Role
 from racetrace_collector.executor.dataflow.terms import Terms
-from racetrace_collector.executor.effects import COLLECTIVES
+from racetrace_collector.executor.effects import COLLECTIVES, is_plain_access
 from racetrace_trace.vocabulary import WARP_SIZE
 
 ANY_LANE = WARP_SIZE - 1
+
+
+def moves_between_lanes(operation: Operation) -> bool:
+    """A collective, a matrix product, or a load of a matrix."""
+    instruction = operation.instruction
+    if operation.role is Role.LOAD:
+        return not is_plain_access(instruction) and instruction.name not in BARRIERS
+    return operation.role is Role.EXCHANGE
 
 
 def spread_of(exchange: Operation, terms: Terms) -> int:

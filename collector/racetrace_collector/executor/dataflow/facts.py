@@ -49,7 +49,7 @@ class Reading:
 class Facts:
     entered: Entered = field(default_factory=dict)
     uses: dict[Instruction, list[Use]] = field(default_factory=dict)
-    """For each ordinary load whose uses are all known."""
+    """For each load whose uses are all known."""
     lineages: dict[Instruction, Lineage] = field(default_factory=dict)
     """For each store whose inputs are all known."""
     readings: dict[Instruction, dict[int, Reading]] = field(default_factory=dict)
@@ -58,8 +58,7 @@ class Facts:
     """Loops that may be waiting for another thread."""
     inputs: dict[Instruction, Sequence[Instruction]] = field(default_factory=dict)
     pooled: set[Instruction] = field(default_factory=set)
-    polls: set[Instruction] = field(default_factory=set)
-    """These three are for a collector that sees no call paths."""
+    """These two are for a collector that sees no call paths."""
 
     def reading_at(self, operation: Operation) -> Reading:
         return self.readings.setdefault(operation.instruction, {}).setdefault(operation.context.number, Reading())

@@ -10,18 +10,19 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 
 from racetrace_collector.executor.callgraph import CallGraph, parse_call
-from racetrace_collector.executor.effects import COLLECTIVES, destination, effect_of, is_plain_access
+from racetrace_collector.executor.effects import COLLECTIVES, destination, is_plain_access
 from racetrace_collector.executor.flow import Block, Flow
 from racetrace_collector.executor.image import Routine
 from racetrace_collector.executor.opcodes.integer import CARRYING
 from racetrace_collector.executor.storage import CARRY
 from racetrace_collector.ptx.syntax import Address, Instruction, Operand, Register, Variable, Vector, leaves
-from racetrace_trace.vocabulary import Semantics
 
 BRANCHES = ("bra", "brx", "ret", "exit", "trap")
+BARRIERS = ("bar", "barrier")
 _SMALL_FUNCTION = 40
 _COPIED_INSTRUCTIONS = 20_000
 """Beyond this, calls share one copy of their function."""
+_STRONG = frozenset(("volatile", "relaxed", "acquire", "mmio"))
 _ENGINE_LOADS = ("ldmatrix.", "wmma.load.", "tcgen05.ld.", "wgmma.mma_async.")
 _MATRIX_OPERATIONS = ("mma", "wmma", "movmatrix")
 
@@ -121,7 +122,7 @@ def _is_value(operand: Operand) -> bool:
 
 
 def _is_strong_load(instruction: Instruction) -> bool:
-    return instruction.name in ("ld", "atom") and effect_of(instruction).semantics != Semantics.WEAK
+    return instruction.name == "atom" or (instruction.name == "ld" and not _STRONG.isdisjoint(instruction.modifiers))
 
 
 def _only_moves(instruction: Instruction) -> bool:
@@ -136,7 +137,7 @@ def _role_of(instruction: Instruction) -> Role:
     name = instruction.name
     if destination(instruction) is None:
         return Role.ACT
-    if is_plain_access(instruction) or name in ("bar", "barrier") or instruction.opcode.startswith(_ENGINE_LOADS):
+    if is_plain_access(instruction) or name in BARRIERS or instruction.opcode.startswith(_ENGINE_LOADS):
         return Role.LOAD
     if name in COLLECTIVES or name in _MATRIX_OPERATIONS:
         return Role.EXCHANGE

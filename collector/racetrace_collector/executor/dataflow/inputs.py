@@ -4,33 +4,26 @@ from collections import defaultdict
 from collections.abc import Iterable
 from functools import cache
 
-from racetrace_collector.executor.dataflow.exchanges import ANY_LANE, deals, spread_of
+from racetrace_collector.executor.dataflow.exchanges import ANY_LANE, deals, moves_between_lanes, spread_of
 from racetrace_collector.executor.dataflow.facts import Facts, Lineage
-from racetrace_collector.executor.dataflow.graph import Graph, Operation, Role, Value
+from racetrace_collector.executor.dataflow.graph import BARRIERS, Graph, Operation, Role, Value
 from racetrace_collector.executor.dataflow.marks import Marks, causes_of, mark_each, marks_on, positions, propagate
 from racetrace_collector.executor.dataflow.terms import Terms
-from racetrace_collector.executor.effects import is_plain_access
 from racetrace_collector.ptx.syntax import Instruction, Vector
 
 _MAX_INPUTS = 2048
 """A value that mixes more loads than this is recorded as unknown."""
-_BARRIERS = ("bar", "barrier")
 
 
 def _sources(operation: Operation) -> list[Value]:
     """A barrier's reduction is the same in all its threads, whatever each of them put in."""
-    return [] if operation.instruction.name in _BARRIERS else causes_of(operation)
+    return [] if operation.instruction.name in BARRIERS else causes_of(operation)
 
 
 def _is_store(operation: Operation) -> bool:
     instruction = operation.instruction
     stores = instruction.name in ("st", "stmatrix") or instruction.opcode.startswith("wmma.store.")
     return operation.role is Role.ACT and stores and len(instruction.operands) > 1
-
-
-def _loads_matrix(operation: Operation) -> bool:
-    instruction = operation.instruction
-    return operation.role is Role.LOAD and not is_plain_access(instruction) and instruction.name not in _BARRIERS
 
 
 def find_inputs(graph: Graph, terms: Terms, carried_values: list[Value], facts: Facts) -> None:
@@ -44,7 +37,7 @@ def find_inputs(graph: Graph, terms: Terms, carried_values: list[Value], facts: 
     def loads_in(bits: int) -> tuple[Instruction, ...]:
         return tuple(dict.fromkeys(graph.loads[n].instruction for n in positions(bits)))
 
-    exchanges = [op for op in graph.operations if op.role is Role.EXCHANGE or _loads_matrix(op)]
+    exchanges = list(filter(moves_between_lanes, graph.operations))
     pooled = through(exchange.writes for exchange in exchanges if not deals(exchange))
     dealt = through(exchange.writes for exchange in exchanges if deals(exchange))
     carried = through([value] for value in carried_values)

@@ -32,7 +32,6 @@ def find_polling(signals: Signals, control: Control, swaps: Swaps, facts: Facts)
     for load, awaits in awaited.items():
         reading = facts.reading_at(load)
         reading.polls, reading.awaits = True, awaits
-        facts.polls.add(load.instruction)
 
 
 class _Waiting:

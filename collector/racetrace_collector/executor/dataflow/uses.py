@@ -2,12 +2,11 @@
 
 from collections import defaultdict
 
-from racetrace_collector.executor.dataflow.exchanges import ANY_LANE, spread_of
+from racetrace_collector.executor.dataflow.exchanges import ANY_LANE, moves_between_lanes, spread_of
 from racetrace_collector.executor.dataflow.facts import Facts, Use
-from racetrace_collector.executor.dataflow.graph import BRANCHES, Graph, Operation, Role, Value
+from racetrace_collector.executor.dataflow.graph import BARRIERS, BRANCHES, Graph, Operation, Role, Value
 from racetrace_collector.executor.dataflow.marks import (
     Marks,
-    causes_of,
     data_of,
     mark_each,
     marks_on,
@@ -16,12 +15,16 @@ from racetrace_collector.executor.dataflow.marks import (
 )
 from racetrace_collector.executor.dataflow.terms import Terms
 from racetrace_collector.executor.effects import COLLECTIVES, is_plain_access
-from racetrace_collector.ptx.syntax import Instruction, Register
+from racetrace_collector.ptx.syntax import Instruction, Register, Vector
 
 _MAX_LINKS = 256
 """A value that mixes more loads than this, or a load with more uses, is recorded as unknown."""
-_WATCHED = (*BRANCHES, *COLLECTIVES, "call", "bar", "barrier")
-"""With plain accesses, the instructions whose effect lies in the lanes that run them."""
+_ORDINARY_LOADS = ("ld", "ldu")
+_OPERAND_LOADS = ("ldmatrix", "wmma", "wgmma")
+"""A warp may be spare in a product that is smaller than its tile. A product that no warp can use is not excused."""
+_WATCHED = (*BRANCHES, *COLLECTIVES, *BARRIERS, "call")
+"""With plain accesses, the instructions whose effect lies in the lanes that run them.
+Any other counts for the whole warp, once a lane reaches it."""
 
 
 def acts_on(operation: Operation) -> list[Value]:
@@ -30,11 +33,9 @@ def acts_on(operation: Operation) -> list[Value]:
     if operation.role is Role.ACT:
         return data_of(operation)
     if operation.role is Role.LOAD:
-        return (
-            causes_of(operation)
-            if instruction.name == "wgmma"
-            else operation.guard + values_of(instruction.operands[1:])
-        )
+        fragments = instruction.name == "wgmma"
+        operands = (operand for operand in instruction.operands[1:] if not (fragments and isinstance(operand, Vector)))
+        return operation.guard + values_of(operands)
     if instruction.name in COLLECTIVES:
         return operation.guard + values_of(instruction.operands[-1:])
     if instruction.name in ("ld", "st") and (address := operation.address) and isinstance(address.base, Register):
@@ -43,36 +44,63 @@ def acts_on(operation: Operation) -> list[Value]:
 
 
 def find_uses(graph: Graph, terms: Terms, facts: Facts) -> None:
-    marks, count = mark_each(graph, graph.loads, data_of), len(graph.loads)
+    marks = mark_each(graph, graph.loads, data_of)
     spreads = _mark_spreads(graph, terms, marks)
-    found: dict[Instruction, dict[Use, None]] = defaultdict(dict)
+    users: dict[Use, int] = defaultdict(int)
     unknown = used = 0
     for operation in graph.operations:
         if not (values := acts_on(operation)) or not (bits := marks_on(marks, values)):
             continue
         used |= bits
         instruction = operation.instruction
-        if bits.bit_count() > _MAX_LINKS or not (instruction.name in _WATCHED or is_plain_access(instruction)):
+        if bits.bit_count() > _MAX_LINKS:
             unknown |= bits
             continue
-        guarding, spread = marks_on(marks, operation.guard), marks_on(spreads, values)
-        planes = [(1 << bit, spread >> bit * count) for bit in positions(ANY_LANE)] if spread else []
-        for n in positions(bits):
-            lanes = sum(bit for bit, plane in planes if plane >> n & 1)
-            found[graph.loads[n].instruction][Use(instruction, bool(guarding >> n & 1), lanes)] = None
-    unsure = {graph.loads[n].instruction for n in positions(unknown)}
+        if not (instruction.name in _WATCHED or is_plain_access(instruction)):
+            users[Use(instruction, as_guard=True, spread=ANY_LANE)] |= bits
+            continue
+        guarding = marks_on(marks, operation.guard)
+        for spread, loads in _by_spread(bits, marks_on(spreads, values), len(graph.loads)).items():
+            for as_guard, chosen in ((True, loads & guarding), (False, loads & ~guarding)):
+                if chosen:
+                    users[Use(instruction, as_guard, spread)] |= chosen
     for n, load in enumerate(graph.loads):
-        instruction = load.instruction
-        facts.reading_at(load).unread = instruction.name == "atom" and not used >> n & 1
-        if instruction.name in ("ld", "ldu") and instruction not in unsure and len(found[instruction]) <= _MAX_LINKS:
-            facts.uses[instruction] = list(found[instruction])
+        facts.reading_at(load).unread = load.instruction.name == "atom" and not used >> n & 1
+    facts.uses = _list_uses(graph, users, unknown)
+
+
+def _list_uses(graph: Graph, users: dict[Use, int], unknown: int) -> dict[Instruction, list[Use]]:
+    found: dict[Instruction, list[Use]] = {
+        load.instruction: [] for load in graph.loads if load.instruction.name in _ORDINARY_LOADS + _OPERAND_LOADS
+    }
+    for use, loads in users.items():
+        for n in positions(loads & ~unknown):
+            uses = found.get(graph.loads[n].instruction)
+            if uses is None or len(uses) == _MAX_LINKS:
+                unknown |= 1 << n
+            else:
+                uses.append(use)
+    for n in positions(unknown):
+        found.pop(graph.loads[n].instruction, None)
+    return {load: uses for load, uses in found.items() if uses or load.name in _ORDINARY_LOADS}
+
+
+def _by_spread(loads: int, planes: int, count: int) -> dict[int, int]:
+    """Splits the marks of `loads` by the spread that `planes` give each."""
+    groups = {0: loads}
+    for bit in positions(ANY_LANE if planes else 0):
+        plane = planes >> bit * count
+        halves = ((spread | 1 << bit, bits & plane) for spread, bits in groups.items())
+        others = ((spread, bits & ~plane) for spread, bits in groups.items())
+        groups = {spread: bits for spread, bits in (*halves, *others) if bits}
+    return groups
 
 
 def _mark_spreads(graph: Graph, terms: Terms, marks: Marks) -> Marks:
     """One plane of marks for each bit of a lane's number: the loads that came from a lane that may differ in it."""
     seeds = []
-    for exchange in graph.operations:
-        if exchange.role is Role.EXCHANGE and (bits := marks_on(marks, data_of(exchange))):
+    for exchange in filter(moves_between_lanes, graph.operations):
+        if bits := marks_on(marks, exchange.writes if exchange.role is Role.LOAD else data_of(exchange)):
             planes = (bits << bit * len(graph.loads) for bit in positions(spread_of(exchange, terms)))
             seeds.append((exchange.writes, sum(planes)))
     return propagate(graph, seeds, data_of)

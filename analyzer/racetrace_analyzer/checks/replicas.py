@@ -1,0 +1,21 @@
+"""Triton gives a small tensor's elements to several lanes each, and lets one of them store."""
+
+from racetrace_analyzer.catalog import Catalog
+from racetrace_analyzer.checks.dialects import is_triton
+from racetrace_analyzer.conflicts.races import Example, Nature, Race
+
+
+def feeds_its_overwrite(catalog: Catalog, race: Race) -> bool:
+    """Whether each load passes through a collective into the store that it races with, which it thus cannot see."""
+    return race.nature == Nature.PLAIN and all(_feeds(catalog, example) for example in race.examples)
+
+
+def _feeds(catalog: Catalog, example: Example) -> bool:
+    first, second = example.first, example.second
+    load, store = catalog.sites[first.site], catalog.sites[second.site]
+    if load.writes or (first.block, first.warp) != (second.block, second.warp) or not store.spread:
+        return False
+    pooled = set(store.inputs or ()) - set(store.own_inputs or ())
+    return (
+        load.instruction in pooled and not (first.lane ^ second.lane) & ~store.spread and is_triton(catalog, load.file)
+    )
