@@ -6,11 +6,12 @@ from dataclasses import replace
 import pytest
 
 from harness import PROGRAMS
+from python_programs import PYTHON_PROGRAMS, run_script
 
 SEED, LOAD, STORE = "data-race seed swap", "data-race load", "data-race store"
 VERDICTS = {
     "error data-race over": "unread_add unread_exchange unread_after_a_call unread_beside_a_read_one",
-    "warning data-race read write": "peek_beside_a_poll work_queue",
+    "warning data-race read write": "peek_beside_a_poll work_queue work_queue_until_equal first_to_claim",
     "warning data-race clear read": "test_then_set",
     "warning data-race read set": "test_then_set",
     f"pedantic {SEED}": "seed_of_a_double seed_read_each_turn volatile_seed",
@@ -28,12 +29,85 @@ VERDICTS = {
 """The kernels that draw each verdict. All others draw none."""
 
 
-@pytest.mark.parametrize("flags", [(), pytest.param(("-G",), marks=pytest.mark.slow)], ids=["optimised", "debug"])
-def test_each_kernel_gets_its_grade(shop, flags):
-    run = shop.run(PROGRAMS / "excuses.cu", flags=flags)
+def assert_verdicts(run, expected):
     found = defaultdict(set)
     for finding in run.report.findings:
         (verdict,) = replace(run, report=replace(run.report, findings=(finding,))).verdicts(pedantic=True)
         found[verdict].add(finding.kernel)
     assert run.report.gaps == ()
-    assert found == {verdict: set(kernels.split()) for verdict, kernels in VERDICTS.items()}
+    assert found == {verdict: set(kernels.split()) for verdict, kernels in expected.items()}
+
+
+@pytest.mark.parametrize("flags", [(), pytest.param(("-G",), marks=pytest.mark.slow)], ids=["optimised", "debug"])
+def test_each_kernel_gets_its_grade(shop, flags):
+    assert_verdicts(shop.run(PROGRAMS / "excuses.cu", flags=flags), VERDICTS)
+
+
+TRITON_VERDICTS = {
+    "pedantic data-race load store": "replica_in_other_warps replica_in_other_lanes replica_in_a_scan seed",
+    "error data-race load store": "replica_that_is_used unread_add",
+    f"pedantic {STORE}": "same_in_each_program",
+    f"warning {STORE}": "from_an_earlier_turn looked_up products_of_other_inputs",
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("arch", ["sm_80", "sm_90a"])
+def test_each_triton_kernel_gets_its_grade(shop, arch):
+    assert_verdicts(run_script(shop, PYTHON_PROGRAMS / "triton_excuses.py", arch=arch), TRITON_VERDICTS)
+
+
+def spin(load="ld.volatile.global.u32 %r1, [%g];", test="setp.eq.u32 %p1, %r1, 0;"):
+    return f"again: {load} {test} @%p1 bra again;"
+
+
+@pytest.mark.parametrize(
+    "loop, polls",
+    [
+        (spin("atom.global.cas.b32 %r1, [%g], 0, 1;", "setp.gt.u32 %p1, %r1, 1;"), True),
+        (spin("atom.global.exch.b32 %r1, [%g], 1;", "setp.gt.u32 %p1, %r1, 1;"), True),
+        (spin("atom.global.add.u32 %r1, [%g], 0;", "setp.gt.u32 %p1, %r1, 1;"), True),
+        (spin("atom.global.add.u32 %r1, [%g], 1;", "setp.lt.u32 %p1, %r1, 9;"), False),
+        (spin("atom.global.add.u32 %r1, [%g], 1;", "setp.gt.u32 %p1, %r1, 0; @%p1 red.global.add.u32 [%g], -1;"), True),
+        (spin("mov.u32 %r2, %r1; atom.global.cas.b32 %r1, [%g], %r2, 7;", "setp.ne.u32 %p1, %r1, %r2;"), False),
+        (spin("and.b32 %r2, %r1, 1; atom.global.cas.b32 %r1, [%g], %r2, 7;", "setp.ne.u32 %p1, %r1, %r2;"), True),
+    ],
+    ids=["swap lock", "exchange lock", "look", "work queue", "semaphore", "retry", "wait for a clear bit"],
+)
+def test_an_atomic_polls_only_if_it_waits_for_another_thread(shop, loop, polls):
+    run = shop.ptx(f"mov.u32 %r1, 0; {loop}", block=1)
+    assert run.query("SELECT polls FROM sites WHERE op = 'atomic'") == [(polls,)]
+
+
+def test_a_lock_that_is_tested_and_then_set_spoils_only_its_own_launch(shop):
+    run = shop.cuda("""
+__global__ void lock(volatile int* word) {
+  while (*word);  // [test]
+  __threadfence(); *word = 1; __threadfence(); *word = 0;  // [set]
+}
+__global__ void signal(volatile int* word) {
+  if (blockIdx.x) while (!*word);
+  else *word = 1;
+}
+int main() {
+  int* word;
+  cudaMalloc(&word, 4), cudaMemset(word, 0, 4);
+  lock<<<2, 1>>>(word);
+  signal<<<2, 1>>>(word);
+}
+""")
+    assert run.verdicts(pedantic=True) == ["warning data-race set test"]
+
+
+@pytest.mark.parametrize("user, severity", [(0, "pedantic"), (32, "error")])
+def test_a_matrix_operand_is_unused_in_a_warp_that_drops_its_product(shop, user, severity):
+    body = f"""
+setp.eq.u32 %p0, %t, 0;
+@%p0 st.shared.u32 [%s], 1;  // [write]
+bar.warp.sync -1;
+and.b32 %r0, %t, 7; mad.lo.u32 %r0, %r0, 16, %s;
+ldmatrix.sync.aligned.m8n8.x1.shared.b16 {{%r1}}, [%r0];  // [read]
+setp.eq.u32 %p1, %t, {user + 20};
+@%p1 st.global.u32 [%g], %r1;
+"""
+    assert shop.ptx(body).verdicts(pedantic=True) == [f"{severity} data-race read write"]

@@ -57,6 +57,14 @@ KERNEL(work_queue) {
     WORD(0) = job + 1;  // [write]
   }
 }
+KERNEL(work_queue_until_equal) {
+  for (int job; (job = WORD(0)) != 8 + in[0];)  // [read]
+    WORD(0) = job + 1;  // [write]
+}
+KERNEL(first_to_claim) {
+  while (!WORD(0))  // [read]
+    WORD(0) = 1 + blockIdx.x;  // [write]
+}
 KERNEL(test_then_set) {
   while (WORD(0));  // [read]
   __threadfence();
@@ -217,7 +225,8 @@ void run(int blocks, int threads, Kernels... kernels) {
 
 int main() {
   run(BLOCKS, 1, unread_add, unread_exchange, unread_after_a_call, unread_beside_a_read_one, awaited_add);
-  run(BLOCKS, 1, flag, first_look_before_the_loop, peek_beside_a_poll, work_queue, test_then_set, test_then_swap,
+  run(BLOCKS, 1, flag, first_look_before_the_loop, peek_beside_a_poll, work_queue, work_queue_until_equal,
+      first_to_claim, test_then_set, test_then_swap,
       exchange_lock, ticket_lock, in_block_order, mailbox, sense_barrier, search_until_found);
   run(BLOCKS, 1, seed_of_a_double, seed_read_each_turn, volatile_seed, seed_kept, seed_decides, seed_of_another_word,
       seed_of_one_attempt);

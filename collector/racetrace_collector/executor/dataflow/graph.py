@@ -255,6 +255,7 @@ class Graph:
         copy = self.add(call, Role.COPY)
         copy.source = source
         copy.read(values + call.guard if values else [])
+        copy.steer(call.reads)
         copy.write([target])
 
     def _deserves_copy(self, routine: Routine, near_signals: bool) -> bool:

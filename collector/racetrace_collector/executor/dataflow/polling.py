@@ -40,7 +40,7 @@ class _Waiting:
 
     def waits(self, load: Operation, loop: Loop) -> bool:
         """Its value ends the loop, and the loop does not move the word toward that value by itself."""
-        if not self._signals.ends(load, loop) or self._only_retries(load, loop):
+        if not self._signals.ends(load, loop) or self._writes_each_turn(load, loop):
             return False
         if self._takes_tickets(load, loop) or self._is_written_back(load):
             return any(test.equality for test in tests_of(load, loop, self._signals, self._control))
@@ -62,13 +62,16 @@ class _Waiting:
         conditions = [value for branch in self._control.branches_to(load) for value in condition_of(branch)]
         return [other for other in earlier if self._signals.reaches(other, conditions)]
 
-    def _only_retries(self, load: Operation, loop: Loop) -> bool:
-        """Whether each turn that it takes part in tries a compare-and-swap of what the word just held."""
-        retries = [swap for swap in self._signals.on_word(load) if self._swaps.retries.get(swap) == loop]
-        if not retries:
-            return False
-        start, *attempts = (self._control.loops_around(access)[loop].block for access in (load, *retries))
-        return not _comes_round(start, loop.blocks.difference(attempts))
+    def _writes_each_turn(self, load: Operation, loop: Loop) -> bool:
+        """Whether the loop cannot come round without storing to the word, or swapping what it just held."""
+        blocks = set()
+        for access in self._signals.on_word(load):
+            stores = access.instruction.name == "st" and access.context is loop.context and not access.guard
+            if self._swaps.retries.get(access) == loop:
+                blocks.add(self._control.loops_around(access)[loop].block)
+            elif stores and load.instruction.name == "ld":
+                blocks.add(access.block)
+        return bool(blocks) and not _comes_round(self._control.loops_around(load)[loop].block, loop.blocks - blocks)
 
     def _takes_tickets(self, load: Operation, loop: Loop) -> bool:
         """Whether it steps a counter that nothing in the loop steps back, as a semaphore would."""
