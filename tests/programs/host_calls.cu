@@ -235,8 +235,9 @@ void run_case(const char* chosen, bool fixed) {
     raise<<<1, 1, 0, a>>>(flag), await<<<1, 1, 0, b>>>(flag), peek<<<1, 1, 0, fixed ? b : tied>>>(flag, out);
   }
   CASE("reset_after_poll") {
-    raise<<<1, 1, 0, a>>>(flag), await<<<1, 1, 0, b>>>(flag);
-    cudaMemsetAsync(flag, 0, 4, fixed ? b : tied);  // [reset]
+    raise<<<1, 1, 0, a>>>(flag);
+    if (fixed) await<<<1, 1, 0, b>>>(flag);
+    cudaMemsetAsync(flag, 0, 4, b);  // [reset]
   }
   CASE("reset_by_poller") { raise<<<1, 1, 0, a>>>(flag), take<<<1, 64, 0, b>>>(flag, fixed); }
   CASE("test_then_set") { lock<<<1, 1, 0, a>>>(flag, fixed), lock<<<1, 1, 0, b>>>(flag, fixed); }
