@@ -9,13 +9,13 @@ from racetrace_analyzer.catalog import Catalog
 from racetrace_analyzer.checks.execution import event_of
 from racetrace_analyzer.checks.faults import Account, Fault, one_for_each_line
 from racetrace_analyzer.checks.mbarrier_problems import Problem, Problems, finding_of
-from racetrace_analyzer.findings import Finding, Kind
+from racetrace_analyzer.findings import Finding, Kind, Severity
 from racetrace_analyzer.ordering.clocks import EMPTY
 from racetrace_analyzer.ordering.events import CONTRIBUTIONS, Row
 from racetrace_analyzer.ordering.mbarriers import contribution
 from racetrace_analyzer.ordering.threads import Threads, Warp
 from racetrace_analyzer.queries import run
-from racetrace_trace.vocabulary import ALL_LANES, FaultKind, Space, SyncKind
+from racetrace_trace.vocabulary import ALL_LANES, RANK_SHIFT, FaultKind, Space, SyncKind
 
 _HOLD_BACK = (
     "Give each stage a barrier of its own, or make the arriving side wait until the waiter is done with the last phase."
@@ -27,6 +27,22 @@ _OVERRUN = Problem(
     "A wait sees only the parity, "
     "so if the waiter is slow it misses its phase, and hangs or goes on at the wrong time.",
     _HOLD_BACK,
+)
+_LANES_APART = Problem(
+    "lanes",
+    "{barrier} is held back for only some lanes of a waiting warp",
+    "The lanes wait in one instruction, but phase {phase} can end once some of them have passed. "
+    "DeepGEMM relies on their passing together.",
+    "To meet the letter of the ISA, put __syncwarp() after the wait.",
+    Severity.PEDANTIC,
+)
+_AHEAD_OF_WAIT = Problem(
+    "ahead",
+    "a peer can arrive on {barrier} before the phase before has been waited for",
+    "Phase {phase} cannot end before that wait, and the arrival follows each instruction that arrived in the phase "
+    "before, if only through another of its lanes. DeepGEMM's clusters rely on this.",
+    "To meet the letter of the ISA, let the arrival follow a wait on this same barrier.",
+    Severity.PEDANTIC,
 )
 _EARLY = Problem(
     "",
@@ -62,6 +78,10 @@ class _Phase:
     """All that precedes the end of the phase."""
     last: Row | None = None
     waits: list[Row] = field(default_factory=list)
+    instructions: list[Row] = field(default_factory=list)
+    """For each contribution, the first row of the instruction that made it. Its lanes may go to several barriers."""
+    ahead: dict[int, Row] = field(default_factory=dict)
+    """By site, a peer's arrival that no wait holds back, but that cannot count toward the phase before."""
 
 
 @dataclass
@@ -83,8 +103,10 @@ class PhaseCheck:
         self._barriers: dict[tuple[int, int], _Barrier] = {}
         self._all: list[_Barrier] = []
         self._problems = Problems(catalog)
+        self._instruction: Row | None = None
 
     def before(self, warp: Warp, row: Row) -> None:
+        self._note_instruction(row)
         if not SyncKind.MBARRIER_INIT <= row.kind <= SyncKind.MBARRIER_WAIT:
             return
         barrier = self._barriers.get((warp.cluster, row.target))
@@ -94,6 +116,14 @@ class PhaseCheck:
             self._end_phase(row, barrier)
         elif barrier:
             self._use(warp, row, barrier)
+
+    def _note_instruction(self, row: Row) -> None:
+        """Its rows follow each other, and have different lanes."""
+        first = self._instruction
+        if first and (first.key, first.site) == (row.key, row.site) and not first.mask & row.mask:
+            self._instruction = first._replace(mask=first.mask | row.mask)
+        elif row.kind != SyncKind.MBARRIER_PHASE:
+            self._instruction = row
 
     def _retire(self, warp: Warp, row: Row, barrier: _Barrier | None) -> None:
         known = self._threads.publish(warp, row.mask, row.seq)
@@ -114,7 +144,8 @@ class PhaseCheck:
                 continue
             previous = barrier.phases[row.phase - 1]
             if row.kind == SyncKind.MBARRIER_ARRIVE:
-                barrier.unheld.setdefault(row.site, row)
+                harmless = row.target >> RANK_SHIFT != warp.rank and self._follows_phase(warp, row, lanes, previous)
+                (phase.ahead if harmless else barrier.unheld).setdefault(row.site, row)
             elif previous.last and not clocks.covers(
                 self._threads.publish(warp, lanes, row.seq), previous.contributions
             ):
@@ -123,21 +154,48 @@ class PhaseCheck:
         barrier.uses[row.site] = (clocks.join(barrier.uses.get(row.site, (EMPTY,))[0], itself), row)
         if row.kind in CONTRIBUTIONS:
             phase.contributions, phase.last = clocks.join(phase.contributions, itself), row
+            phase.instructions.append(self._instruction or row)
             phase.causes = clocks.join(phase.causes, self._threads.publish(warp, row.mask, row.seq))
         else:
             phase.waits.append(row)
             barrier.first_waits.setdefault(row.phase, row)
             self._threads.learn(warp, row.mask, clocks.entry(barrier.agent, row.phase, ALL_LANES))
 
+    def _follows_phase(self, warp: Warp, row: Row, lanes: int, phase: _Phase) -> bool:
+        """Whether these lanes follow every thread's arrival in it, where one lane of an instruction stands for all."""
+        known, agents = self._threads.publish(warp, lanes, row.seq), self._threads.agents
+        return all(
+            not self._catalog.sites[first.site].engine.asynchronous
+            and self._clocks.knows(known, agents[first.key], first.seq, ALL_LANES)
+            for first in phase.instructions
+        )
+
     def _end_phase(self, row: Row, barrier: _Barrier) -> None:
-        ended = barrier.phases[row.phase]
+        ended, waits = barrier.phases[row.phase], barrier.phases[row.phase - 1].waits
         barrier.phases.pop(row.phase - 2, None)
-        for wait in barrier.phases[row.phase - 1].waits:
-            passed = self._threads.entry(wait.key, wait.seq, wait.mask)
-            if ended.last and not self._clocks.covers(ended.causes, passed):
-                self._problems.report(_OVERRUN, wait, ended.last)
+        held = bool(waits)
+        for wait in waits:
+            if ended.last and (late := self._late_lanes(wait, ended.causes)):
+                held &= late != wait.mask
+                problem = _OVERRUN if late == wait.mask else _LANES_APART
+                self._problems.report(problem, wait._replace(mask=late), ended.last)
+        while ended.ahead:
+            site, arrival = ended.ahead.popitem()
+            if held:
+                self._problems.report(_AHEAD_OF_WAIT, waits[0], arrival)
+            else:
+                barrier.unheld.setdefault(site, arrival)
+
+    def _late_lanes(self, wait: Row, known: int) -> int:
+        if self._clocks.covers(known, self._threads.entry(wait.key, wait.seq, wait.mask)):
+            return 0
+        times = self._clocks.times_in(self._clocks.leaf_of(known, self._threads.agents[wait.key]))
+        return wait.mask & ~sum(lanes for time, lanes in times.items() if time >= wait.seq)
 
     def findings(self) -> Iterator[Finding]:
+        for phase in (phase for barrier in self._all for phase in barrier.phases.values()):
+            for arrival in phase.ahead.values():  # Its phase never ended.
+                self._problems.report(_AHEAD_OF_WAIT, arrival)
         yield from self._problems.findings()
         overruns: dict[tuple[int, ...], Finding] = {}
         for barrier in self._all:

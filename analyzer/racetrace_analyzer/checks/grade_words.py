@@ -97,6 +97,11 @@ EXPLANATIONS = {
         "memory. Cooperative groups' collectives over several warps rely on this.",
         f"{_LETTER} put __syncwarp() between one collective and the next.",
     ),
+    Grade.THROUGH_WGMMA: (
+        "One lane frees a stage that the others read, with only a wgmma in between, which orders no lane's reads. "
+        "DeepGEMM relies on this.",
+        f"{_LETTER} put __syncwarp() before the arrival.",
+    ),
     Grade.UNCERTAIN: (
         "Nothing in the SASS orders these accesses, but it does not show every __syncwarp() or volatile access.",
         "Build the kernel with -lineinfo to settle it.",

@@ -38,7 +38,8 @@ class Grade(Enum):
     UNFENCED_MULTICAST = Severity.PEDANTIC, 21
     NO_THREAD_SYNC = Severity.PEDANTIC, 22
     TILE_SCRATCH = Severity.PEDANTIC, 23
-    UNCERTAIN = Severity.PEDANTIC, 24
+    THROUGH_WGMMA = Severity.PEDANTIC, 24
+    UNCERTAIN = Severity.PEDANTIC, 25
 
     def __init__(self, severity: Severity, rank: int) -> None:
         self.severity, self.rank = severity, rank
@@ -51,6 +52,7 @@ _BY_CURE = {
     Assume.WARPGROUP_WAITS: Grade.FREED_FOR_WARPGROUP,
     Assume.OWN_OPERANDS: Grade.OWN_OPERAND,
     Assume.SHUFFLES_FORWARD: Grade.THROUGH_SHUFFLE,
+    Assume.WGMMA_CONVERGES: Grade.THROUGH_WGMMA,
     Assume.MULTICAST_FENCES: Grade.UNFENCED_MULTICAST,
     Assume.COPY_FENCES: Grade.UNFENCED_COPY,
     Assume.MEMCPY_FENCES: Grade.UNFENCED_MEMCPY,

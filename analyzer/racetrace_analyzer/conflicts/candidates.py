@@ -1,12 +1,13 @@
 """The rows that survived the filters, as the sweep wants them."""
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from dataclasses import asdict
 from functools import cached_property
 from itertools import chain, pairwise
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from racetrace_analyzer.catalog import Catalog, Event
 from racetrace_analyzer.conflicts import columns as c
@@ -17,7 +18,8 @@ from racetrace_analyzer.conflicts.sweep import advance
 from racetrace_analyzer.conflicts.units import Unit
 from racetrace_analyzer.conflicts.workspace import sweep
 from racetrace_analyzer.ordering.clocks import LEAF_BYTES
-from racetrace_analyzer.ordering.coverage import Served, depends_on_rank
+from racetrace_analyzer.ordering.coverage import Served, ranks_at_once
+from racetrace_analyzer.ordering.events import Row
 from racetrace_analyzer.ordering.groups import queue_of
 from racetrace_analyzer.ordering.proxies import plane_for
 from racetrace_analyzer.ordering.replay import Replay, spare_agents
@@ -72,6 +74,8 @@ class Candidates:
             np.searchsorted(agents, blocks),
         )
         rows[:, c.EXCUSED] = column["excused"]
+        self._launches = launches
+        self._ranks = rows[:, c.BASE] >> RANK_SHIFT if unit.space == Space.SHARED else np.zeros_like(launches)
         self._viewers = rows[:, c.WARP].copy()
         """Whose clock each row is judged by."""
         self._add_engines()
@@ -130,20 +134,18 @@ class Candidates:
             key: times[a:b] for key, (a, b) in zip(keys.tolist(), pairwise([*starts.tolist(), len(order)]), strict=True)
         }
 
-    def _replay(self, events: pa.Table, assume: Assume) -> Order:
-        """Gives each row its state. The clocks that no row needs are gone once this returns."""
+    def _replay(self, events: pa.Table, assume: Assume, wanted: NDArray[np.bool_]) -> Order:
+        """Gives each wanted row its state. The clocks that no row needs are gone once this returns."""
         catalog, rows = self._catalog, self._rows
         spare = spare_agents(events, catalog.sites) if catalog.has_engines or assume.orders_fences else 0
         times = self._times if events.num_rows else {}
         threads = Threads(catalog.launches, self._agents, times, spare, proxies=catalog.has_engines)
-        if self._space == Space.SHARED and depends_on_rank(events):
-            states, ranks = np.zeros(len(rows), np.int64), rows[:, c.BASE] >> RANK_SHIFT
-            for rank in np.unique(ranks).tolist():
-                threads.restart()
-                served = Served(self._space, rank)
-                states = np.where(ranks == rank, self._states(events, threads, assume, served), states)
-        else:
-            states = self._states(events, threads, assume, Served(self._space))
+        states, width = np.zeros(len(rows), np.int64), ranks_at_once(events, catalog.sites)
+        groups = self._ranks // width
+        for group in np.unique(groups[wanted]).tolist():
+            threads.restart()
+            served = Served(self._space, range(group * width, (group + 1) * width))
+            states = np.where(wanted & (groups == group), self._states(events, threads, assume, served), states)
         used, rows[:, c.STATE] = np.unique(states, return_inverse=True)
         return _as_tables(threads, used.tolist())
 
@@ -160,14 +162,28 @@ class Candidates:
             states[transfers] = on_side[transfers]
             for index in self._rows_where(lambda site: not site.engine.asynchronous):  # A dealloc needs no fence.
                 states[index] = threads.join_states(states[index], on_side[index])
+        if replay.proxies.has_own_planes:
+            engines = np.array(self._rows_where(lambda site: site.proxy == Proxy.ASYNC), np.int64)
+            for rank in set(served.ranks) & set(self._ranks[engines].tolist()):
+                own = engines[self._ranks[engines] == rank]
+                states[own] = replay.proxies.states_for_rank(rank, states[own].tolist())
         for index in self._rows_where(lambda site: site.proxy == Proxy.TENSORMAP):
             warp, (address, mask) = threads.warp(int(self._keys[index])), rows[index, [c.BASE, c.MASK]].tolist()
             states[index] = replay.proxies.state_for_map(address, warp, mask, int(states[index]))
         return states
 
-    def sweep(self, events: pa.Table, assume: Assume, grain: int) -> Table:
-        """With a byte for each `grain` it finds the same races in far fewer cells. Only counts need the full size."""
-        catalog, rows, order = self._catalog, self._rows, self._replay(events, assume)
+    def sweep(self, events: pa.Table, assume: Assume, grain: int, focus: Collection[int] | None = None) -> Table:
+        """With a byte for each `grain` it finds the same races in far fewer cells. Only counts need the full size.
+
+        With a `focus`, only the launches that have rows at those sites are searched.
+        """
+        catalog, rows, wanted = self._catalog, self._rows, np.ones(len(self._rows), np.bool_)
+        if focus is not None:
+            launches = np.unique(self._launches[np.isin(rows[:, c.SITE], list(focus))])
+            keys = events[Row._fields.index("key")].to_numpy()
+            events = events.filter(np.isin(keys >> WARP_BITS + BLOCK_BITS, launches))
+            wanted = np.isin(self._launches, launches)
+        order = self._replay(events, assume, wanted)
         sites = np.zeros((max(catalog.sites) + 1, c.SITE_COLUMNS), np.int64)
         for s in catalog.sites.values():
             volatile = s.semantics == Semantics.VOLATILE
@@ -184,7 +200,7 @@ class Candidates:
             )
         native = self._lanes > COMPILE_LANES or (self._lanes > LOAD_LANES and compiled.is_ready())
         step = compiled.advance if native else advance
-        spans, offsets = self._spans, self._offsets
+        spans, offsets = self._spans[wanted[self._spans[:, 0]]], self._offsets
         if grain > 1:
             rows, spans, offsets = rows.copy(), spans // np.array([1, 1, grain, grain]), offsets // grain
             rows[:, c.BASE] //= grain

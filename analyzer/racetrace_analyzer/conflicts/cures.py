@@ -26,6 +26,14 @@ class Diagnosis(NamedTuple):
     race: Race
     seen_under: Assume
 
+    def cured_by(self, cure: Assume) -> "Diagnosis":
+        return self._replace(race=replace(self.race, cure=self.race.cure or cure))
+
+
+Diagnoses = dict[Key, Diagnosis]
+Sweep = Callable[[Assume, Sequence[Key]], Races]
+"""The races under some assumptions, in the launches that have those with these keys."""
+
 
 def cure_by_sites(first: Site, second: Site, nature: Nature) -> Assume:
     """The habits of production code that need no replay to be recognised."""
@@ -43,30 +51,47 @@ def cure_by_sites(first: Site, second: Site, nature: Nature) -> Assume:
     return Assume.NOTHING
 
 
-def diagnose(
-    sweep: Callable[[Assume], Races], rules: Assume, cures: Sequence[Assume], rarely_cured: bool
-) -> dict[Key, Diagnosis]:
+def diagnose(sweep: Sweep, races: Races, rules: Assume, cures: Sequence[Assume], rarely_cured: bool) -> Diagnoses:
     """Each of `cures` is tried on top of those before it. With `rarely_cured`, all are first tried together.
 
     Pairs that become ordered may turn out to be in flight or to lack a proxy fence, so a sweep can also add races.
     """
-    left, assume = sweep(rules), rules
-    found = {key: Diagnosis(race, rules) for key, race in left.items()}
+    found = {key: Diagnosis(race, rules) for key, race in races.items()}
 
-    def remaining(assume: Assume) -> Races:
-        return {key: race for key, race in sweep(assume).items() if key in found or key.nature in _ORDERED}
+    def remaining(assume: Assume, keys: list[Key]) -> Races:
+        return {key: race for key, race in sweep(assume, keys).items() if key in found or key.nature in _ORDERED}
 
-    everything = reduce(or_, cures, rules)
-    incurable = remaining(everything) if left and rarely_cured else {}
+    left, assume, everything = races, rules, reduce(or_, cures, rules)
+    incurable = remaining(everything, _uncured(left)) if rarely_cured and _uncured(left) else {}
     for cure in cures:
-        if all(race.cure or key in incurable for key, race in left.items()):
+        if all(key in incurable for key in _uncured(left)):
             break
         assume |= cure
-        before, left = left, remaining(assume)
+        before, left = left, remaining(assume, _uncured(left))
         for key in before.keys() - left.keys():
-            race, seen_under = found[key]
-            found[key] = Diagnosis(replace(race, cure=race.cure or cure), seen_under)
+            found[key] = found[key].cured_by(cure)
         # A race is shown by the pairs that production code's habits do not excuse.
         fresh = left.keys() if cure.tolerated else left.keys() - before.keys()
         found |= {key: Diagnosis(left[key], assume) for key in fresh}
     return {key: Diagnosis(race, everything) for key, race in incurable.items()} | found
+
+
+def excuse_refills(sweep: Sweep, found: Diagnoses, rules: Assume, sites: Mapping[int, Site]) -> Diagnoses:
+    """Tries WGMMA_CONVERGES, which serves only a read before a refill. It never orders two lanes' own accesses."""
+    refills = [
+        key
+        for key, (race, _) in found.items()
+        if key.nature == Nature.PLAIN and not race.cure
+        if not sites[key.first].writes and sites[key.second].engine == Engine.BULK
+    ]
+    assume = rules | Assume.PRODUCTION | Assume.WGMMA_CONVERGES
+    left, found = sweep(assume, refills) if refills else {}, dict(found)
+    for key in (key for key in refills if key not in left):
+        found[key] = found[key].cured_by(Assume.WGMMA_CONVERGES)
+        if (unfenced := key._replace(nature=Nature.NO_PROXY_FENCE)) in left:
+            found[unfenced] = Diagnosis(left[unfenced], assume)
+    return found
+
+
+def _uncured(races: Races) -> list[Key]:
+    return [key for key, race in races.items() if not race.cure]

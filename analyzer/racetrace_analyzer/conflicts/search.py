@@ -1,6 +1,7 @@
 """Finds the racing pairs of sites in one unit."""
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, replace
 from functools import cache
 
@@ -9,7 +10,7 @@ import pyarrow as pa
 from racetrace_analyzer.catalog import Catalog
 from racetrace_analyzer.conflicts import columns as c
 from racetrace_analyzer.conflicts.candidates import Candidates
-from racetrace_analyzer.conflicts.cures import Key, Races, cure_by_sites, diagnose
+from racetrace_analyzer.conflicts.cures import Key, Races, cure_by_sites, diagnose, excuse_refills
 from racetrace_analyzer.conflicts.polling import Polling
 from racetrace_analyzer.conflicts.races import Nature, Race
 from racetrace_analyzer.conflicts.stale_reads import stale_reads
@@ -37,7 +38,8 @@ class Search:
         """Whether threads may be signalling each other through memory."""
         self._releases = self.signals and any(site.semantics.releases for site in sites if site.op != Op.BARRIER)
         self._shuffles = any(site.opcode.startswith("shfl") for site in sites)
-        self._narrow = any(Scope.NONE < site.scope < Scope.GPU for site in sites if site.op != Op.BARRIER)
+        chosen = (site for site in sites if site.op != Op.BARRIER and not site.opcode.startswith("tcgen05"))
+        self._narrow = any(Scope.NONE < site.scope < Scope.GPU for site in chosen)
         self._relaxed_waits = any(
             site.op == Op.BARRIER and "wait" in site.opcode and site.semantics == Semantics.RELAXED for site in sites
         )
@@ -64,24 +66,29 @@ class Search:
         def events(orders_fences: bool, shuffles: bool) -> pa.Table:
             return table(self.db, "ordering/events", **self._parameters(unit), shuffles=shuffles)
 
-        @cache
-        def sweep(assume: Assume, grain: int = candidates.grain) -> Races:
-            rows = candidates.sweep(events(assume.orders_fences, Assume.SHUFFLES_FORWARD in assume), assume, grain)
+        def sweep(assume: Assume, keys: Sequence[Key] | None = None, grain: int = candidates.grain) -> Races:
+            chosen = events(assume.orders_fences, Assume.SHUFFLES_FORWARD in assume)
+            rows = candidates.sweep(chosen, assume, grain, None if keys is None else {key.second for key in keys})
             return dict(self._race(unit, candidates, row, grain) for row in rows.tolist() if row[c.KEY])
 
         # The order of fence.sc only removes races, so a unit that has none without it does not pay for it.
         rules = Assume.SC_AS_ACQ_REL
-        signalled = self._find_signals(unit, rules)
-        if sweep(rules) and self._sc_fences and run(self.db, "ordering/has_sc_fence", **asdict(unit)).fetchall()[0][0]:
+        signalled, races = self._find_signals(unit, rules), sweep(rules)
+        if races and self._sc_fences and run(self.db, "ordering/has_sc_fence", **asdict(unit)).fetchall()[0][0]:
             rules = Assume.NOTHING
-            signalled = self._find_signals(unit, rules)
-        races = {}
-        found = diagnose(sweep, rules, self._cures(unit, rules, signalled), signalled and rules.orders_fences)
+            signalled, races = self._find_signals(unit, rules), sweep(rules, list(races))
+        found = diagnose(sweep, races, rules, self._cures(unit, rules, signalled), signalled and rules.orders_fences)
+        if unit.space == Space.SHARED and Engine.WGMMA in self._engines:
+            found = excuse_refills(sweep, found, rules, self.catalog.sites)
+        races, rough = {}, defaultdict(list)
         for key, (race, assume) in sorted(found.items()):
-            if race.tolerated:  # It may have been searched in one of several clusters that are alike.
-                races[key] = replace(race, exact=race.exact and not self.catalog.has_engines)
-            else:
-                races[key] = replace(sweep(assume, 1).get(key, race), cure=race.cure) if candidates.grain > 1 else race
+            # A tolerated race may have been searched in only one of several clusters that are alike.
+            races[key] = replace(race, exact=False) if race.tolerated and self.catalog.has_engines else race
+            if candidates.grain > 1 and not race.tolerated:
+                rough[assume].append(key)
+        for assume, keys in rough.items():
+            exact = sweep(assume, keys, grain=1)
+            races |= {key: replace(exact[key], cure=races[key].cure) for key in keys if key in exact}
         return races
 
     def _parameters(self, unit: Unit) -> dict[str, object]:

@@ -40,6 +40,11 @@ class Plane(IntEnum):
     TENSORMAP = 2
     MULTICAST = 3
     """It has no clock of its own: a multicast uses ASYNC, also to follow the asynchronous reads of other blocks."""
+    OWN_SHARED = 4
+    """The first of RANK_PLANES, which add to ASYNC for the shared memory of one block each."""
+
+
+RANK_PLANES = _FANOUT - Plane.OWN_SHARED
 
 
 @lru_cache(4096)
@@ -121,10 +126,10 @@ class Clocks:
         root = self._root(clock)
         return self._join_nodes(root, self._root(other), self.depth) == root
 
-    def to_plane(self, clock: int, target: Plane) -> int:
-        """A clock that has nothing but the first plane of `clock`, as its plane `target`."""
+    def to_plane(self, clock: int, target: int, source: int = Plane.GENERIC) -> int:
+        """A clock that has nothing but the plane `source` of `clock`, as its plane `target`."""
         planes = [EMPTY] * _FANOUT
-        planes[target] = self.nodes.items[self._root(clock)][Plane.GENERIC]
+        planes[target] = self.nodes.items[self._root(clock)][source]
         return self.clocks.number((self.nodes.number(tuple(planes)), _NO_AGENT, EMPTY))
 
     def leaf_of(self, clock: int, agent: int) -> int:

@@ -27,6 +27,8 @@ class Groups:
 
     def commit(self, warp: Warp, row: Row, site: Site) -> None:
         self._commits[warp, site.engine].append((row.seq, row.mask))
+        if site.engine == Engine.WGMMA and Assume.WGMMA_CONVERGES in self._assume:
+            self._threads.learn(warp, row.mask, self._threads.own_work(warp, row.mask, row.seq))
 
     def wait(self, warp: Warp, row: Row, site: Site) -> None:
         """All but each lane's newest `number` groups are complete. `target` is set by wait_group.read."""

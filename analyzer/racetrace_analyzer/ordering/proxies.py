@@ -6,16 +6,16 @@ So it counts wherever it lies on the path. One-way fences come in pairs, and a r
 """
 
 from collections import defaultdict
-from functools import partial
+from functools import cache, partial
 
 from racetrace_analyzer.ordering.atomics import Atomics
-from racetrace_analyzer.ordering.clocks import Plane
+from racetrace_analyzer.ordering.clocks import RANK_PLANES, Plane
 from racetrace_analyzer.ordering.events import Row
 from racetrace_analyzer.ordering.ledger import Ledger
 from racetrace_analyzer.ordering.rules import Assume
 from racetrace_analyzer.ordering.threads import Threads, Warp
 from racetrace_analyzer.sites import Site
-from racetrace_trace.vocabulary import WARP_SIZE, Proxy, Scope, Semantics, lanes_of
+from racetrace_trace.vocabulary import WARP_SIZE, Covers, Proxy, Scope, Semantics, lanes_of
 
 _EVERY_MAP = -1
 """The address of an acquiring fence in a trace that does not record it."""
@@ -28,13 +28,17 @@ def plane_for(site: Site) -> Plane:
     return Plane.TENSORMAP if site.proxy == Proxy.TENSORMAP else Plane.GENERIC
 
 
+def _own_plane(rank: int) -> int:
+    return Plane.OWN_SHARED + rank % RANK_PLANES
+
+
 class Proxies:
     def __init__(self, threads: Threads, atomics: Atomics, assume: Assume) -> None:
         self._threads, self._atomics, self._assume = threads, atomics, assume
-        self._to_async = partial(threads.clocks.to_plane, target=Plane.ASYNC)
         self._released = {proxy: Ledger(threads, f"{proxy} release") for proxy in (Proxy.ASYNC, Proxy.TENSORMAP)}
         self._maps: dict[int, Ledger] = defaultdict(lambda: Ledger(threads, "tensormap acquire"))
         self._map_states: dict[tuple[int, Warp, int, int], int] = {}
+        self.has_own_planes = False
 
     def fence(self, warp: Warp, row: Row, site: Site) -> None:
         if site.semantics == Semantics.RELEASE:
@@ -43,7 +47,9 @@ class Proxies:
         elif site.semantics == Semantics.ACQUIRE:
             self._acquire(warp, row, site)
         else:
-            self._threads.pass_on(warp, warp, row, self._to_async)
+            plane = _own_plane(warp.rank) if row.target == Covers.OWN_SHARED else Plane.ASYNC
+            self._threads.pass_on(warp, warp, row, partial(self._threads.clocks.to_plane, target=plane))
+            self.has_own_planes |= row.target == Covers.OWN_SHARED
 
     def _acquire(self, warp: Warp, row: Row, site: Site) -> None:
         released, scope = self._released[site.proxy], self._assume.scope(site)
@@ -51,9 +57,20 @@ class Proxies:
         found += [(lanes, released.recall(seen, warp, scope)) for lanes, seen in self._atomics.observed(warp, row.mask)]
         for lanes, clock in found:
             if site.proxy == Proxy.ASYNC:
-                self._threads.learn(warp, lanes, self._to_async(clock))
+                self._threads.learn(warp, lanes, self._threads.clocks.to_plane(clock, Plane.ASYNC))
             elif clock:
                 self._maps[row.operand if row.number else _EVERY_MAP].note(warp, lanes, row.seq, scope, clock)
+
+    def states_for_rank(self, rank: int, states: list[int]) -> list[int]:
+        """The states, with what fences for the shared memory of this one block add to the async proxy's plane."""
+        clocks, pool = self._threads.clocks, self._threads.states
+
+        @cache
+        def widened(clock: int) -> int:
+            return clocks.join(clock, clocks.to_plane(clock, Plane.ASYNC, source=_own_plane(rank)))
+
+        changed = {state: pool.number(tuple(map(widened, pool.items[state]))) for state in set(states)}
+        return [changed[state] for state in states]
 
     def state_for_map(self, address: int, warp: Warp, mask: int, state: int) -> int:
         """`state`, with what the acquiring fences that these lanes follow give them for the tensor map at `address`."""

@@ -24,6 +24,8 @@ class Assume(Flag):
     """What shipping libraries count on."""
     SHUFFLES_FORWARD = auto()
     """A shuffle passes on what its source lane had acquired from other warps."""
+    WGMMA_CONVERGES = auto()
+    """The lanes of a warp finish their earlier reads before it commits a wgmma."""
     MULTICAST_FENCES = auto()
     """A multicast needs no proxy fence after the asynchronous reads of other blocks."""
     COPY_FENCES = auto()
