@@ -21,7 +21,7 @@ from racetrace_collector.gpu.link import DriverError
 from racetrace_collector.gpu.process import Call, Process, Stream
 from racetrace_collector.gpu.structs import KERNEL_NODE
 from racetrace_collector.gpu.watches import Finish, Watches
-from racetrace_trace.vocabulary import CallKind, Op
+from racetrace_trace.vocabulary import CallKind, FaultKind, Op
 
 _CHANGES = ("Memcpy", "Memset", "Host", "ChildGraph", "Kernel", "")
 _FLOATS = {"f16x2": "f16", "bf16x2": "bf16", "tf32": "f32"}
@@ -143,7 +143,8 @@ def _replay(call: Call, replayer: Replayer, captured: Captured, stream: Stream) 
         why = error if isinstance(error, DriverError) else "it touches more than fits here"
         call.gap(f"kernel {kernel.name} was replayed without some of its memory, so its findings may be wrong: {why}")
         return None
-    return kernel if outcome.finished and not outcome.faults else None
+    faulted = any(fault != FaultKind.DEPARTURE for fault in outcome.faults)
+    return kernel if outcome.finished and not faulted else None
 
 
 def _replay_graph(call: Call, replayer: Replayer, graph: _Graph, stream: Stream, launches: int) -> list[Kernel | None]:
