@@ -42,6 +42,11 @@ EXPLANATIONS = {
         "The racing load's value reaches no store, address or branch, in its own thread or in another lane.",
         f"{_LETTER} load only in the threads that need the value.",
     ),
+    Grade.FEEDS_OVERWRITE: (
+        "Another lane of the warp stores a value that is computed from this load, so the load cannot see that store. "
+        "Triton relies on this when it reduces or scans a row that is shorter than a warp.",
+        f"{_LETTER} put tl.debug_barrier() before the store.",
+    ),
     Grade.SEEDS_CAS: (
         "A plain load only seeds a compare-and-swap loop on the same word, which corrects a stale value. "
         "The CUDA programming guide's atomicAdd for double relies on this.",

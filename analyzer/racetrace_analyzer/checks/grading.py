@@ -1,9 +1,11 @@
 """How bad a race is. docs/ordering.md has the same table in words."""
 
 from enum import Enum
+from functools import lru_cache
 
 from racetrace_analyzer.catalog import Catalog
 from racetrace_analyzer.checks.equal_stores import equal_by_design, may_be_one_value
+from racetrace_analyzer.checks.replicas import feeds_its_overwrite
 from racetrace_analyzer.conflicts.races import Example, Nature, Race
 from racetrace_analyzer.findings import Severity
 from racetrace_analyzer.ordering.rules import Assume
@@ -39,7 +41,8 @@ class Grade(Enum):
     NO_THREAD_SYNC = Severity.PEDANTIC, 22
     TILE_SCRATCH = Severity.PEDANTIC, 23
     THROUGH_WGMMA = Severity.PEDANTIC, 24
-    UNCERTAIN = Severity.PEDANTIC, 25
+    FEEDS_OVERWRITE = Severity.PEDANTIC, 25
+    UNCERTAIN = Severity.PEDANTIC, 26
 
     def __init__(self, severity: Severity, rank: int) -> None:
         self.severity, self.rank = severity, rank
@@ -82,6 +85,8 @@ def grade(catalog: Catalog, race: Race) -> Grade:
     grades = [_BY_NATURE[race.nature], _BY_CURE[race.cure]]
     if first.seeds or second.seeds:
         grades.append(Grade.SEEDS_CAS)
+    if feeds_its_overwrite(catalog, race):
+        grades.append(Grade.FEEDS_OVERWRITE)
     if may_be_one_value(catalog, race):
         if all(equal_by_design(catalog, example) for example in set(race.examples)):
             return Grade.SAME_VALUE
@@ -117,6 +122,12 @@ def _is_tensor_slot(catalog: Catalog, example: Example) -> bool:
     """Whether this is the word in which tcgen05.alloc left its address, and nothing else has written it since."""
     if not any(site.opcode.startswith("tcgen05.alloc") for site in catalog.sites.values()):
         return False
-    parameters = {"launch": example.first.launch, "block": example.first.block, "seq": example.first.seq}
-    last = run(catalog.db, "checks/last_writer", **parameters, address=example.address).fetchall()
-    return any(opcode.startswith("tcgen05.alloc") for (opcode,) in last)
+    first = example.first
+    spans = _tensor_slot_spans(catalog, first.launch, first.block, example.address)
+    return any(start <= first.seq and (end is None or first.seq < end) for start, end in spans)
+
+
+@lru_cache(maxsize=64)
+def _tensor_slot_spans(catalog: Catalog, launch: int, block: int, address: int) -> list[tuple[int, int | None]]:
+    """An unrolled kernel asks about one word for thousands of pairs of sites."""
+    return run(catalog.db, "checks/tensor_slot", launch=launch, block=block, address=address).fetchall()
