@@ -7,6 +7,7 @@ import pytest
 
 from harness import PROGRAMS
 from python_programs import PYTHON_PROGRAMS, run_script
+from racetrace_trace.writer import TraceWriter
 
 SEED, LOAD, STORE = "data-race seed swap", "data-race load", "data-race store"
 VERDICTS = {
@@ -79,24 +80,27 @@ def test_an_atomic_polls_only_if_it_waits_for_another_thread(shop, loop, polls):
     assert run.query("SELECT polls FROM sites WHERE op = 'atomic'") == [(polls,)]
 
 
-def test_a_lock_that_is_tested_and_then_set_spoils_only_its_own_launch(shop):
-    run = shop.cuda("""
-__global__ void lock(volatile int* word) {
-  while (*word);  // [test]
-  __threadfence(); *word = 1; __threadfence(); *word = 0;  // [set]
-}
-__global__ void signal(volatile int* word) {
-  if (blockIdx.x) while (!*word);
-  else *word = 1;
-}
-int main() {
-  int* word;
-  cudaMalloc(&word, 4), cudaMemset(word, 0, 4);
-  lock<<<2, 1>>>(word);
-  signal<<<2, 1>>>(word);
-}
-""")
-    assert run.verdicts(pedantic=True) == ["warning data-race set test"]
+def test_polling_excuses_and_orders_launches_as_it_does_blocks(shop):
+    run = shop.run(PROGRAMS / "polling_streams.cu")
+    warnings = {finding.kernel for finding in run.report.findings if finding.severity == "warning"}
+    assert warnings == {"peek", "test_then_set"}
+    assert [verdict for verdict in run.verdicts() if "error" in verdict] == ["error data-race fill use"]
+
+
+PEEK_BESIDE_A_POLL = f"""
+setp.eq.u32 %p0, %b, 0; @%p0 st.volatile.global.u32 [%g], 1;  // [write]
+setp.eq.u32 %p0, %b, 1; @%p0 ld.volatile.global.u32 %r2, [%g];  // [read]
+@%p0 st.global.u32 [%g+64], %r2;
+setp.ne.u32 %p0, %b, 2; @%p0 ret;
+{spin()}
+"""
+
+
+def test_a_trace_without_the_later_facts_is_graded_as_the_first_format_was(shop, monkeypatch):
+    assert shop.ptx(PEEK_BESIDE_A_POLL, grid=3, block=1).verdicts() == ["warning data-race read write"]
+    add = TraceWriter.add
+    monkeypatch.setattr(TraceWriter, "add", lambda self, table, **row: add(self, table, **row | {"seeds": None}))
+    assert shop.ptx(PEEK_BESIDE_A_POLL, grid=3, block=1).verdicts() == []
 
 
 @pytest.mark.parametrize("user, severity", [(0, "pedantic"), (32, "error")])

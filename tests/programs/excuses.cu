@@ -226,8 +226,8 @@ void run(int blocks, int threads, Kernels... kernels) {
 int main() {
   run(BLOCKS, 1, unread_add, unread_exchange, unread_after_a_call, unread_beside_a_read_one, awaited_add);
   run(BLOCKS, 1, flag, first_look_before_the_loop, peek_beside_a_poll, work_queue, work_queue_until_equal,
-      first_to_claim, test_then_set, test_then_swap,
-      exchange_lock, ticket_lock, in_block_order, mailbox, sense_barrier, search_until_found);
+      first_to_claim, test_then_set, test_then_swap, exchange_lock, ticket_lock, in_block_order, mailbox, sense_barrier,
+      search_until_found);
   run(BLOCKS, 1, seed_of_a_double, seed_read_each_turn, volatile_seed, seed_kept, seed_decides, seed_of_another_word,
       seed_of_one_attempt);
   run(1, 32, unused_after_a_shuffle, unused_after_a_call, used_by_shuffle, used_by_vote, used_by_match, used_by_redux, used_by_mma,
@@ -236,5 +236,12 @@ int main() {
       reduced_in_a_loop, reduced_down_and_broadcast, reduced_at_a_barrier, replicated_product, chosen_by_a_branch, counted,
       looked_up, from_constant_memory, from_an_earlier_turn, through_a_pointer, through_an_array, beside_a_reduction,
       from_a_neighbour, parts_of_a_product, products_of_other_inputs, tiles_of_other_inputs);
+
+  // A word that was contended in one launch may be a plain flag in the next.
+  int* word;
+  cudaMalloc(&word, 4);
+  cudaMemset(word, 0, 4);
+  test_then_set<<<BLOCKS, 1>>>(word, nullptr);
+  flag<<<BLOCKS, 1>>>(word, nullptr);
   return cudaDeviceSynchronize();
 }
