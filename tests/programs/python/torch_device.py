@@ -102,6 +102,16 @@ def streams():
     increment(x)
 
 
+def wide_products():
+    x = increment(torch.full((2, 64), 299.0, device="cuda")).half()
+    wanted = torch.full((2, 2), 64 * 300.0**2, device="cuda")  # Too large for a half.
+    total = torch.mm(x, x.T, out_dtype=torch.float32)
+    assert total.is_cuda and torch.equal(total, wanted)
+    assert torch.equal(torch.bmm(x[None], x.T[None], torch.float32)[0], wanted)
+    torch.addmm(total, x, x.T, out_dtype=torch.float32, alpha=3, out=total)
+    assert torch.equal(total, 4 * wanted)
+
+
 def graph():
     try:
         torch.cuda.CUDAGraph()
