@@ -146,3 +146,10 @@ def test_a_wgmma_stands_between_the_lanes_reads_and_a_refill(shop, product, expe
 {LOAD.replace("tile", "tile+8000")} // [b]
 {wait(0)}"""
     assert check(shop, body, 128).verdicts() == [expected]
+
+
+@pytest.mark.parametrize("order, words", [(".relaxed", "only a relaxed barrier"), ("", "")])
+def test_the_allocated_address_is_published(shop, order, words):
+    body = f"""setp.lt.u32 %p3, %t, 32; @%p3 {ALLOCATE} barrier.cluster.arrive{order}; barrier.cluster.wait;
+ld.shared.u32 %r1, [s]; setp.ne.u32 %p4, %r1, 0; @%p4 trap; @%p3 {DEALLOCATE}"""
+    assert_named(check(shop, body, 64, cluster=2), words)

@@ -107,6 +107,11 @@ EXPLANATIONS = {
         "DeepGEMM relies on this.",
         f"{_LETTER} put __syncwarp() before the arrival.",
     ),
+    Grade.RELAXED_SLOT: (
+        "The address that tcgen05.alloc wrote is read after only a relaxed barrier, which orders no memory. "
+        "DeepGEMM's clusters rely on this.",
+        f"{_LETTER} let the allocating warp's arrival release, or add __syncthreads().",
+    ),
     Grade.UNCERTAIN: (
         "Nothing in the SASS orders these accesses, but it does not show every __syncwarp() or volatile access.",
         "Build the kernel with -lineinfo to settle it.",

@@ -42,7 +42,8 @@ class Grade(Enum):
     TILE_SCRATCH = Severity.PEDANTIC, 23
     THROUGH_WGMMA = Severity.PEDANTIC, 24
     FEEDS_OVERWRITE = Severity.PEDANTIC, 25
-    UNCERTAIN = Severity.PEDANTIC, 26
+    RELAXED_SLOT = Severity.PEDANTIC, 26
+    UNCERTAIN = Severity.PEDANTIC, 27
 
     def __init__(self, severity: Severity, rank: int) -> None:
         self.severity, self.rank = severity, rank
@@ -56,6 +57,7 @@ _BY_CURE = {
     Assume.OWN_OPERANDS: Grade.OWN_OPERAND,
     Assume.SHUFFLES_FORWARD: Grade.THROUGH_SHUFFLE,
     Assume.WGMMA_CONVERGES: Grade.THROUGH_WGMMA,
+    Assume.ARRIVALS_RELEASE: Grade.RELAXED_SLOT,
     Assume.MULTICAST_FENCES: Grade.UNFENCED_MULTICAST,
     Assume.COPY_FENCES: Grade.UNFENCED_COPY,
     Assume.MEMCPY_FENCES: Grade.UNFENCED_MEMCPY,

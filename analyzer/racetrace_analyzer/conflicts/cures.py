@@ -51,17 +51,19 @@ def cure_by_sites(first: Site, second: Site, nature: Nature) -> Assume:
     return Assume.NOTHING
 
 
-def diagnose(sweep: Sweep, races: Races, rules: Assume, cures: Sequence[Assume], rarely_cured: bool) -> Diagnoses:
+def diagnose(sweep: Sweep, found: Diagnoses, rules: Assume, cures: Sequence[Assume], rarely_cured: bool) -> Diagnoses:
     """Each of `cures` is tried on top of those before it. With `rarely_cured`, all are first tried together.
 
     Pairs that become ordered may turn out to be in flight or to lack a proxy fence, so a sweep can also add races.
     """
-    found = {key: Diagnosis(race, rules) for key, race in races.items()}
+    found, excused = dict(found), {key for key, (race, _) in found.items() if race.cure}
 
     def remaining(assume: Assume, keys: list[Key]) -> Races:
-        return {key: race for key, race in sweep(assume, keys).items() if key in found or key.nature in _ORDERED}
+        races = sweep(assume, keys).items()
+        return {key: race for key, race in races if key not in excused and (key in found or key.nature in _ORDERED)}
 
-    left, assume, everything = races, rules, reduce(or_, cures, rules)
+    left: Races = {key: race for key, (race, _) in found.items()}
+    assume, everything = rules, reduce(or_, cures, rules)
     incurable = remaining(everything, _uncured(left)) if rarely_cured and _uncured(left) else {}
     for cure in cures:
         if all(key in incurable for key in _uncured(left)):
@@ -76,20 +78,22 @@ def diagnose(sweep: Sweep, races: Races, rules: Assume, cures: Sequence[Assume],
     return {key: Diagnosis(race, everything) for key, race in incurable.items()} | found
 
 
-def excuse_refills(sweep: Sweep, found: Diagnoses, rules: Assume, sites: Mapping[int, Site]) -> Diagnoses:
-    """Tries WGMMA_CONVERGES, which serves only a read before a refill. It never orders two lanes' own accesses."""
-    refills = [
-        key
-        for key, (race, _) in found.items()
-        if key.nature == Nature.PLAIN and not race.cure
-        if not sites[key.first].writes and sites[key.second].engine == Engine.BULK
-    ]
-    assume = rules | Assume.PRODUCTION | Assume.WGMMA_CONVERGES
-    left, found = sweep(assume, refills) if refills else {}, dict(found)
-    for key in (key for key in refills if key not in left):
-        found[key] = found[key].cured_by(Assume.WGMMA_CONVERGES)
-        if (unfenced := key._replace(nature=Nature.NO_PROXY_FENCE)) in left:
-            found[unfenced] = Diagnosis(left[unfenced], assume)
+def is_slot_read(first: Site, second: Site) -> bool:
+    return first.opcode.startswith("tcgen05.alloc") and second.engine == Engine.THREAD and not second.writes
+
+
+def is_refill(first: Site, second: Site) -> bool:
+    return not first.writes and second.engine == Engine.BULK
+
+
+def try_on(sweep: Sweep, found: Diagnoses, keys: Sequence[Key], rules: Assume, cure: Assume) -> Diagnoses:
+    """For a cure that would excuse too much if it served every pair."""
+    chosen = [key for key in keys if key.nature == Nature.PLAIN and not found[key].race.cure]
+    left, found = sweep(rules | cure, chosen) if chosen else {}, dict(found)
+    for key in (key for key in chosen if key not in left):
+        found[key] = found[key].cured_by(cure)
+        for other in {key._replace(nature=nature) for nature in _ORDERED} & left.keys():
+            found[other] = Diagnosis(left[other], rules | cure)
     return found
 
 

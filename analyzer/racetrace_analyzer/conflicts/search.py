@@ -10,7 +10,18 @@ import pyarrow as pa
 from racetrace_analyzer.catalog import Catalog
 from racetrace_analyzer.conflicts import columns as c
 from racetrace_analyzer.conflicts.candidates import Candidates
-from racetrace_analyzer.conflicts.cures import Key, Races, cure_by_sites, diagnose, excuse_refills
+from racetrace_analyzer.conflicts.cures import (
+    Diagnoses,
+    Diagnosis,
+    Key,
+    Races,
+    Sweep,
+    cure_by_sites,
+    diagnose,
+    is_refill,
+    is_slot_read,
+    try_on,
+)
 from racetrace_analyzer.conflicts.polling import Polling
 from racetrace_analyzer.conflicts.races import Nature, Race
 from racetrace_analyzer.conflicts.stale_reads import stale_reads
@@ -69,7 +80,7 @@ class Search:
         def sweep(assume: Assume, keys: Sequence[Key] | None = None, grain: int = candidates.grain) -> Races:
             chosen = events(assume.orders_fences, Assume.SHUFFLES_FORWARD in assume)
             rows = candidates.sweep(chosen, assume, grain, None if keys is None else {key.second for key in keys})
-            return dict(self._race(unit, candidates, row, grain) for row in rows.tolist() if row[c.KEY])
+            return dict(self._race(unit, candidates, row, grain) for row in rows[rows[:, c.KEY] != 0].tolist())
 
         # The order of fence.sc only removes races, so a unit that has none without it does not pay for it.
         rules = Assume.SC_AS_ACQ_REL
@@ -77,9 +88,7 @@ class Search:
         if races and self._sc_fences and run(self.db, "ordering/has_sc_fence", **asdict(unit)).fetchall()[0][0]:
             rules = Assume.NOTHING
             signalled, races = self._find_signals(unit, rules), sweep(rules, list(races))
-        found = diagnose(sweep, races, rules, self._cures(unit, rules, signalled), signalled and rules.orders_fences)
-        if unit.space == Space.SHARED and Engine.WGMMA in self._engines:
-            found = excuse_refills(sweep, found, rules, self.catalog.sites)
+        found = self._diagnose(sweep, races, rules, self._cures(unit, rules, signalled))
         races, rough = {}, defaultdict(list)
         for key, (race, assume) in sorted(found.items()):
             # A tolerated race may have been searched in only one of several clusters that are alike.
@@ -90,6 +99,16 @@ class Search:
             exact = sweep(assume, keys, grain=1)
             races |= {key: replace(exact[key], cure=races[key].cure) for key in keys if key in exact}
         return races
+
+    def _diagnose(self, sweep: Sweep, races: Races, rules: Assume, cures: list[Assume]) -> Diagnoses:
+        sites, found = self.catalog.sites, {key: Diagnosis(race, rules) for key, race in races.items()}
+        slots = [key for key in races if self._clusters and is_slot_read(sites[key.first], sites[key.second])]
+        found = try_on(sweep, found, slots, rules, Assume.ARRIVALS_RELEASE)
+        found = diagnose(sweep, found, rules, cures, rarely_cured=Assume.READS_FENCE in cures)
+        if Assume.WARPGROUP_WAITS not in cures:
+            return found
+        refills = [key for key in races if is_refill(sites[key.first], sites[key.second])]
+        return try_on(sweep, found, refills, rules | Assume.PRODUCTION, Assume.WGMMA_CONVERGES)
 
     def _parameters(self, unit: Unit) -> dict[str, object]:
         return {**asdict(unit), "engines": self.catalog.has_engines, "execution": False}

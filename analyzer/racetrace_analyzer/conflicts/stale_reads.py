@@ -12,9 +12,6 @@ from racetrace_analyzer.queries import Database, run
 
 def stale_reads(db: Database, unit: Unit) -> Iterator[Race]:
     """Needs the unit's table `suspects`."""
-    for writer, reader, launch, pairs, fields in run(db, "conflicts/stale_reads", **asdict(unit)).fetchall():
-        read_seq, *read_lane = fields[:4]
-        write_seq, *write_lane, address = fields[4:]
-        write, read = Event(writer, launch, *write_lane, seq=write_seq), Event(reader, launch, *read_lane, seq=read_seq)
-        example = Example(write, read, address)
+    for pairs, first in run(db, "conflicts/stale_reads", **asdict(unit)).fetchall():
+        example = Example(Event(**first["write"]), Event(**first["read"]), first["address"])
         yield Race(unit.space, Nature.STALE_READ, pairs, False, (example, example), Assume.NOTHING)

@@ -30,15 +30,19 @@ lanes AS MATERIALIZED (
     FROM touches SEMI JOIN lines USING (launch, part, line) JOIN pieces USING (pattern, bytes, skew, step)
 ),
 first_writes AS (
-    SELECT launch, part, line, site, low, high, min({seq: seq, block: block, warp: warp, lane: lane}) AS who
+    SELECT launch, part, line, site, low, high,
+           min({seq: seq, site: site, launch: launch, block: block, warp: warp, lane: lane}) AS who
     FROM lanes WHERE writes GROUP BY ALL
 ),
 used_reads AS (
     SELECT l.* FROM lanes l LEFT JOIN stored.unused_loads u USING (launch, block, warp, instruction)
     WHERE NOT writes AND NOT has_lane(coalesce(u.mask, 0), lane)
 )
-SELECT w.site, r.site, launch, count(*),
-       min([r.seq, r.block, r.warp, r.lane, who.seq, who.block, who.warp, who.lane, greatest(r.low, w.low)])
+SELECT count(*), min({
+    read: {seq: r.seq, site: r.site, launch: launch, block: r.block, warp: r.warp, lane: r.lane},
+    write: who,
+    address: greatest(r.low, w.low)
+})
 FROM used_reads r JOIN first_writes w USING (launch, part, line)
 WHERE who.seq < r.seq AND w.low < r.high AND r.low < w.high
-GROUP BY ALL ORDER BY ALL
+GROUP BY w.site, r.site ORDER BY ALL

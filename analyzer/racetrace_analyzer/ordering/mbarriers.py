@@ -55,6 +55,11 @@ class Mbarriers:
     def contribute(self, warp: Warp, row: Row, site: Site) -> None:
         self._arrive(warp, row, site, self._barriers[warp.cluster, row.target].current)
 
+    def expect(self, warp: Warp, row: Row, site: Site) -> None:
+        """A bare expect_tx or complete_tx is a relaxed update. In arrive.expect_tx, the arrival does the releasing."""
+        if self._execution or not site.semantics.releases:
+            self.contribute(warp, row, site)
+
     def end_phase(self, warp: Warp, row: Row, site: Site) -> None:
         barrier = self._barriers[warp.cluster, row.target]
         barrier.completed = barrier.current.copy()

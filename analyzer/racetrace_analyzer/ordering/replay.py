@@ -66,6 +66,7 @@ def _rules(threads: Threads, atomics: Atomics, proxies: Proxies, assume: Assume)
         SyncKind.CLUSTER_WAIT: mbarriers.cluster_wait,
         SyncKind.MBARRIER_INIT: mbarriers.initialize,
         SyncKind.MBARRIER_ARRIVE: mbarriers.contribute,
+        SyncKind.MBARRIER_EXPECT: mbarriers.expect,
         SyncKind.MBARRIER_COMPLETE: mbarriers.contribute,
         SyncKind.MBARRIER_PHASE: mbarriers.end_phase,
         SyncKind.MBARRIER_WAIT: mbarriers.wait,
@@ -76,7 +77,6 @@ def _rules(threads: Threads, atomics: Atomics, proxies: Proxies, assume: Assume)
         return rules | {
             SyncKind.BLOCK_SYNC: barriers.named,
             SyncKind.WARPGROUP: barriers.warpgroup,
-            SyncKind.MBARRIER_EXPECT: mbarriers.contribute,
         }
     return rules | {
         SyncKind.SHUFFLE: barriers.shuffle,

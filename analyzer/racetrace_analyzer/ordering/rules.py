@@ -26,6 +26,8 @@ class Assume(Flag):
     """A shuffle passes on what its source lane had acquired from other warps."""
     WGMMA_CONVERGES = auto()
     """The lanes of a warp finish their earlier reads before it commits a wgmma."""
+    ARRIVALS_RELEASE = auto()
+    """A relaxed arrival releases. This and the one before excuse only the pairs that conflicts/cures.py chooses."""
     MULTICAST_FENCES = auto()
     """A multicast needs no proxy fence after the asynchronous reads of other blocks."""
     COPY_FENCES = auto()
@@ -72,4 +74,6 @@ class Assume(Flag):
         return self._all_acquire or site.semantics.acquires
 
     def releases(self, site: Site) -> bool:
-        return site.semantics.releases or Assume.EXECUTION in self
+        if site.semantics.releases or Assume.EXECUTION in self:
+            return True
+        return site.op == Op.BARRIER and Assume.ARRIVALS_RELEASE in self
