@@ -116,7 +116,7 @@ def _json(content, rng):
 def _read(trace, scratch, seed):
     """The search for fixes takes the longest by far, so only a few mutants get it, and only for one finding."""
 
-    def explain_one(trace, report, _):
+    def explain_one(trace, report, *_):
         first = replace(report, findings=report.findings[:1])
         return explain(trace, first) if seed % 16 == 15 else report
 

@@ -26,7 +26,11 @@ def run(shop, body, **options):
         ("@%p0 st.shared.u32 [second+OFFSET], 1;", 128, 128),
         ("cvt.u64.u32 %d1, %r5; cvta.shared.u64 %d1, %d1; atom.add.u32 %r6, [%d1+OFFSET], 1;", 4, 128),
         ("cvta.shared.u64 %d1, second; mad.wide.u32 %d2, %t, 4, %d1; st.u32 [%d2+OFFSET], 1;", -4, -4),
-        ("ld.global.u32 %r6, [%g]; add.u32 %r6, %r6, %r5; ld.shared.u32 %r6, [%r6+OFFSET];", 4, 128),
+        (
+            "@%p0 st.shared.u32 [s], %r1; ld.u8 %r6, [%g]; add.u32 %r6, %r6, %r5; ld.shared.u32 %r6, [%r6+OFFSET];",
+            4,
+            128,
+        ),
         ("selp.u32 %r6, %r2, 0, %p0; @%p0 st.shared.u32 [%r6+OFFSET], 1;", 128, 128),
         ("call (%r6), find; @%p0 st.shared.u32 [%r6+OFFSET], 1;", 128, 128),
         ("cp.async.ca.shared.global [%r5+OFFSET], [%g], 4; cp.async.wait_all;", 4, 128),

@@ -1,7 +1,7 @@
 """Turns PTX instructions into steps: the table of lowerings, what they share, and the simplest of them.
 
 A lowering consumes `asm.modifiers`, and the linker refuses an instruction that has any left. Control flow is in
-linker.py, and barriers, fences and engines have files of their own.
+linker.py, and accesses, barriers, fences and engines have files of their own.
 """
 
 from collections.abc import Callable

@@ -11,8 +11,9 @@ from enum import Enum, auto
 from functools import reduce
 from typing import NamedTuple
 
+from racetrace_collector.executor.abi import Window
 from racetrace_collector.executor.callgraph import CallGraph, parse_call
-from racetrace_collector.executor.effects import destination, sources
+from racetrace_collector.executor.effects import destination, effect_of, sources
 from racetrace_collector.executor.image import Routine
 from racetrace_collector.ptx.syntax import Address, Immediate, Instruction, Offset, Operand, Register, Variable, leaves
 
@@ -136,7 +137,12 @@ class _Analysis:
         if result is None:
             return
         if bases:
-            self._assign(instruction, result, _copy, [parameter or _MEMORY])
+            self._assign(
+                instruction,
+                result,
+                _copy,
+                [parameter or (_MEMORY if _may_load_address(instruction) else _Plain.NUMBER)],
+            )
         elif name in _COPIES and isinstance(result, Register) and len(inputs) == (2 if name == "selp" else 1):
             self._assign(instruction, result, _copy, inputs)
         else:
@@ -177,6 +183,12 @@ class _Analysis:
                 origins[target] = found if old is None else _either(old, found)
                 if origins[target] != old:
                     pending += readers[target]
+
+
+def _may_load_address(instruction: Instruction) -> bool:
+    """Shared addresses are kept neither in global memory nor in bytes and halves."""
+    effect = effect_of(instruction)
+    return effect.window != Window.GLOBAL and effect.element_bytes not in (1, 2)
 
 
 def _is_predicate(operand: Operand) -> bool:
