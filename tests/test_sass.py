@@ -108,7 +108,7 @@ def test_every_access_of_the_samples_has_a_probe_that_agrees_with_its_ptx(arch):
         ("release", ["release.gpu write global 4"], ["fence acq_rel.gpu", "relaxed.gpu write global 4"]),
         ("swap_loop", ["relaxed.gpu atomic shared 4"], None),
         ("block_atomic", ["relaxed.cta atomic global 4", "weak.none write global 1"], None),
-        ("fence", ["fence sc.gpu"], ["fence acq_rel.gpu", "fence acquire.sys"]),
+        ("fence", ["fence sc.gpu"], ["fence sc.gpu", "fence acquire.sys"]),
         ("bar_variable", ["barrier 0 16"], None),
         ("bar_arrive", ["barrier 1 0"], None),
         ("texture", ["unchecked", "weak.none write global 1"], None),

@@ -90,8 +90,16 @@ def _ptx_fence(code: Code, sass: Sass) -> Instruction | None:
 
 
 def _fence(sass: Sass, origin: Instruction | None, effect: Effect) -> Probe:
-    restricted = origin and any(word.startswith("sync_restrict") for word in origin.modifiers)
-    return Probe(sass, Action.MARK, (effect,), origin, marks(SyncKind.FENCE, Covers.SHARED if restricted else 0))
+    return Probe(sass, Action.MARK, (effect,), origin, marks(SyncKind.FENCE, _covers(origin)))
+
+
+def _covers(fence: Instruction | None) -> Covers:
+    for word in fence.modifiers if fence else ():
+        if word.endswith("shared::cta"):
+            return Covers.OWN_SHARED
+        if word.endswith("shared::cluster"):
+            return Covers.SHARED
+    return Covers.ALL
 
 
 def _orders_by_itself(ptx: Instruction) -> bool:
@@ -112,7 +120,8 @@ def fence(code: Code, sass: Sass) -> Iterator[Probe]:
             yield _fence(sass, origin, effect_of(origin))
     elif not code.origin(sass, _orders_by_itself):
         scope = next((SCOPES[word] for word in sass.modifiers if word in SCOPES), Scope.SYS)
-        yield _fence(sass, None, Effect(Op.FENCE, Semantics.ACQ_REL if releases else Semantics.ACQUIRE, scope))
+        release = Semantics.SC if "SC" in sass.modifiers else Semantics.ACQ_REL
+        yield _fence(sass, None, Effect(Op.FENCE, release if releases else Semantics.ACQUIRE, scope))
 
 
 @probes("FENCE")
@@ -121,8 +130,7 @@ def proxy_fence(code: Code, sass: Sass) -> Iterator[Probe]:
     origin = code.named(sass, "fence.proxy")
     if "T" in sass.modifiers or (origin is None and code.named(sass, "mbarrier.init")):
         return
-    shared = origin and any(word.startswith("shared") for word in origin.modifiers)
-    covers = Covers.GLOBAL if "G" in sass.modifiers else Covers.SHARED if shared else Covers.ALL
+    covers = Covers.GLOBAL if "G" in sass.modifiers else _covers(origin)
     effect = replace(effect_of(origin) if origin else Effect(Op.FENCE, Semantics.ACQ_REL), proxy=Proxy.ASYNC)
     yield Probe(sass, Action.MARK, (effect,), origin, marks(SyncKind.PROXY_FENCE, covers))
 
