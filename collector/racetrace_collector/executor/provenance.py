@@ -50,7 +50,7 @@ def _either(a: _Origin, b: _Origin) -> _Origin:
 
 
 def _copy(origins: Sequence[_Origin]) -> _Origin:
-    return reduce(_either, origins, _Plain.NULL)
+    return reduce(_either, origins)
 
 
 def _scramble(origins: Sequence[_Origin]) -> _Origin:
@@ -95,8 +95,8 @@ class _Analysis:
         self._calls = calls
         self._rules: list[_Rule] = []
         self._latest: dict[Operand, Hashable] = {}
-        self.origins: dict[Hashable, _Origin] = {plain: plain for plain in _Plain} | {_MEMORY: _Plain.NUMBER}
-        self.origins.update(dict.fromkeys(calls.kernel.function.parameters, _Plain.NUMBER))
+        self.origins: dict[Hashable, _Origin] = {plain: plain for plain in _Plain}
+        self.origins.update(dict.fromkeys((_MEMORY, *calls.kernel.function.parameters), _Plain.NUMBER))
         self.bases: list[tuple[Instruction, Operand, Hashable]] = []
         for routine in reversed(calls.routines):
             for block in calls.flows[routine].blocks:
@@ -163,9 +163,9 @@ class _Analysis:
             for argument, parameter in zip(call.arguments, callee.function.parameters, strict=False):
                 node = argument if isinstance(argument, Variable) else self._node(argument)
                 self._rules.append(_Rule(parameter, _copy, [node]))
-        returned = [result for callee in callees for result in callee.function.results] or [_Plain.NUMBER]
+        returned: list[Hashable] = [result for callee in callees for result in callee.function.results]
         for result in call.results:
-            self._rules += (_Rule(result, _copy, [node]) for node in returned)
+            self._rules += (_Rule(result, _copy, [node]) for node in returned or [_Plain.NUMBER])
             if result in self._latest:
                 self._rules.append(_Rule(result, _copy, [self._latest.pop(result)]))
 
