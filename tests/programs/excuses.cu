@@ -101,6 +101,14 @@ KERNEL(in_block_order) {
   __threadfence();
   WORD(0) = blockIdx.x + 1;
 }
+KERNEL(in_turns_with_a_timeout) {
+  for (int turn = blockIdx.x; turn < 2 * BLOCKS + in[0]; turn += BLOCKS) {
+    for (int tries = 0; WORD(0) < turn;)
+      if (++tries == 1 << 30) return;
+    __threadfence();
+    WORD(0) = turn + 1;
+  }
+}
 KERNEL(mailbox) {
   for (int turn = 0; turn < 3 + in[0]; ++turn) {
     if (blockIdx.x == 0) { while (WORD(0) != 0); __threadfence(); out[1] = turn; __threadfence(); WORD(0) = 1; }
@@ -227,7 +235,7 @@ int main() {
   run(BLOCKS, 1, unread_add, unread_exchange, unread_after_a_call, unread_beside_a_read_one, awaited_add);
   run(BLOCKS, 1, flag, first_look_before_the_loop, peek_beside_a_poll, work_queue, work_queue_until_equal,
       first_to_claim, test_then_set, test_then_swap, exchange_lock, ticket_lock, in_block_order, mailbox, sense_barrier,
-      search_until_found);
+      in_turns_with_a_timeout, search_until_found);
   run(BLOCKS, 1, seed_of_a_double, seed_read_each_turn, volatile_seed, seed_kept, seed_decides, seed_of_another_word,
       seed_of_one_attempt);
   run(1, 32, unused_after_a_shuffle, unused_after_a_call, used_by_shuffle, used_by_vote, used_by_match, used_by_redux, used_by_mma,

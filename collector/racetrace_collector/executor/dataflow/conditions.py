@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from racetrace_collector.executor.dataflow.control import Control, condition_of
+from racetrace_collector.executor.dataflow.control import condition_of
 from racetrace_collector.executor.dataflow.graph import Loop, Operation, Role, Value
 from racetrace_collector.executor.dataflow.signals import Signals
 from racetrace_collector.ptx.syntax import Negated, Operand
@@ -19,11 +19,13 @@ class Test:
     """As in the trace's column."""
 
 
-def tests_of(load: Operation, loop: Loop, signals: Signals, control: Control) -> Iterator[Test]:
-    pending = [(value, _leaves_if(branch, loop)) for branch in control.ending(loop) for value in condition_of(branch)]
+def tests_of(load: Operation, loop: Loop, signals: Signals) -> Iterator[Test]:
+    pending = [
+        (value, _leaves_if(branch, loop)) for branch in signals.endings(load, loop) for value in condition_of(branch)
+    ]
     seen: set[Value] = set()
     for value, leaves_if in pending:
-        if value in seen or not signals.reaches(load, [value]):
+        if value in seen or not signals.computes(load, [value]):
             continue
         seen.add(value)
         for operation in value.definitions:
@@ -47,7 +49,7 @@ def _leaves_if(branch: Operation, loop: Loop) -> bool | None:
 def _test(load: Operation, comparison: Operation, leaves_if: bool | None, signals: Signals) -> Test | None:
     instruction, values_of = comparison.instruction, comparison.context.values_of
     sides = instruction.operands[1:3]
-    others = [side for side in sides if not signals.reaches(load, values_of([side]))]
+    others = [side for side in sides if not signals.computes(load, values_of([side]))]
     if len(sides) != 2 or len(others) != 1:
         return None
     equal = next((_EQUALITIES[word] for word in instruction.modifiers if word in _EQUALITIES), None)

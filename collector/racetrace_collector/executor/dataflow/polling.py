@@ -1,6 +1,7 @@
 """Which loads and atomics wait for another thread."""
 
 from collections import defaultdict
+from collections.abc import Container
 
 from racetrace_collector.executor.dataflow.conditions import tests_of
 from racetrace_collector.executor.dataflow.control import Control, condition_of
@@ -25,8 +26,8 @@ def find_polling(signals: Signals, control: Control, swaps: Swaps, facts: Facts)
     for load in polling:
         # A compiler may copy turns out of the loop, and a programmer may write the first one before it.
         instruction = load.instruction
-        copies = places[load.context, instruction.location, instruction.name] if instruction.location else []
-        for other in copies + waiting.first_looks(load):
+        copies = places.pop((load.context, instruction.location, instruction.name), []) if instruction.location else []
+        for other in copies + waiting.first_looks(load, awaited):
             if other not in swaps.retries:
                 awaited.setdefault(other, awaited[load])
     for load, awaits in awaited.items():
@@ -40,24 +41,25 @@ class _Waiting:
 
     def waits(self, load: Operation, loop: Loop) -> bool:
         """Its value ends the loop, and the loop does not move the word toward that value by itself."""
-        if not self._signals.ends(load, loop) or self._writes_each_turn(load, loop):
+        if not self._signals.endings(load, loop) or self._writes_each_turn(load, loop):
             return False
         if self._takes_tickets(load, loop) or self._is_written_back(load):
-            return any(test.equality for test in tests_of(load, loop, self._signals, self._control))
+            return any(test.equality for test in tests_of(load, loop, self._signals))
         return True
 
     def awaits(self, load: Operation, loop: Loop) -> str | None:
         if load.instruction.name != "ld":
             return None
-        awaited = {test.awaits for test in tests_of(load, loop, self._signals, self._control)}
+        awaited = {test.awaits for test in tests_of(load, loop, self._signals)}
         if AWAITS_TURN in awaited:
             return AWAITS_TURN
         return awaited.pop() if len(awaited) == 1 else None
 
-    def first_looks(self, load: Operation) -> list[Operation]:
-        """The loads of the same word that decide whether a thread comes to this one."""
+    def first_looks(self, load: Operation, known: Container[Operation]) -> list[Operation]:
+        """The further loads of the same word that decide whether a thread comes to this one."""
         alike = [other for other in self._signals.on_word(load) if other.instruction.name == load.instruction.name]
-        if not (earlier := [other for other in alike if other.strong and other.index < load.index]):
+        earlier = [other for other in alike if other.index < load.index and other not in known and other.strong]
+        if not earlier:
             return []
         conditions = [value for branch in self._control.branches_to(load) for value in condition_of(branch)]
         return [other for other in earlier if self._signals.reaches(other, conditions)]
@@ -87,15 +89,13 @@ class _Waiting:
     def _undoes(self, other: Operation, step: Operation, loop: Loop) -> bool:
         if other.instruction.name == "ld" or loop not in self._control.loops_around(other):
             return False
-        one, another = (
-            self._signals.terms.of(access.context, access.instruction.operands[-1]) for access in (step, other)
-        )
-        return one != another
+        amounts = {self._signals.terms.of(each.context, each.instruction.operands[-1]) for each in (step, other)}
+        return len(amounts) > 1
 
     def _is_written_back(self, load: Operation) -> bool:
         stores = (store for store in self._signals.on_word(load) if store.instruction.name == "st")
         return load.instruction.name == "ld" and any(
-            self._signals.reaches(load, store.context.values_of(store.instruction.operands[1:2])) for store in stores
+            self._signals.computes(load, store.context.values_of(store.instruction.operands[1:2])) for store in stores
         )
 
 

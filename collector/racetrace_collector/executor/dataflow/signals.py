@@ -1,16 +1,19 @@
 """Where the results of strong loads and atomics go, and which accesses share a word."""
 
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterable
 from functools import cached_property
 
 from racetrace_collector.executor.dataflow.control import Control, condition_of
 from racetrace_collector.executor.dataflow.graph import Graph, Loop, Operation, Role, Value
-from racetrace_collector.executor.dataflow.marks import Marks, causes_of, mark_each, marks_on, propagate
+from racetrace_collector.executor.dataflow.marks import Marks, causes_of, mark_each, marks_on, positions, propagate
 from racetrace_collector.executor.dataflow.terms import Term, Terms
 from racetrace_collector.executor.effects import is_plain_access
 from racetrace_collector.ptx.syntax import Immediate, Special
 
+_NEIGHBOURS = 32
+"""How many accesses to its word an access is compared with, each way. It keeps an unrolled loop linear work."""
 _IDENTITIES = ("%tid", "%laneid", "%warpid", "%ctaid", "%clusterid", "%cluster_cta", "%smid")
 
 
@@ -33,23 +36,32 @@ class Signals:
         """For a load of shared memory, what the last store before it put there: one thread may poll for its block."""
         self._relay()
         self._marks = mark_each(graph, self.loads, _sources)
-        self._endings: dict[Loop, list[Value]] = {}
+        self._endings: dict[Loop, dict[int, list[Operation]]] = {}
 
     def word(self, access: Operation) -> Term | None:
         return self.terms.of(access.context, address) if (address := access.address) else None
 
     def on_word(self, access: Operation) -> list[Operation]:
-        """The accesses to the same address, itself included."""
-        return self._by_word[self.word(access)]
+        """The nearest accesses to the same address, itself included."""
+        accesses = self._by_word[self.word(access)]
+        own = bisect_left(accesses, access.index, key=lambda other: other.index)
+        return accesses[max(0, own - _NEIGHBOURS) : own + _NEIGHBOURS]
 
     def reaches(self, load: Operation, values: Iterable[Value]) -> bool:
         return bool(marks_on(self._marks, values) >> self._numbers[load] & 1)
 
-    def ends(self, load: Operation, loop: Loop) -> bool:
-        """Whether the load's value takes part in deciding when the loop ends."""
+    def computes(self, load: Operation, values: Iterable[Value]) -> bool:
+        """As `reaches`, but not by way of a branch or an address."""
+        return bool(marks_on(self._data_marks, values) >> self._numbers[load] & 1)
+
+    def endings(self, load: Operation, loop: Loop) -> list[Operation]:
+        """The branches by which the load's value takes part in deciding when the loop ends."""
         if loop not in self._endings:
-            self._endings[loop] = [value for branch in self._control.ending(loop) for value in condition_of(branch)]
-        return self.reaches(load, self._endings[loop])
+            self._endings[loop] = defaultdict(list)
+            for branch in self._control.ending(loop):
+                for n in positions(marks_on(self._marks, condition_of(branch))):
+                    self._endings[loop][n].append(branch)
+        return self._endings[loop].get(self._numbers[load], [])
 
     def varies(self, values: list[Value]) -> bool:
         """Whether they may differ between threads, or from one turn of a loop to the next."""
@@ -77,6 +89,10 @@ class Signals:
             if _is_access(access):
                 found[self.word(access)].append(access)
         return found
+
+    @cached_property
+    def _data_marks(self) -> Marks:
+        return mark_each(self._graph, self.loads, lambda operation: operation.reads + self.relayed.get(operation, []))
 
     @cached_property
     def _varying(self) -> Marks:

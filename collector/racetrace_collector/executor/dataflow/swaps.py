@@ -19,7 +19,7 @@ class Swaps:
         """Each swap that expects what the word last held, with its loop. A lock's swap expects something else."""
         for swap in filter(_is_swap, signals.loads):
             loop = next(iter(control.loops_around(swap)), None)
-            if loop and signals.ends(swap, loop) and self._expects_what_it_saw(swap, loop):
+            if loop and signals.endings(swap, loop) and self._expects_what_it_saw(swap, loop):
                 self.retries[swap] = loop
 
     def seeds(self) -> Iterator[Operation]:

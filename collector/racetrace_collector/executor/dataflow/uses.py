@@ -5,14 +5,7 @@ from collections import defaultdict
 from racetrace_collector.executor.dataflow.exchanges import ANY_LANE, moves_between_lanes, spread_of
 from racetrace_collector.executor.dataflow.facts import Facts, Use
 from racetrace_collector.executor.dataflow.graph import BARRIERS, BRANCHES, Graph, Operation, Role, Value
-from racetrace_collector.executor.dataflow.marks import (
-    Marks,
-    data_of,
-    mark_each,
-    marks_on,
-    positions,
-    propagate,
-)
+from racetrace_collector.executor.dataflow.marks import Marks, data_of, mark_each, marks_on, positions, propagate
 from racetrace_collector.executor.dataflow.terms import Terms
 from racetrace_collector.executor.effects import COLLECTIVES, is_plain_access
 from racetrace_collector.ptx.syntax import Instruction, Register, Vector
