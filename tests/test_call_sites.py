@@ -156,5 +156,5 @@ def test_the_callers_that_older_tritons_give_in_comments_are_read():
 
 @pytest.mark.slow
 def test_triton_helpers_and_views_of_one_tensor_are_told_apart(shop):
-    findings = shop.run(PROGRAMS / "triton_helpers.py").report.findings
+    findings = shop.run(PROGRAMS / "python" / "triton_helpers.py").report.findings
     assert [(marks(finding), finding.place.name) for finding in findings] == [({"a"}, "a"), ({"b"}, "b")]

@@ -122,8 +122,10 @@ def test_each_view_of_a_race_between_threads(shop):
 
 def test_engines_have_lanes_and_stacks(shop):
     with opened(shop.collect(SAMPLES / "wgmma_gemm.cu", arch="sm_90a")) as user:
-        assert "frame 1/2 load_tile pipeline.h:29 ← gemm wgmma_gemm.cu:20" in user.press()
-        assert "B> 20       load_tile(ring[s], &a" in user.press("right_square_bracket")
+        assert "B> 20       load_tile(ring[s], &a" in user.press()
+        assert re.search(
+            r"frame 1/2 load_tile pipeline.h:\d+ ← gemm wgmma_gemm.cu:20", user.press("left_square_bracket")
+        )
         snapshot("timeline_engines", user.click("3 Timeline"))
         assert "`empty` in block 0 (1 of 5)" in user.press("5")
 

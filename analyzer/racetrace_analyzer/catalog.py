@@ -101,7 +101,7 @@ class Catalog:
 
     def _at_statement(self, frame: Frame) -> Frame:
         line = self.files.statement_line(frame.file, frame.line)
-        return frame if line == frame.line else replace(frame, line=line)
+        return frame if line == frame.line else Frame(frame.file, line, frame.function)
 
     def source(self, file: str) -> list[str]:
         """The file's lines, or none if the trace does not carry it."""

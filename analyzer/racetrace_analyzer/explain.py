@@ -7,7 +7,7 @@ from racetrace_analyzer.explanations.host_story import HostStories
 from racetrace_analyzer.explanations.moments import events_of
 from racetrace_analyzer.explanations.scene import Stage
 from racetrace_analyzer.explanations.story import explanation_of
-from racetrace_analyzer.findings import SEARCH_FAILED, Report
+from racetrace_analyzer.findings import SEARCH_FAILED, Finding, Report
 from racetrace_analyzer.fixes.search import FixSearch, NoFix
 from racetrace_analyzer.interim import Interim
 from racetrace_trace.errors import RacetraceError
@@ -19,7 +19,7 @@ from racetrace_trace.reader import Trace
 def explain(trace: Trace, report: Report, progress: Progress = no_progress, interim: Interim | None = None) -> Report:
     interim = interim or Interim()
     with trace.connect() as db:
-        stage, findings = Stage(Catalog(db)), []
+        stage, findings = Stage(Catalog(db)), list[Finding]()
         fixes, host = FixSearch(stage), HostStories(stage.catalog)
         for done, finding in enumerate(report.findings):
             interim.report = replace(report, findings=(*findings, *report.findings[done:]))

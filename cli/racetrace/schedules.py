@@ -13,9 +13,9 @@ from racetrace_analyzer.results import examine, remember
 from racetrace_collector.collect import collect
 from racetrace_collector.options import Options
 from racetrace_trace.interrupts import TERMINATED, Terminated, survive_sigterm
-from racetrace_trace.manifest import MANIFEST, load_manifest
+from racetrace_trace.manifest import MANIFEST
 from racetrace_trace.progress import Progress
-from racetrace_trace.reader import Trace, open_trace
+from racetrace_trace.reader import open_trace
 from racetrace_trace.scratch import scratch_folder
 from racetrace_trace.writer import check_destination, move_trace
 
@@ -51,10 +51,11 @@ def check_schedules(
                 reports.append(report)
             if termination.happened:
                 from racetrace_analyzer.last_look import last_look
+                from racetrace_trace.windows import as_written
 
                 progress("analyzing", 1, 1)
                 if _manifest_version(folder) != older:
-                    reports.append(last_look(_as_written(folder, memory), interim, head_start))
+                    reports.append(last_look(as_written(folder, memory), interim, head_start))
                 raise Terminated(TERMINATED)
             if output:
                 remember(trace, report)  # So that `tui` and `sql` start at once.
@@ -67,13 +68,6 @@ def _manifest_version(folder: Path) -> int | None:
     with suppress(OSError):
         return (folder / MANIFEST).stat().st_mtime_ns
     return None
-
-
-def _as_written(folder: Path, memory: int) -> Trace:
-    """There is no time to compare checksums."""
-    manifest = load_manifest(folder)
-    files = tuple(file for part in manifest.parts for file in part)
-    return Trace(folder, manifest, files, tuple(manifest.gaps), memory=memory)
 
 
 def _failures(report: Report) -> int:

@@ -15,11 +15,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from racetrace_trace.manifest import TableFile
+from racetrace_trace.manifest import TableFile, load_manifest
 from racetrace_trace.reader import Trace
 
 _EVENTS = ("accesses", "syncs", "constant_reads")
 _OF_LAUNCHES = (*_EVENTS, "launches", "faults", "unused_loads")
+_CUT = "the trace was cut short"
+"""Without a gap, what a kernel has not done yet would be taken for what it failed to do."""
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,14 @@ class Window(Trace):
         super()._attach(db, f"{view}_uncut", table, folder, files)
         in_time = f"seq < {self.end:d}" if table in _EVENTS else "true"
         db.execute(f"CREATE VIEW {view} AS FROM {view}_uncut WHERE launch >= {self.first_launch:d} AND {in_time}")
+
+
+def as_written(folder: Path, memory: int) -> Trace:
+    """A trace that this process has just written, with no time spent on checksums."""
+    manifest = load_manifest(folder)
+    files = tuple(file for part in manifest.parts for file in part)
+    gaps = manifest.gaps if manifest.finished else [*manifest.gaps, _CUT]
+    return Trace(folder, manifest, files, tuple(gaps), memory=memory)
 
 
 def event_rows(files: Iterable[TableFile]) -> int:
@@ -60,7 +70,7 @@ def window_at(trace: Trace, launch: int, rows: int) -> Window:
         if held >= rows:
             break
     kept = tuple(file for file in files if not launch or file.table != "host_calls")
-    return Window(trace.folder, trace.manifest, kept, (), (), trace.memory, launch, (start or 0) + rows)
+    return Window(trace.folder, trace.manifest, kept, (_CUT,), (), trace.memory, launch, (start or 0) + rows)
 
 
 def telling_launches(trace: Trace) -> Iterator[int]:

@@ -1,8 +1,8 @@
 """Two programs write the same elements through nested helpers, in each of two views of one tensor."""
 
-import torch
 import triton
 import triton.language as tl
+from arrays import array
 
 
 @triton.jit
@@ -23,5 +23,5 @@ def both(a, b):
         put(b, index + turn * 256, index + tl.program_id(0))  # // [b]
 
 
-arena = torch.zeros(1024, dtype=torch.int32, device="cuda")
+arena = array([0] * 1024, "int32")
 both[(2,)](arena[512:], arena[:512])
