@@ -19,7 +19,7 @@ from racetrace_analyzer import last_look
 from racetrace_analyzer.analysis import analyze
 from racetrace_collector.executor import recorder
 from racetrace_collector.options import Options, SingleLaunch
-from racetrace_trace.interrupts import Terminated, end_on_sigterm, survive_sigterm, time_limit
+from racetrace_trace.interrupts import Terminated, end_on_sigterm, run_within, survive_sigterm
 from racetrace_trace.windows import telling_launches, window_at
 
 LONG_RUN = PROGRAMS / "long_run.cu"
@@ -115,16 +115,14 @@ def test_a_stopped_launch_keeps_its_faults(shop, sigterm):
     assert [finding.kind for finding in report.findings] == ["invalid-access"]
 
 
-def test_what_a_stopped_launch_has_not_done_yet_is_no_finding(shop, sigterm, monkeypatch):
+@pytest.mark.parametrize("whole", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_what_a_stopped_launch_has_not_done_yet_is_no_finding(shop, sigterm, monkeypatch, whole):
     Path("k.ptx").write_text(ptx_kernel(f"{ALLOCATE}\nagain: ld.shared.u32 %r1, [s+4]; bra again;", "sm_100a"))
-    for seconds in (0, PATIENCE):  # Only windows, and the whole.
-        monkeypatch.setattr(last_look, "WHOLE_SECONDS", seconds)
-        monkeypatch.setattr(last_look, "SMALL_WINDOW", 64)
-        (report,) = stopped_at(
-            lambda at, *_: at == "running k", "k.ptx", "zeros:4", launch=SingleLaunch(None, "1", "32")
-        )
-        assert (report.findings, report.accesses > 0) == ((), True)
-        assert (last_look.PARTLY_ANALYZED in report.gaps) == (not seconds)
+    monkeypatch.setattr(last_look, "WHOLE_SECONDS", PATIENCE if whole else 0)
+    monkeypatch.setattr(last_look, "SMALL_WINDOW", 64)
+    (report,) = stopped_at(lambda at, *_: at == "running k", "k.ptx", "zeros:4", launch=SingleLaunch(None, "1", "32"))
+    assert (report.findings, report.accesses > 0) == ((), True)
+    assert (last_look.PARTLY_ANALYZED not in report.gaps) == whole
 
 
 @pytest.mark.slow
@@ -159,8 +157,6 @@ def test_a_second_signal_does_not_tear_the_clean_up(sigterm):
         finally:
             signal.raise_signal(signal.SIGTERM)
             steps.append("cleaned")
-    with time_limit(0):
-        signal.raise_signal(signal.SIGTERM)
-        signal.pause()
-        steps.append("overran")
+    signal.raise_signal(signal.SIGTERM)
+    run_within(0.001, lambda: steps.append(time.sleep(PATIENCE)))
     assert (termination.happened, steps) == (True, ["cleaned"])

@@ -1,8 +1,8 @@
 """What can be said of a trace in the few seconds that are left after SIGTERM."""
 
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
 
@@ -13,7 +13,7 @@ from racetrace_analyzer.conflicts.tallies import HeadStart
 from racetrace_analyzer.explain import explain
 from racetrace_analyzer.findings import Report, merge_reports
 from racetrace_analyzer.interim import Interim
-from racetrace_trace.interrupts import time_limit
+from racetrace_trace.interrupts import run_within
 from racetrace_trace.reader import Trace
 from racetrace_trace.vocabulary import WARP_SIZE
 from racetrace_trace.windows import event_rows, telling_launches, window_at
@@ -49,18 +49,16 @@ class _Look:
         limit = WHOLE_SECONDS if sizes else LAST_SECONDS
         first = SMALL_WINDOW if compiled.is_ready() else _TINY_WINDOW
         if rows > first:
-            with self._until(LAST_SECONDS):
-                self._sample(earlier, sorted({first, *sizes}))
-        with self._until(limit):
-            whole.report = analyze(trace, head_start=self._head_start, found=whole.found)
-        if whole.report:
-            with self._until(WHOLE_SECONDS):
-                explain(trace, whole.report, interim=whole)
-            return whole.report
-        if len(whole.found) > len(earlier.found):
-            with self._until(LAST_SECONDS):
-                self._pieces.append(report_on(trace, whole.found))
-        return self._merged()
+            self._until(LAST_SECONDS, lambda: self._sample(earlier, sorted({first, *sizes})))
+        self._until(limit, lambda: self._analyze_whole(whole))
+        if verdict := whole.report:
+            self._until(WHOLE_SECONDS, lambda: explain(trace, verdict, interim=whole))
+        elif len(whole.found) > len(earlier.found):
+            self._until(LAST_SECONDS, lambda: self._pieces.append(report_on(trace, whole.found)))
+        return whole.report or self._merged()
+
+    def _analyze_whole(self, whole: Interim) -> None:
+        whole.report = analyze(self._trace, head_start=self._head_start, found=whole.found)
 
     def _sample(self, earlier: Interim, sizes: list[int]) -> None:
         enough = time.process_time() + WINDOW_SECONDS
@@ -89,8 +87,7 @@ class _Look:
             accesses=max((piece.accesses for piece in self._pieces), default=0),
         )
 
-    @contextmanager
-    def _until(self, seconds: float) -> Iterator[None]:
+    def _until(self, seconds: float, step: Callable[[], object]) -> None:
         """A step that fails, as on a full disk, must not cost what the others have found."""
-        with suppress(Exception), time_limit(self._start + seconds - time.monotonic()):
-            yield
+        with suppress(Exception):
+            run_within(self._start + seconds - time.monotonic(), step)

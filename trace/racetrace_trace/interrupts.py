@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)
-_SOON, _AGAIN = 1e-3, 0.5
+_ALARM_AGAIN = 0.5
 _stoppers: list[Callable[[], None]] = []
 _terminated = threading.Event()
 TERMINATED = 128 + signal.SIGTERM
@@ -47,19 +47,20 @@ def survive_sigterm() -> Iterator[Termination]:
         termination.happened = True
 
 
-@contextmanager
-def time_limit(seconds: float) -> Iterator[None]:
-    """Ends the block when the time is up. The alarm rings again, in case it is lost in a destructor."""
+def run_within(seconds: float, work: Callable[[], object]) -> None:
+    """Gives the work up when the time is over. The alarm rings again, in case it is lost in a destructor."""
+    if seconds <= 0:
+        return
     previous = signal.signal(signal.SIGALRM, _terminate)
     try:
         with suppress(Terminated), interrupts_passed_on():
-            signal.setitimer(signal.ITIMER_REAL, max(seconds, _SOON), _AGAIN)
             try:
-                yield
+                signal.setitimer(signal.ITIMER_REAL, seconds, _ALARM_AGAIN)
+                work()
             finally:
                 signal.setitimer(signal.ITIMER_REAL, 0)
     finally:
-        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.setitimer(signal.ITIMER_REAL, 0)  # The alarm may have rung just before the first such call.
         signal.signal(signal.SIGALRM, previous)
 
 

@@ -67,8 +67,10 @@ class Stage:
         return f"the mbarrier at {address:#x}"
 
     def unused_lanes(self, moment: Moment, site: Site) -> int:
-        """The lanes that never use the value that this load gives them. For atomics, only the source tells."""
-        if site.updates:
+        """The lanes that never use the value that this load gives them."""
+        if site.updates and site.unread is not None:
+            return moment.mask if site.unread else 0
+        if site.updates:  # In an older trace, only the source tells.
             return moment.mask if not site.polls and _DISCARDED.match(self.catalog.quote(*site.place) or "") else 0
         key = (moment.launch, moment.block)
         if key not in self._unused:
