@@ -115,3 +115,26 @@ setp.eq.u32 %p1, %t, {user + 20};
 @%p1 st.global.u32 [%g], %r1;
 """
     assert shop.ptx(body).verdicts(pedantic=True) == [f"{severity} data-race read write"]
+
+
+WGMMA = "wgmma.mma_async.sync.aligned.m64n8k16.f32.f16.f16 {%r4, %r5, %r6, %r7}, {%r1, %r1, %r1, %r1}, %d1, 0, 1, 1, 0;"
+MATRIX_OPERATIONS = {
+    "movmatrix": "movmatrix.sync.aligned.m8n8.trans.b16 %r4, %r1;",
+    "wmma": "wmma.mma.sync.aligned.row.col.m8n32k16.s32.s8.s8.s32 {%r4, %r5, %r6, %r7, %r8, %r9, %r10, %r11}, {%r1}, "
+    "{%r0, %r0, %r0, %r0}, {%r0, %r0, %r0, %r0, %r0, %r0, %r0, %r0};",
+    "wgmma": f"shr.u32 %r2, %s, 4; cvt.u64.u32 %d1, %r2; wgmma.fence.sync.aligned; {WGMMA} "
+    "wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0;",
+}
+
+
+@pytest.mark.parametrize("operation", MATRIX_OPERATIONS)
+@pytest.mark.parametrize("user, severity", [(0, "pedantic"), (32, "error")])
+def test_a_load_is_used_if_any_lane_of_its_warp_uses_the_matrix_that_it_went_into(shop, operation, user, severity):
+    body = f"""
+mov.u32 %r0, 0; mov.u32 %r1, 0; setp.eq.u32 %p0, %t, 0; setp.eq.u32 %p1, %t, 49; setp.eq.u32 %p2, %t, {user};
+@%p0 st.global.u32 [%g], 1;  // [write]
+@%p1 ld.global.u32 %r1, [%g];  // [read]
+{MATRIX_OPERATIONS[operation]}
+@%p2 st.global.u32 [%g+64], %r4;
+"""
+    assert shop.ptx(body, block=128, target="sm_90a").verdicts(pedantic=True) == [f"{severity} data-race read write"]
