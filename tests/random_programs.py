@@ -143,14 +143,14 @@ class Relays(Generator):
 
     def __init__(self, seed):
         super().__init__(seed)
-        self.grid, self.spaces, self.words = self.random.choice([1, 2, 3]), ["global"], 2
+        self.grid, self.spaces, self.words = self.random.choice([1, 2, 3]), ["global"], 1
 
     def program(self):
         lines = []
-        for block in self.random.choices(range(self.grid), k=self.random.choice([2, 3, 4])):
+        for block in sorted(self.random.choices(range(self.grid), k=self.random.choice([2, 3, 4]))):
             stages = [self.receive, self.bare_fence, self.plain, self.plain, self.bare_fence, self.send]
             for stage in stages:
-                if stage == self.receive or self.random.random() < 0.3:
+                if stage == self.receive or self.random.random() < 0.4:
                     lines += [self.barrier() if self.random.random() < 0.3 else "bar.sync 0;", self.actor_in(block)]
                 if self.random.random() < 0.9:
                     lines.append(stage())
@@ -164,8 +164,25 @@ class Relays(Generator):
     def bare_fence(self):
         return f"@%p0 fence.{self.random.choice(['sc'] * 6 + ['acq_rel'])}.{self.scope()};"
 
+    def scope(self):
+        return self.random.choice(["cta", *["gpu"] * 6, "sys"])
+
     def receive(self):
-        return self.strong(("ld", "atom"))
+        form = self.random.choice(["any", "spin", "spin", "atom", "atom"])
+        if form == "any":
+            return self.strong(("ld", "atom"))
+        if form == "atom":
+            return f"@%p0 atom.{self.scope()}.global.add.u32 %r1, [%g+{FLAGS}], 1; {self.use('%r1')}"
+        look = f"ld.{self.flag_order()}.global.u32 %r1, [%g+{FLAGS}]; add.u32 %r8, %r8, 1;"
+        again = "setp.eq.u32 %p6, %r1, 0; setp.lt.and.u32 %p6, %r8, 2, %p6; @%p6 bra spin;"
+        return f"{{ mov.u32 %r8, 0; @!%p0 bra seen; spin: {look} {again} seen: }}"
 
     def send(self):
-        return self.strong(("st", "atom", "red"))
+        form = self.random.choice(["any", "st", "red", "red"])
+        if form == "any":
+            return self.strong(("st", "atom", "red"))
+        write = f"st.{self.flag_order()}.global" if form == "st" else f"red.{self.scope()}.global.add"
+        return f"@%p0 {write}.u32 [%g+{FLAGS}], {self.random.randrange(1, 9)};"
+
+    def flag_order(self):
+        return self.random.choice(["volatile", f"relaxed.{self.scope()}"])

@@ -28,6 +28,9 @@ class Node:
     unread: bool = False
     stale: bool = False
     """It is an ld.global.nc whose value is used."""
+    polls: bool = False
+    awaits: object = None
+    changes: bool = False
     round: object = None
     waits: bool = False
     after: set = field(default_factory=set)
@@ -73,8 +76,10 @@ def load_nodes(db):
     nodes = []
     for seq, block, thread, site, op, semantics, scope, space, start, size, element, *facts in db.sql(
         "SELECT seq, block, thread, site, a.op, semantics, scope, space, address, a.bytes, element_bytes, "
-        "unread, noncoherent AND coalesce(mask::BIGINT >> lane & 1, 0) = 0 "
-        "FROM lane_accesses a JOIN sites USING (site) LEFT JOIN unused_loads USING (block, warp, instruction)"
+        "unread, noncoherent AND coalesce(u.mask::BIGINT >> lane & 1, 0) = 0, polls, awaits, "
+        "unchanged::BIGINT >> lane & 1 = 0 "
+        "FROM lane_accesses a JOIN sites USING (site) LEFT JOIN unused_loads u USING (block, warp, instruction) "
+        "JOIN (SELECT seq, unchanged FROM accesses) USING (seq)"
     ).fetchall():
         memory = block if space == "shared" else "global"
         for address in range(start, start + size, element):
@@ -95,7 +100,7 @@ def load_nodes(db):
     return sorted(nodes, key=lambda node: (node.seq, node.thread, node.start))
 
 
-def order(nodes, reads_acquire):
+def order(nodes, reads_acquire, fence_order):
     """Fills in each node's `before`: every access and fence that happens before it."""
     threads, rounds, writes = defaultdict(list), defaultdict(set), []
     for node in nodes:
@@ -120,7 +125,7 @@ def order(nodes, reads_acquire):
                         node.after |= (
                             head.before | head.after | {other for other in threads[head.who] if other.seq == head.seq}
                         )
-        if node.is_sc:
+        if node.is_sc and fence_order:
             follow_fences(node)
         if reads_acquire and node.observes:
             for fence in fences_before(node):
@@ -151,18 +156,40 @@ def release_heads(thread, write):
     return [n for n in so_far if n.semantics in RELEASING and (n.op == "fence" or (n.writes and same_bytes(n, write)))]
 
 
-def races(db, reads_acquire=False):
+def contended_words(nodes):
+    """Those that two threads poll for the same thing and then change with a store, with no atomic to pick one."""
+    claims = []
+    for store in (node for node in nodes if node.op == "write" and node.scope != "none" and node.changes):
+        earlier = [
+            n for n in nodes if n.seq < store.seq and (n.block, n.thread // 32) == (store.block, store.thread // 32)
+        ]
+        for node in reversed(earlier):
+            if node.op == "atomic" and node.observes:
+                break
+            if node.polls and node.who == store.who and (node.memory, node.whole) == (store.memory, store.whole):
+                claims.append(node)
+                break
+    return {
+        (a.memory, a.whole)
+        for a, b in combinations(claims, 2)
+        if (a.memory, a.whole) == (b.memory, b.whole) and a.who != b.who
+        if a.awaits == b.awaits or None in (a.awaits, b.awaits)
+    }
+
+
+def races(db, reads_acquire=False, fence_order=True):
     """The number of racing pairs for each (earlier site, later site, whether volatile alone makes it legal)."""
     nodes = load_nodes(db)
-    order(nodes, reads_acquire)
-    pairs = set()
+    order(nodes, reads_acquire, fence_order)
+    pairs, contended = set(), contended_words(nodes)
     for a, b in combinations((node for node in nodes if node.size), 2):
         if not overlap(a, b) or not (a.writes or b.writes) or a in b.before:
             continue
         if any(read.observes and a in read.observed and read.seq != b.seq for read in b.before):
             continue
         strong = mutually_scoped(a, b) and (same_bytes(a, b) or (a.updates and b.updates))
-        if not strong or "volatile" in (a.semantics, b.semantics):
+        polled = any(node.polls and (node.memory, node.whole) not in contended for node in (a, b))
+        if not strong or ("volatile" in (a.semantics, b.semantics) and not polled):
             pairs.add((a.site, b.site, strong, a.seq, a.thread, b.seq, b.thread))
     return Counter(pair[:3] for pair in pairs)
 

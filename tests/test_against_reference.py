@@ -27,12 +27,19 @@ def interpreted(monkeypatch):
     monkeypatch.setattr(candidates, "LOAD_LANES", candidates.COMPILE_LANES)
 
 
-def compare(shop, seed, unit_rows=UNIT_ROWS, generator=Generator):
-    program = generator(seed).program()
-    path = shop.folder / f"{seed}.ptx"
+def collect(shop, program):
+    path = shop.folder / "program.ptx"
     path.write_text(ptx_kernel(program.body))
     trace = shop.collect(path, f"zeros:{BYTES}", launch=SingleLaunch(None, str(program.grid), str(program.block)))
     assert not trace.gaps
+    return trace
+
+
+def compare(shop, seed, unit_rows=UNIT_ROWS):
+    return compare_trace(collect(shop, Generator(seed).program()), seed, unit_rows)
+
+
+def compare_trace(trace, seed, unit_rows=UNIT_ROWS):
     with trace.connect() as db:
         expected, with_acquires = reference.races(db), reference.races(db, reads_acquire=True)
         finder = search.Search(Catalog(db))
@@ -71,8 +78,13 @@ def test_random_programs(shop, first):
 
 @pytest.mark.parametrize("first", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in (10, 20, 30, 40))])
 def test_random_relays(shop, first):
-    results = [compare(shop, seed, generator=Relays) for seed in range(first, first + 10)]
-    assert any(cured for _, cured in results)
+    depends_on_fence_order = []
+    for seed in range(first, first + 10):
+        trace = collect(shop, Relays(seed).program())
+        compare_trace(trace, seed)
+        with trace.connect() as db:
+            depends_on_fence_order.append(reference.races(db) != reference.races(db, fence_order=False))
+    assert any(depends_on_fence_order)
 
 
 def test_compiled_sweep_in_several_passes(shop, monkeypatch):
