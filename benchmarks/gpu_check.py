@@ -18,7 +18,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from racetrace.catalogue import FOLDER, Sample, load_sample
-from racetrace_analyzer.analysis import analyze
+from racetrace_analyzer.checks.analysis import analyze
 from racetrace_collector.cupti.build import build_injection
 from racetrace_collector.frontends import nvcc
 from racetrace_collector.gpu.machine import Gpu, find_gpu

@@ -1,6 +1,6 @@
 """Pieces of PTX for kernels that check an engine's results. They trap on a wrong value."""
 
-from racetrace_collector.tensor_map import ELEMENT_TYPES
+from racetrace_collector.executor.tensor_map import ELEMENT_TYPES
 
 ALLOCATE = """setp.lt.u32 %p4, %t, 32; @%p4 tcgen05.alloc.cta_group::1.sync.aligned.shared::cta.b32 [s], 32;
 bar.sync 0; ld.shared.u32 %r1, [s];"""

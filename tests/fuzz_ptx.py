@@ -9,11 +9,11 @@ from pathlib import Path
 
 from engine_kernels import DECLARATIONS, SETUP
 from harness import SAMPLES, ptx_kernel
-from racetrace_analyzer.analysis import analyze
+from racetrace_analyzer.checks.analysis import analyze
 from racetrace_analyzer.explain import explain
 from racetrace_analyzer.findings import SEARCH_FAILED
 from racetrace_collector.collect import collect
-from racetrace_collector.executor.lowering import LOWERINGS
+from racetrace_collector.executor.lowering.table import LOWERINGS
 from racetrace_collector.executor.opcodes.registry import DESCRIPTIONS
 from racetrace_collector.frontends.nvcc import build
 from racetrace_collector.options import Build, Options, SingleLaunch

@@ -21,7 +21,7 @@ from racetrace_analyzer.reports.json import render_json
 from racetrace_analyzer.reports.sarif import render_sarif
 from racetrace_analyzer.reports.text import render_text
 from racetrace_analyzer.results import report_for
-from racetrace_analyzer.session import open_session
+from racetrace_analyzer.sql.session import open_session
 from racetrace_trace.errors import RacetraceError
 from racetrace_trace.manifest import MANIFEST, load_manifest
 from racetrace_trace.reader import open_trace

@@ -9,12 +9,12 @@ from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
 
-from racetrace_analyzer.analysis import analyze
+from racetrace_analyzer.checks.analysis import analyze
 from racetrace_analyzer.findings import Report
 from racetrace_collector.collect import collect
 from racetrace_collector.options import Build, Options, SingleLaunch
-from racetrace_trace.cache import cache_folder, digest, write_atomically
 from racetrace_trace.reader import Trace, open_trace
+from racetrace_trace.system.cache import cache_folder, digest, write_atomically
 
 PROGRAMS = Path(__file__).parent / "programs"
 SAMPLES = Path(__file__).parents[1] / "samples"

@@ -10,9 +10,9 @@ import pytest
 
 from harness import SAMPLES, ptx_kernel, racetrace
 from racetrace_collector import supported
-from racetrace_collector.builds.nvcc_arguments import traceable
 from racetrace_collector.frontends.dependencies import named_files, surroundings
 from racetrace_collector.frontends.nvcc import find_compiler
+from racetrace_collector.frontends.nvcc_arguments import traceable
 from racetrace_collector.options import Build
 
 PROJECT = Path(__file__).with_name("project")

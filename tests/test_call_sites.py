@@ -14,9 +14,9 @@ from racetrace_analyzer.policy.settings import load_policy
 from racetrace_analyzer.reports.json import render_json
 from racetrace_analyzer.reports.sarif import render_sarif
 from racetrace_analyzer.reports.text import render_text
-from racetrace_collector.locations import frames_of
 from racetrace_collector.ptx.parser import parse_module
 from racetrace_collector.ptx.pointers import addresses_of
+from racetrace_collector.recording.locations import frames_of
 
 RELEASED = Path(__file__).with_name("released") / "ids_of_lines"
 WRAPPERS = PROGRAMS / "wrappers.cu"

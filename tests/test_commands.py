@@ -10,7 +10,7 @@ import pytest
 
 from harness import SAMPLES, json_report, ptx_kernel, racetrace
 from racetrace_collector.frontends.nvcc import find_compiler
-from racetrace_collector.runtime.libraries import runtime_library
+from racetrace_collector.standin.libraries import runtime_library
 
 ROTARY = SAMPLES / "rotary_embedding.cu"
 ECHO = r"""

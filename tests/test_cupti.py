@@ -24,10 +24,10 @@ from racetrace_collector.gpu.link import SOCKET_VARIABLE
 from racetrace_collector.gpu.machine import Gpu
 from racetrace_collector.gpu.process import Span
 from racetrace_collector.options import Backend, Build, Options, Selection
-from racetrace_collector.runtime.fatbin import embedded_cubins
+from racetrace_collector.process.fatbin import embedded_cubins
 from racetrace_trace.errors import RacetraceError, TraceError
-from racetrace_trace.progress import no_progress
 from racetrace_trace.reader import open_trace
+from racetrace_trace.system.progress import no_progress
 
 ON_GPU = PROGRAMS / "on_gpu.cu"
 

@@ -14,7 +14,7 @@ from racetrace_collector.cupti.build import _OTHER_SUBSCRIBER, find_cupti
 from racetrace_collector.executor.device import Device
 from racetrace_collector.gpu.structs import CONSTANTS, STRUCTS
 from racetrace_collector.nvbit import session as nvbit
-from racetrace_trace.progress import no_progress
+from racetrace_trace.system.progress import no_progress
 from racetrace_trace.writer import TraceWriter
 
 

@@ -9,10 +9,10 @@ import pytest
 from harness import ptx_kernel
 from racetrace_collector.executor.device import Device
 from racetrace_collector.executor.linker import link
-from racetrace_collector.executor.lowering import LOWERINGS
+from racetrace_collector.executor.lowering.table import LOWERINGS
 from racetrace_collector.frontends.nvcc import find_compiler
 from racetrace_collector.ptx.parser import parse_module
-from racetrace_trace.progress import no_progress
+from racetrace_trace.system.progress import no_progress
 from racetrace_trace.writer import TraceWriter
 
 FORMS = Path(__file__).with_name("engine_forms.txt").read_text().splitlines()

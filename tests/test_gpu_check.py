@@ -9,7 +9,7 @@ import pytest
 from racetrace_collector.diagnosis import check_hardware
 from racetrace_collector.frontends.hardware import native_program
 from racetrace_collector.options import Build, Options
-from racetrace_trace.progress import no_progress
+from racetrace_trace.system.progress import no_progress
 
 
 @pytest.fixture

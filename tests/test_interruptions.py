@@ -25,7 +25,7 @@ from racetrace_collector.options import DEFAULT_ARCH, Build, Options, SingleLaun
 from racetrace_trace.consistency import check_consistency
 from racetrace_trace.errors import TraceError
 from racetrace_trace.reader import open_trace
-from racetrace_trace.scratch import scratch_folder
+from racetrace_trace.system.scratch import scratch_folder
 from racetrace_trace.writer import TraceWriter
 
 CUT_SHORT = ("the trace was cut short: the collector did not finish",)
@@ -147,13 +147,13 @@ def test_a_pool_that_terminates_its_workers_loses_only_those_that_used_cuda(shop
 
 PIECES = """
 import subprocess, sys
-from racetrace_collector.companion import Companion
-companion = Companion(None)
+from racetrace_collector.frontends.attach import Attachment
+attachment = Attachment(None)
 work = "import ctypes; ctypes.CDLL('libcuda.so.1').cuInit(0); print(flush=True); input()"
 with subprocess.Popen([sys.executable, "-c", work], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as child:
     for step in (child.stdout.readline, lambda: child.kill() or child.wait(), bool):
         step()
-        with companion.piece() as piece:
+        with attachment.piece() as piece:
             print(piece and "was killed" in piece.gaps[0])
 """
 
@@ -163,7 +163,7 @@ def test_a_killed_child_is_a_gap_in_only_the_piece_in_which_it_died():
 
 
 def test_a_later_run_removes_the_scratch_folders_of_a_killed_one_and_no_others(tmp_path, monkeypatch):
-    hold = "from racetrace_trace.scratch import *\nwith scratch_folder() as folder: print(folder, flush=True); input()"
+    hold = "from racetrace_trace.system.scratch import *\nwith scratch_folder() as folder: print(folder, flush=True); input()"
     monkeypatch.setenv("TMPDIR", str(tmp_path))
     start = partial(
         subprocess.Popen, [sys.executable, "-c", hold], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
@@ -223,7 +223,7 @@ def test_ctrl_c_in_a_query_is_not_taken_for_a_failure_and_caches_nothing(shop, n
 
     trace = shop.ptx(FAULTY).trace
     with monkeypatch.context() as patch, ctrl_c() as press:
-        step = "analysis.load_faults" if stage == "analyzing" else "explain.events_of"
+        step = "checks.analysis.load_faults" if stage == "analyzing" else "explain.events_of"
         patch.setattr(f"racetrace_analyzer.{step}", endless_queries)
         report_for(trace)
     assert report_for(trace) == examine(trace)

@@ -3,7 +3,7 @@
 import pytest
 
 from harness import ptx_kernel, racetrace
-from racetrace_analyzer.analysis import analyze
+from racetrace_analyzer.checks.analysis import analyze
 from racetrace_collector.options import SingleLaunch
 from racetrace_collector.ptx.limits import MAX_INLINE_DEPTH, MAX_MODULE_BYTES
 from racetrace_collector.ptx.parser import parse_module

@@ -8,9 +8,9 @@ import pytest
 from harness import ptx_kernel
 from racetrace_collector.executor.device import Device
 from racetrace_collector.executor.linker import CONTROL_FLOW, UNSUPPORTED, link
-from racetrace_collector.executor.lowering import LOWERINGS
+from racetrace_collector.executor.lowering.table import LOWERINGS
 from racetrace_collector.ptx.parser import parse_module
-from racetrace_trace.progress import no_progress
+from racetrace_trace.system.progress import no_progress
 from racetrace_trace.writer import TraceWriter
 
 FORMS = Path(__file__).with_name("valid_forms.txt").read_text().splitlines()

@@ -15,7 +15,7 @@ from racetrace_collector.nvbit import session
 from racetrace_collector.nvbit.build import build_tool
 from racetrace_collector.nvbit.decoder import Decoder
 from racetrace_collector.options import Backend, Selection
-from racetrace_collector.runtime.fatbin import embedded_cubins
+from racetrace_collector.process.fatbin import embedded_cubins
 from racetrace_trace.errors import RacetraceError
 
 _RACES = {

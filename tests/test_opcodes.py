@@ -15,7 +15,7 @@ from racetrace_collector.executor.limits import Architecture
 from racetrace_collector.executor.memory import MemoryKind
 from racetrace_collector.executor.specials import Shape
 from racetrace_collector.ptx.parser import parse_module
-from racetrace_trace.progress import no_progress
+from racetrace_trace.system.progress import no_progress
 from racetrace_trace.writer import TraceWriter
 
 THREADS = 500  # The last warp is partial.

@@ -7,7 +7,7 @@ from harness import ptx_kernel
 from racetrace_collector.executor.device import Device
 from racetrace_collector.ptx.parser import parse_module
 from racetrace_collector.ptx.syntax import Immediate, Initializer, PtxError
-from racetrace_trace.progress import no_progress
+from racetrace_trace.system.progress import no_progress
 from racetrace_trace.writer import TraceWriter
 
 

@@ -17,7 +17,7 @@ import typer
 import racetrace as api
 from harness import json_report, racetrace
 from racetrace.main import app
-from racetrace_analyzer.analysis import analyze
+from racetrace_analyzer.checks.analysis import analyze
 from racetrace_analyzer.findings import Finding
 from racetrace_analyzer.records import field_types, item_type
 from racetrace_trace.consistency import check_consistency

@@ -39,7 +39,7 @@ def mount_alone(monkeypatch):
     def busy(*_):
         raise OSError(errno.EBUSY, os.strerror(errno.EBUSY))
 
-    monkeypatch.setattr("racetrace_trace.user_files.drafting", busy)
+    monkeypatch.setattr("racetrace_trace.system.user_files.drafting", busy)
 
 
 @pytest.mark.parametrize("mounted", [False, True])

@@ -15,7 +15,7 @@ from racetrace_collector.nvbit.code import Code, recover
 from racetrace_collector.nvbit.log import Mode
 from racetrace_collector.nvbit.probes import TRUE, Action, Source
 from racetrace_collector.options import Build
-from racetrace_collector.runtime.fatbin import embedded_cubins
+from racetrace_collector.process.fatbin import embedded_cubins
 from racetrace_trace.vocabulary import SyncKind, Uncertain
 
 FORMS = PROGRAMS / "sass_forms.cu"

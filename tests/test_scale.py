@@ -13,8 +13,8 @@ import pytest
 from distributed import Client, LocalCluster
 
 from harness import racetrace
-from racetrace_analyzer import cluster
-from racetrace_analyzer.analysis import analyze
+from racetrace_analyzer.checks import dask_jobs
+from racetrace_analyzer.checks.analysis import analyze
 from racetrace_analyzer.conflicts import tallies
 from racetrace_collector.executor import device, recorder
 from racetrace_trace.errors import RacetraceError
@@ -158,14 +158,14 @@ def test_findings_from_a_cluster_equal_the_local_ones_though_a_worker_is_killed(
             "analyze", "--format=json", "--scheduler", scheduler, run.trace.folder, RACETRACE_CACHE_DIR=empty
         )
         assert [finding["id"] for finding in json.loads(shared.stdout)["findings"]] == [run.report.findings[0].id]
-        monkeypatch.setattr(cluster, "code_digest", lambda: "other")
+        monkeypatch.setattr(dask_jobs, "code_digest", lambda: "other")
         with pytest.raises(RacetraceError, match="another version of racetrace"):
             analyze(run.trace, scheduler=scheduler)
 
 
 def test_a_cluster_that_cannot_work_gets_one_message(shop, scheduler, monkeypatch):
     trace = shop.ptx("st.shared.u32 [s], %t;").trace
-    monkeypatch.setattr(cluster, "WORKERLESS_SECONDS", 0)
+    monkeypatch.setattr(dask_jobs, "WORKERLESS_SECONDS", 0)
     with pytest.raises(RacetraceError, match="has had no worker"):
         analyze(trace, scheduler=scheduler)
     with pytest.raises(RacetraceError, match="cannot reach a Dask scheduler"):

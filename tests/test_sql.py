@@ -14,9 +14,9 @@ import pytest
 
 from harness import SAMPLES, racetrace
 from racetrace.rows import RowFormat, print_rows
-from racetrace_analyzer.history import earlier_queries, save_query, saved_queries
-from racetrace_analyzer.recipes import recipes
-from racetrace_analyzer.session import open_session
+from racetrace_analyzer.sql.history import earlier_queries, save_query, saved_queries
+from racetrace_analyzer.sql.recipes import recipes
+from racetrace_analyzer.sql.session import open_session
 from racetrace_trace.errors import QueryError, RacetraceError
 from racetrace_trace.reader import open_trace
 

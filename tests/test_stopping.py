@@ -16,10 +16,10 @@ from harness import PROGRAMS, ptx_kernel
 from racetrace.schedules import check_schedules
 from racetrace.stopping import STOPPED, as_stopped
 from racetrace_analyzer import last_look
-from racetrace_analyzer.analysis import analyze
+from racetrace_analyzer.checks.analysis import analyze
 from racetrace_collector.executor import recorder
 from racetrace_collector.options import Options, SingleLaunch
-from racetrace_trace.interrupts import Terminated, end_on_sigterm, run_within, survive_sigterm
+from racetrace_trace.system.interrupts import Terminated, end_on_sigterm, run_within, survive_sigterm
 from racetrace_trace.windows import telling_launches, window_at
 
 LONG_RUN = PROGRAMS / "long_run.cu"

@@ -15,13 +15,13 @@ from fuzz_traces import rewrite
 from harness import Workshop, ptx_kernel, racetrace
 from racetrace_analyzer.conflicts.candidates import COMPILE_LANES
 from racetrace_analyzer.results import examine, report_for
-from racetrace_analyzer.session import open_session
+from racetrace_analyzer.sql.session import open_session
 from racetrace_collector.frontends import nvcc
-from racetrace_collector.native import build_library
 from racetrace_collector.options import Build
-from racetrace_trace.cache import cache_folder
 from racetrace_trace.errors import TraceError
 from racetrace_trace.reader import open_trace
+from racetrace_trace.system.cache import cache_folder
+from racetrace_trace.system.native import build_library
 from racetrace_trace.writer import TraceWriter
 
 FAULTY = "st.u32 [0], 1;"

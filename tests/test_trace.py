@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from harness import ptx_kernel
-from racetrace_analyzer.analysis import analyze
+from racetrace_analyzer.checks.analysis import analyze
 from racetrace_analyzer.results import report_for
 from racetrace_trace.errors import TraceError
 from racetrace_trace.manifest import load_manifest

@@ -13,10 +13,10 @@ from pathlib import Path
 import pytest
 
 from harness import SAMPLES
-from racetrace_analyzer.history import saved_queries
 from racetrace_analyzer.policy.settings import load_policy
 from racetrace_analyzer.reports.notes import notes
 from racetrace_analyzer.results import report_for
+from racetrace_analyzer.sql.history import saved_queries
 from racetrace_tui.app import RacetraceApp
 from racetrace_tui.editor import editor_command
 from racetrace_tui.workspace import Workspace

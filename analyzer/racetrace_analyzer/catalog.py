@@ -7,9 +7,9 @@ from racetrace_analyzer.call_paths import CallPath, CallPaths
 from racetrace_analyzer.findings import Dim3, Frame, Kind, Line, Side
 from racetrace_analyzer.identity import Identities, make_id
 from racetrace_analyzer.queries import Database
-from racetrace_analyzer.reports.words import line_name
 from racetrace_analyzer.sites import Site, site_of
 from racetrace_analyzer.source_files import SourceFiles
+from racetrace_analyzer.words import line_name
 from racetrace_trace.vocabulary import WARP_SIZE, Engine, Op, Proxy
 
 

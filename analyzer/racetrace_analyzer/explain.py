@@ -3,17 +3,17 @@
 from dataclasses import replace
 
 from racetrace_analyzer.catalog import Catalog
+from racetrace_analyzer.checks.interim import Interim
 from racetrace_analyzer.explanations.host_story import HostStories
 from racetrace_analyzer.explanations.moments import events_of
 from racetrace_analyzer.explanations.scene import Stage
 from racetrace_analyzer.explanations.story import explanation_of
 from racetrace_analyzer.findings import SEARCH_FAILED, Finding, Report
 from racetrace_analyzer.fixes.search import FixSearch, NoFix
-from racetrace_analyzer.interim import Interim
 from racetrace_trace.errors import RacetraceError
-from racetrace_trace.interrupts import pass_on_interrupt
-from racetrace_trace.progress import Progress, no_progress
 from racetrace_trace.reader import Trace
+from racetrace_trace.system.interrupts import pass_on_interrupt
+from racetrace_trace.system.progress import Progress, no_progress
 
 
 def explain(trace: Trace, report: Report, progress: Progress = no_progress, interim: Interim | None = None) -> Report:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
-from racetrace_trace.interrupts import TERMINATED
+from racetrace_trace.system.interrupts import TERMINATED
 
 Dim3 = tuple[int, int, int]
 UNCERTAIN = "uncertain "

@@ -13,7 +13,7 @@ from racetrace_analyzer.call_paths import CallPaths
 from racetrace_analyzer.findings import Finding, Frame, Side
 from racetrace_analyzer.queries import Database
 from racetrace_analyzer.source_files import SourceFiles
-from racetrace_trace.cache import digest
+from racetrace_trace.system.cache import digest
 
 _ID_DIGITS = 12
 

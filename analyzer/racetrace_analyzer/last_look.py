@@ -6,15 +6,15 @@ from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
 
-from racetrace_analyzer.analysis import analyze, report_on
+from racetrace_analyzer.checks.analysis import analyze, report_on
+from racetrace_analyzer.checks.interim import Interim
 from racetrace_analyzer.conflicts import compiled
 from racetrace_analyzer.conflicts.candidates import COMPILE_LANES
 from racetrace_analyzer.conflicts.tallies import HeadStart
 from racetrace_analyzer.explain import explain
 from racetrace_analyzer.findings import Report, merge_reports
-from racetrace_analyzer.interim import Interim
-from racetrace_trace.interrupts import run_within
 from racetrace_trace.reader import Trace
+from racetrace_trace.system.interrupts import run_within
 from racetrace_trace.vocabulary import WARP_SIZE
 from racetrace_trace.windows import event_rows, telling_launches, window_at
 

@@ -10,15 +10,15 @@ from pathlib import Path
 import duckdb
 
 import racetrace_trace
+from racetrace_analyzer.checks.interim import Interim
 from racetrace_analyzer.conflicts.tallies import HeadStart
 from racetrace_analyzer.findings import SEARCH_FAILED, Report
-from racetrace_analyzer.interim import Interim
 from racetrace_analyzer.records import restore
-from racetrace_trace.cache import cache_folder, digest, digest_files, write_atomically
 from racetrace_trace.errors import RacetraceError, TraceError
-from racetrace_trace.interrupts import pass_on_interrupt
-from racetrace_trace.progress import Progress, no_progress
 from racetrace_trace.reader import Trace
+from racetrace_trace.system.cache import cache_folder, digest, digest_files, write_atomically
+from racetrace_trace.system.interrupts import pass_on_interrupt
+from racetrace_trace.system.progress import Progress, no_progress
 
 
 def code_digest() -> str:
@@ -37,7 +37,7 @@ def examine(
     interim: Interim | None = None,
 ) -> Report:
     """The full report on a trace, made afresh."""
-    from racetrace_analyzer.analysis import analyze
+    from racetrace_analyzer.checks.analysis import analyze
 
     interim = interim or Interim()
     with _reading(trace):

@@ -20,8 +20,8 @@ from racetrace.keywords import Blocks, PathLike, Patterns, Size
 from racetrace.reporting import ReportFormat, print_report
 from racetrace_analyzer.findings import Finding
 from racetrace_analyzer.policy.settings import load_policy
-from racetrace_analyzer.reports.table import add_findings
 from racetrace_analyzer.results import report_for
+from racetrace_analyzer.sql.findings_views import add_findings
 from racetrace_collector import collect as collector
 from racetrace_collector.frontends.values import HostValue
 from racetrace_collector.options import DEFAULT_MAX_STEPS, Options, SingleLaunch

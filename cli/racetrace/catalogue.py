@@ -4,12 +4,12 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from racetrace_analyzer.analysis import analyze
+from racetrace_analyzer.checks.analysis import analyze
 from racetrace_analyzer.findings import Report, Side
 from racetrace_collector.collect import collect
 from racetrace_collector.options import Build, Options
-from racetrace_trace.progress import Progress, no_progress
 from racetrace_trace.reader import open_trace
+from racetrace_trace.system.progress import Progress, no_progress
 
 QUICK = ("rotary_embedding", "softmax_backward", "last_block_sum", "spin_lock")
 _INSTALLED = Path(__file__).with_name("samples")

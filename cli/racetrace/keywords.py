@@ -7,7 +7,7 @@ from typing import SupportsIndex
 
 import numpy as np
 
-from racetrace_analyzer.reports.words import ranges
+from racetrace_analyzer.words import ranges
 from racetrace_collector.options import Backend, Build, Selection
 from racetrace_trace.errors import RacetraceError
 

@@ -11,7 +11,7 @@ import typer
 
 from racetrace.commands import analyze, build, collect, demo, doctor, run, sql, tui
 from racetrace_trace.errors import RacetraceError
-from racetrace_trace.interrupts import end_on_sigterm, interrupts_passed_on, watch_for_interrupts
+from racetrace_trace.system.interrupts import end_on_sigterm, interrupts_passed_on, watch_for_interrupts
 
 _BAD_INPUT = 2
 _PROGRAM_FOLLOWS = {"allow_interspersed_args": False}
@@ -73,7 +73,7 @@ def main() -> None:
         with interrupts_passed_on():
             app(prog_name="racetrace")
     except (RacetraceError, OSError) as error:
-        from racetrace_analyzer.reports.words import printable
+        from racetrace_analyzer.words import printable
 
         print(f"racetrace: error: {printable(_words(error))}", file=sys.stderr)
         sys.exit(_BAD_INPUT)

@@ -7,10 +7,10 @@ from dataclasses import replace
 from itertools import islice
 
 from racetrace.rows import RowFormat, print_rows
-from racetrace_analyzer.history import earlier_queries, remember_query
-from racetrace_analyzer.recipes import recipes
-from racetrace_analyzer.reports.words import printable
-from racetrace_analyzer.session import Session, tokens
+from racetrace_analyzer.sql.history import earlier_queries, remember_query
+from racetrace_analyzer.sql.recipes import recipes
+from racetrace_analyzer.sql.session import Session, tokens
+from racetrace_analyzer.words import printable
 from racetrace_trace.errors import QueryError
 
 _PAGE_ROWS = 100

@@ -11,23 +11,23 @@ from racetrace_analyzer import findings as model
 from racetrace_analyzer.findings import Kind
 from racetrace_analyzer.policy.settings import load_policy
 from racetrace_analyzer.results import examine
-from racetrace_collector.companion import Companion
+from racetrace_collector.frontends.attach import Attachment
 from racetrace_trace.errors import RacetraceError
 
 _MARKER = "racetrace_expect"
 _NOTHING = model.Report((), (), (), 0, 0)
-_companions: list[Companion] = []
+_attachments: list[Attachment] = []
 """A process can have only one, though it may call pytest.main() many times."""
 
 
-def attach(arch: str | None) -> Companion:
+def attach(arch: str | None) -> Attachment:
     try:
-        _companions[:] = _companions or [Companion(arch)]
+        _attachments[:] = _attachments or [Attachment(arch)]
     except RacetraceError as error:
         raise pytest.UsageError(f"racetrace: {str(error).replace('--arch', '--racetrace-arch')}") from None
-    if _companions[0].arch != arch:
+    if _attachments[0].arch != arch:
         raise pytest.UsageError("racetrace: --racetrace-arch cannot change within one process")
-    return _companions[0]
+    return _attachments[0]
 
 
 class Checks:
@@ -36,7 +36,7 @@ class Checks:
             self._policy = load_policy(config.rootpath)
         except RacetraceError as error:
             raise pytest.UsageError(f"racetrace: {error}") from None
-        self._companion = attach(config.option.racetrace_arch)
+        self._attachment = attach(config.option.racetrace_arch)
         self._launches = 0
         self._unchecked: dict[str, None] = {}
         self._idle = False
@@ -81,7 +81,7 @@ class Checks:
         self._unchecked.update(dict.fromkeys(unchecked))
 
     def _judge(self, result: Any, marker: pytest.Mark | None) -> None:
-        with self._companion.piece() as trace:
+        with self._attachment.piece() as trace:
             report = replace(self._policy.apply(examine(trace)), unused_suppressions=()) if trace else _NOTHING
         result.racetrace = report.launches, list(report.unchecked)
         if marker:

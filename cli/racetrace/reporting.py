@@ -12,7 +12,7 @@ from racetrace.stopping import as_stopped
 from racetrace.terminal import is_plain
 from racetrace_analyzer.findings import Report, merge_reports
 from racetrace_trace.errors import RacetraceError
-from racetrace_trace.user_files import can_write, open_output
+from racetrace_trace.system.user_files import can_write, open_output
 
 if TYPE_CHECKING:
     from racetrace_analyzer.policy.settings import Policy

@@ -8,7 +8,7 @@ from itertools import chain, islice
 from typing import TYPE_CHECKING, TextIO
 
 if TYPE_CHECKING:
-    from racetrace_analyzer.session import Result
+    from racetrace_analyzer.sql.session import Result
 
 _MEASURED_ROWS = 1000
 _FORMULA_STARTS = ("=", "+", "-", "@")

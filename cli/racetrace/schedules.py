@@ -6,17 +6,17 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from racetrace_analyzer.checks.interim import Interim
 from racetrace_analyzer.conflicts.tallies import HeadStart
 from racetrace_analyzer.findings import Report
-from racetrace_analyzer.interim import Interim
 from racetrace_analyzer.results import examine, remember
 from racetrace_collector.collect import collect
 from racetrace_collector.options import Options
-from racetrace_trace.interrupts import TERMINATED, Terminated, survive_sigterm
 from racetrace_trace.manifest import MANIFEST
-from racetrace_trace.progress import Progress
 from racetrace_trace.reader import open_trace
-from racetrace_trace.scratch import scratch_folder
+from racetrace_trace.system.interrupts import TERMINATED, Terminated, survive_sigterm
+from racetrace_trace.system.progress import Progress
+from racetrace_trace.system.scratch import scratch_folder
 from racetrace_trace.writer import check_destination, move_trace
 
 

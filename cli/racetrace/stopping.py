@@ -4,7 +4,7 @@ import re
 from dataclasses import replace
 
 from racetrace_analyzer.findings import Report
-from racetrace_trace.interrupts import TERMINATED
+from racetrace_trace.system.interrupts import TERMINATED
 
 STOPPED = "racetrace was stopped by SIGTERM"
 _ECHOES = re.compile(

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, TextIO
 
-from racetrace_trace.progress import Progress, no_progress
+from racetrace_trace.system.progress import Progress, no_progress
 
 if TYPE_CHECKING:
     from rich.progress import Progress as Bar
@@ -36,7 +36,7 @@ class _Display:
         if self._bar is None and (total == 1 or time.monotonic() - self._since > _PATIENCE_SECONDS):
             self._bar = _start_bar()
         if self._bar:
-            from racetrace_analyzer.reports.words import printable
+            from racetrace_analyzer.words import printable
 
             self._bar.update(
                 self._bar.task_ids[0],

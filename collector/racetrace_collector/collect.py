@@ -9,8 +9,8 @@ from racetrace_collector.executor.device import Device
 from racetrace_collector.executor.limits import check_architecture
 from racetrace_collector.frontends import prepare
 from racetrace_collector.options import Options
-from racetrace_collector.selection import Selector
-from racetrace_trace.progress import Progress, no_progress
+from racetrace_collector.recording.selection import Selector
+from racetrace_trace.system.progress import Progress, no_progress
 from racetrace_trace.writer import TraceWriter, check_destination
 
 if TYPE_CHECKING:

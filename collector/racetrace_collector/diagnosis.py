@@ -9,7 +9,6 @@ from enum import StrEnum
 from functools import partial
 from pathlib import Path
 
-from racetrace_collector.demangle import function_name
 from racetrace_collector.executor.device import Device
 from racetrace_collector.executor.image import Routine
 from racetrace_collector.executor.linker import UNSUPPORTED
@@ -18,18 +17,19 @@ from racetrace_collector.frontends import nvcc
 from racetrace_collector.frontends.executables import Executable, read_executable
 from racetrace_collector.frontends.hardware import describe_backend
 from racetrace_collector.options import DEFAULT_ARCH, DEFAULT_MAX_STEPS, Backend, Options
+from racetrace_collector.process.fatbin import embedded_ptx
+from racetrace_collector.ptx.demangle import function_name
 from racetrace_collector.ptx.parser import parse_file, parse_module
 from racetrace_collector.ptx.syntax import Module
-from racetrace_collector.runtime.calls import ENTRIES
-from racetrace_collector.runtime.calls.closed import library_in
-from racetrace_collector.runtime.fatbin import embedded_ptx
-from racetrace_collector.runtime.libraries import IN_CLIENT, driver_library
-from racetrace_collector.runtime.registry import base_name
-from racetrace_collector.runtime.symbols import DRIVER, RUNTIME
-from racetrace_trace.cache import cache_folder
+from racetrace_collector.standin.calls import ENTRIES
+from racetrace_collector.standin.calls.closed import library_in
+from racetrace_collector.standin.libraries import IN_CLIENT, driver_library
+from racetrace_collector.standin.registry import base_name
+from racetrace_collector.standin.symbols import DRIVER, RUNTIME
 from racetrace_trace.errors import RacetraceError
-from racetrace_trace.progress import no_progress
-from racetrace_trace.scratch import scratch_folder
+from racetrace_trace.system.cache import cache_folder
+from racetrace_trace.system.progress import no_progress
+from racetrace_trace.system.scratch import scratch_folder
 from racetrace_trace.writer import TraceWriter
 
 _MAX_NAMES = 12

@@ -6,12 +6,12 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from racetrace_collector.executor.linker import CONTROL_FLOW
-from racetrace_collector.executor.lowering import LOWERINGS
+from racetrace_collector.executor.lowering.table import LOWERINGS
 from racetrace_collector.executor.opcodes.registry import DESCRIPTIONS
 from racetrace_collector.executor.services import BUILT_INS
-from racetrace_collector.runtime.calls import ENTRIES
-from racetrace_collector.runtime.registry import base_name
-from racetrace_collector.runtime.symbols import DRIVER, RUNTIME
+from racetrace_collector.standin.calls import ENTRIES
+from racetrace_collector.standin.registry import base_name
+from racetrace_collector.standin.symbols import DRIVER, RUNTIME
 
 _HEAD = """# Supported API and instructions
 

@@ -16,13 +16,13 @@ from racetrace_collector.cupti.build import find_cupti
 from racetrace_collector.executor.device import Device
 from racetrace_collector.executor.limits import Architecture
 from racetrace_collector.frontends.nvcc import find_compiler
-from racetrace_collector.native import build_library
 from racetrace_collector.options import DEFAULT_MAX_STEPS
-from racetrace_collector.runtime.libraries import driver_library
-from racetrace_collector.runtime.server import Server
-from racetrace_collector.runtime.state import Runtime
-from racetrace_collector.runtime.symbols import DRIVER
-from racetrace_trace.progress import no_progress
+from racetrace_collector.standin.libraries import driver_library
+from racetrace_collector.standin.server import Server
+from racetrace_collector.standin.state import Runtime
+from racetrace_collector.standin.symbols import DRIVER
+from racetrace_trace.system.native import build_library
+from racetrace_trace.system.progress import no_progress
 from racetrace_trace.writer import TraceWriter
 
 HERE = Path(__file__).parent

@@ -22,8 +22,8 @@ from racetrace_collector.nvbit.build import device_sources
 from racetrace_collector.nvbit.log import Mode
 from racetrace_collector.nvbit.probes import MAX_ARGUMENTS, Source
 from racetrace_collector.options import Build
+from racetrace_collector.process.fatbin import embedded_cubins
 from racetrace_collector.ptx.parser import parse_module
-from racetrace_collector.runtime.fatbin import embedded_cubins
 
 _STATEMENT = re.compile(r"(?:@(!?[%\w]+)\s+)?\b([a-z][\w.:]*\w)(?:\s+([^;]*))?;")
 _RECORD_PARAMETERS = ", ".join([".param .b64 log", *(f".param .b32 a{i}" for i in range(MAX_ARGUMENTS))])

@@ -8,9 +8,9 @@ from collections.abc import Container
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from racetrace_trace.cache import write_atomically
 from racetrace_trace.errors import TraceError
 from racetrace_trace.schema import FORMAT_VERSION, tables_of
+from racetrace_trace.system.cache import write_atomically
 
 MANIFEST = "manifest.json"
 _FORMAT = "racetrace"

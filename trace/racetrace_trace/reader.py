@@ -10,12 +10,12 @@ from pathlib import Path
 
 import duckdb
 
-from racetrace_trace.cache import digest
 from racetrace_trace.errors import TraceError
-from racetrace_trace.interrupts import stopped_by_interrupts
 from racetrace_trace.manifest import Manifest, TableFile, load_manifest
 from racetrace_trace.schema import TABLES, tables_of
-from racetrace_trace.scratch import scratch_folder
+from racetrace_trace.system.cache import digest
+from racetrace_trace.system.interrupts import stopped_by_interrupts
+from racetrace_trace.system.scratch import scratch_folder
 from racetrace_trace.vocabulary import FaultKind, Scope, Space, SyncKind
 
 DEFAULT_MEMORY = 2 << 30

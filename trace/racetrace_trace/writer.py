@@ -15,10 +15,10 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from racetrace_trace.cache import DRAFT_PREFIX
 from racetrace_trace.errors import TraceError
 from racetrace_trace.manifest import MANIFEST, PART_NAME, Manifest, TableFile, is_trace
 from racetrace_trace.schema import TABLES
+from racetrace_trace.system.cache import DRAFT_PREFIX
 
 _ROW_GROUP = 1 << 17
 _SURROGATE = re.compile("[\ud800-\udfff]")

@@ -11,7 +11,7 @@ from textual.widgets import Footer, Input, Static, TabbedContent, TabPane, Tabs
 
 from racetrace_analyzer.findings import Finding
 from racetrace_analyzer.reports.text import summary
-from racetrace_analyzer.reports.words import printable
+from racetrace_analyzer.words import printable
 from racetrace_trace.errors import RacetraceError
 from racetrace_tui.data.finding_query import query_for
 from racetrace_tui.dialogs import Filters, Help, Question

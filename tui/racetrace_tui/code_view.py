@@ -11,7 +11,7 @@ from textual.scroll_view import ScrollView
 from textual.strip import Strip
 
 from racetrace_analyzer.findings import Change, Edit
-from racetrace_analyzer.reports.words import printable
+from racetrace_analyzer.words import printable
 
 _CHUNK_LINES = 100
 _MAX_COLUMNS = 1000

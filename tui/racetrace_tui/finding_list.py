@@ -9,7 +9,7 @@ from textual.widgets import OptionList
 
 from racetrace_analyzer.findings import Finding
 from racetrace_analyzer.reports.text import SEVERITY_STYLES, heading
-from racetrace_analyzer.reports.words import printable
+from racetrace_analyzer.words import printable
 from racetrace_tui.words import one_line
 
 FACETS = ("kind", "severity", "kernel", "space")

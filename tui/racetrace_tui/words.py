@@ -5,7 +5,7 @@ from string import ascii_uppercase
 
 from rich.text import Text
 
-from racetrace_analyzer.reports.words import printable
+from racetrace_analyzer.words import printable
 
 SIDE_STYLES = ("bold reverse yellow", "bold reverse cyan")
 

@@ -9,7 +9,7 @@ from racetrace_analyzer.catalog import Catalog
 from racetrace_analyzer.explanations.scene import Stage
 from racetrace_analyzer.findings import Report
 from racetrace_analyzer.policy.settings import Policy
-from racetrace_analyzer.session import Session, open_session
+from racetrace_analyzer.sql.session import Session, open_session
 from racetrace_trace.reader import Trace
 from racetrace_tui.background import Background
 

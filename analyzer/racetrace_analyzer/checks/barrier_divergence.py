@@ -7,7 +7,7 @@ from racetrace_analyzer.catalog import Catalog, Event
 from racetrace_analyzer.checks.faults import Account, Fault, make_finding, name_threads, one_for_each_line
 from racetrace_analyzer.findings import Finding, Kind, Severity
 from racetrace_analyzer.queries import run
-from racetrace_analyzer.reports.words import capital
+from racetrace_analyzer.words import capital
 from racetrace_trace.vocabulary import FaultKind, Misuse, first_lane
 
 _KIND = Kind.BARRIER_DIVERGENCE

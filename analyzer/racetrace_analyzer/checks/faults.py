@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from racetrace_analyzer.catalog import Catalog, Event
 from racetrace_analyzer.findings import Finding, Kind, Place, Severity
-from racetrace_analyzer.reports.words import run_name, runs_of
+from racetrace_analyzer.words import run_name, runs_of
 from racetrace_trace.vocabulary import WARP_SIZE, FaultKind, Misuse, Space, first_lane, lanes_of
 
 _MAX_RUNS = 6

@@ -8,7 +8,7 @@ from racetrace_analyzer.catalog import Catalog
 from racetrace_analyzer.checks.faults import Account, Fault, one_for_each_line
 from racetrace_analyzer.findings import Finding, Kind, Severity
 from racetrace_analyzer.places import nearest_buffer
-from racetrace_analyzer.reports.words import capital
+from racetrace_analyzer.words import capital
 from racetrace_trace.vocabulary import FaultKind, Space
 
 _ACCESSES = (FaultKind.OUT_OF_BOUNDS, FaultKind.MISALIGNED, FaultKind.READ_ONLY)

@@ -6,8 +6,8 @@ from pathlib import PurePath
 
 from racetrace_analyzer.findings import Frame
 from racetrace_analyzer.ordering.streams import WAITS, HostCall
-from racetrace_analyzer.reports.words import capital
 from racetrace_analyzer.streams.search import StreamSearch
+from racetrace_analyzer.words import capital
 from racetrace_trace.vocabulary import LEGACY_STREAM, CallKind
 
 Words = tuple[str, str]

@@ -42,7 +42,7 @@ class Search:
         run(self.db, "conflicts/lanes")
         run(self.db, "ordering/senders")
         if catalog.has_engines:
-            run(self.db, "conflicts/twins")
+            run(self.db, "conflicts/alike_clusters")
         self._polling = Polling(catalog)
         sites = catalog.sites.values()
         self.signals = any(site.scope for site in sites if site.bytes)

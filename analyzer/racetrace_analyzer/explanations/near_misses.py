@@ -7,7 +7,7 @@ from racetrace_analyzer.explanations.handoffs import flag_between, flight_of
 from racetrace_analyzer.explanations.moments import ACCESS, GROUPED, Moment
 from racetrace_analyzer.explanations.scene import Scene
 from racetrace_analyzer.findings import Miss, NearMiss
-from racetrace_analyzer.reports.words import capital, line_name, plural
+from racetrace_analyzer.words import capital, line_name, plural
 from racetrace_trace.vocabulary import Engine, Proxy, Scope, SyncKind
 
 _SCOPES = {Scope.CTA: "its own block", Scope.CLUSTER: "its own cluster"}

@@ -6,7 +6,7 @@ from racetrace_analyzer.findings import Change, Edit, Fix
 from racetrace_analyzer.fixes.outline import Language
 from racetrace_analyzer.fixes.proposals import Insert, Proposal, Rewrite
 from racetrace_analyzer.fixes.sources import Sources
-from racetrace_analyzer.reports.words import capital, line_name
+from racetrace_analyzer.words import capital, line_name
 
 _TRITON_ALIAS = re.compile(r"^\s*(?:import triton\.|from triton import )language as (\w+)", re.MULTILINE)
 

@@ -8,15 +8,15 @@ from typing import Any
 
 import pyarrow as pa
 
-from racetrace_analyzer.analysis import analyze
 from racetrace_analyzer.catalog import Catalog, Event, Launch
+from racetrace_analyzer.checks.analysis import analyze
 from racetrace_analyzer.explanations.moments import ACCESS, Moment
 from racetrace_analyzer.findings import Finding
-from racetrace_analyzer.reports.words import plural
 from racetrace_analyzer.sites import Site
+from racetrace_analyzer.words import plural
 from racetrace_trace.reader import open_trace
 from racetrace_trace.schema import TABLES
-from racetrace_trace.scratch import scratch_folder
+from racetrace_trace.system.scratch import scratch_folder
 from racetrace_trace.vocabulary import WARP_SIZE
 from racetrace_trace.writer import TraceWriter
 

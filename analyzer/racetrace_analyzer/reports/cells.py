@@ -4,7 +4,7 @@ import json
 import math
 from decimal import Decimal
 
-from racetrace_analyzer.reports.words import printable
+from racetrace_analyzer.words import printable
 
 
 def is_number(value: object) -> bool:

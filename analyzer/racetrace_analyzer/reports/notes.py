@@ -1,7 +1,7 @@
 """What is said about a finding, in the same words in the text report, SARIF and the terminal UI."""
 
 from racetrace_analyzer.findings import SKIPPED, Dim3, Finding, Kind, Side, Step
-from racetrace_analyzer.reports.words import line_name, plural, printable
+from racetrace_analyzer.words import line_name, plural, printable
 
 _MAX_KERNEL = 100
 _BARRIER_PARTS = {"wait": "wait", ".arrive": "arrival", "tcgen05.commit": "arrival", ".init": "init", ".inval": "inval"}

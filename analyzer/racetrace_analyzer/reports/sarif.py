@@ -11,7 +11,7 @@ from urllib.parse import quote
 from racetrace_analyzer.findings import Change, Edit, Finding, Fix, Kind, Line, Report, Severity
 from racetrace_analyzer.reports.kinds import MEANINGS
 from racetrace_analyzer.reports.notes import describe_side, notes
-from racetrace_analyzer.reports.words import line_name, printable
+from racetrace_analyzer.words import line_name, printable
 
 FINGERPRINT = "racetraceId/v1"
 FORMER_IDS = "formerIds"

@@ -7,7 +7,7 @@ from rich.text import Text
 
 from racetrace_analyzer.findings import Change, Finding, Line, Report, Severity, Side
 from racetrace_analyzer.reports.notes import describe_side, notes, parting_depth
-from racetrace_analyzer.reports.words import plural, printable, short_path
+from racetrace_analyzer.words import plural, printable, short_path
 
 SEVERITY_STYLES = {Severity.ERROR: "bold red", Severity.WARNING: "bold yellow", Severity.PEDANTIC: "bold blue"}
 _WIDTH = 100

@@ -13,7 +13,7 @@ def command(
 
     They get PTX, line information and the shared CUDA runtime. The command's exit status passes through.
     """
-    from racetrace_collector.builds.build import run_build
+    from racetrace_collector.frontends.build import run_build
 
     built = run_build(words, arch)
     if not built.status and not built.ran_nvcc:

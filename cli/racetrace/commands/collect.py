@@ -20,7 +20,7 @@ def command(
 
     The program's input, output and exit status pass through. Options come before PROGRAM.
     """
-    from racetrace_analyzer.reports.words import printable
+    from racetrace_analyzer.words import printable
     from racetrace_collector.collect import collect
     from racetrace_trace.manifest import load_manifest
 

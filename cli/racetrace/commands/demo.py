@@ -13,9 +13,9 @@ def command() -> None:
     """
     from racetrace.catalogue import FOLDER, QUICK, load_sample
     from racetrace_analyzer.explain import explain
-    from racetrace_analyzer.reports.words import short_path
+    from racetrace_analyzer.words import short_path
     from racetrace_trace.reader import open_trace
-    from racetrace_trace.scratch import scratch_folder
+    from racetrace_trace.system.scratch import scratch_folder
 
     samples, failures = [load_sample(name) for name in QUICK], 0
     for sample in samples:

@@ -27,7 +27,7 @@ def command(
 
     Exits with 1 if it finds a problem, and otherwise with 0.
     """
-    from racetrace_analyzer.reports.words import printable
+    from racetrace_analyzer.words import printable
     from racetrace_collector.diagnosis import Health, attempt, check_hardware, check_machine, check_program
 
     own = list(check_program(program, Options(arch=arch, build=build))) if program else []
@@ -39,10 +39,10 @@ def command(
 
 
 def _self_test() -> str:
-    from racetrace_analyzer.analysis import analyze
+    from racetrace_analyzer.checks.analysis import analyze
     from racetrace_collector.collect import collect
     from racetrace_trace.reader import open_trace
-    from racetrace_trace.scratch import scratch_folder
+    from racetrace_trace.system.scratch import scratch_folder
 
     with scratch_folder() as scratch:
         kernel, trace = Path(scratch, "race.ptx"), Path(scratch, "trace")

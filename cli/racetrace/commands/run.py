@@ -9,7 +9,7 @@ from racetrace.reporting import Reporting
 from racetrace.terminal import progress_bar
 from racetrace_analyzer.findings import Report
 from racetrace_collector.options import Options
-from racetrace_trace.interrupts import survive_sigterm
+from racetrace_trace.system.interrupts import survive_sigterm
 
 
 @o.with_groups(reporting=o.reporting, options=o.collecting)

@@ -30,7 +30,7 @@ def command(
     from racetrace_analyzer.findings import Report
     from racetrace_analyzer.policy.files import decode_text, read_text
     from racetrace_analyzer.results import report_for
-    from racetrace_analyzer.session import open_session
+    from racetrace_analyzer.sql.session import open_session
     from racetrace_trace.reader import open_trace
 
     def report() -> Report:

@@ -10,8 +10,8 @@ from racetrace_collector.gpu.cubin import Cubin
 from racetrace_collector.gpu.link import DriverError
 from racetrace_collector.gpu.process import Call
 from racetrace_collector.gpu.structs import CONSTANTS
-from racetrace_collector.runtime.fatbin import ELF_MAGIC, MAGIC, embedded_cubins, ptx_in, read_module
-from racetrace_trace.cache import digest
+from racetrace_collector.process.fatbin import ELF_MAGIC, MAGIC, embedded_cubins, ptx_in, read_module
+from racetrace_trace.system.cache import digest
 
 
 @dataclass(frozen=True)

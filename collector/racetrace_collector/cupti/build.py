@@ -4,8 +4,8 @@ from pathlib import Path
 
 from racetrace_collector.gpu import link
 from racetrace_collector.gpu.toolkit import INSTALL, find_files
-from racetrace_collector.native import build_library
 from racetrace_trace.errors import RacetraceError
+from racetrace_trace.system.native import build_library
 
 PATIENCE_SECONDS = 120
 """How long a launch waits for the GPU to finish earlier work, before it goes unchecked."""

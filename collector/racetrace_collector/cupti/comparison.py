@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from racetrace_collector.cupti.mirror import Bytes, Fetch, Page
-from racetrace_collector.runtime.calls.registration import HOST_KINDS
+from racetrace_collector.standin.calls.registration import HOST_KINDS
 
 _TOLERANCES = {"f32": 2**-8, "f16": 2**-6, "bf16": 2**-4, "f64": 2**-24}
 """Of the largest result nearby. tf32 products and .approx instructions are less exact on a GPU than on the executor."""

@@ -7,13 +7,13 @@ from dataclasses import dataclass, replace
 from graphlib import TopologicalSorter
 from typing import Any
 
+from racetrace_collector.cuda.graph import NodeType
 from racetrace_collector.cupti.replay import Captured, Replayer, ReplayError
 from racetrace_collector.gpu.host_calls import Transfer, transfers_of
 from racetrace_collector.gpu.launches import Request, shape_of
 from racetrace_collector.gpu.link import DriverError
 from racetrace_collector.gpu.process import Call
 from racetrace_collector.gpu.structs import CONSTANTS, COPY_3D, KERNEL_NODE, MEMSET_NODE, parse
-from racetrace_collector.runtime.graph import NodeType
 
 _EDGE_DATA_BYTES = 8
 _ATTRIBUTE_BYTES = 64

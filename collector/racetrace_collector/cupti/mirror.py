@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from racetrace_collector.executor.memory import Allocation
 from racetrace_collector.gpu.process import Span
-from racetrace_collector.native import build_library
+from racetrace_trace.system.native import build_library
 
 PAGE = 256 << 10
 """It divides the granule in which a driver maps memory, so a page is mapped whole or not at all."""

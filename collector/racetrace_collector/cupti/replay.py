@@ -12,8 +12,6 @@ import numpy as np
 from racetrace_collector.cupti.binaries import Binaries, Binary
 from racetrace_collector.cupti.mirror import Bytes, Mirror
 from racetrace_collector.cupti.tensor_maps import TensorMaps
-from racetrace_collector.demangle import variable_name
-from racetrace_collector.executor.callgraph import parse_call
 from racetrace_collector.executor.device import Outcome
 from racetrace_collector.executor.image import Image, Routine
 from racetrace_collector.executor.limits import Kernel
@@ -24,9 +22,11 @@ from racetrace_collector.gpu.host_calls import Transfer
 from racetrace_collector.gpu.launches import Request
 from racetrace_collector.gpu.link import DriverError
 from racetrace_collector.gpu.process import Call, Span
+from racetrace_collector.ptx.callgraph import parse_call
+from racetrace_collector.ptx.demangle import variable_name
 from racetrace_collector.ptx.parser import parse_module
 from racetrace_collector.ptx.syntax import Module, PtxError, Symbol, Variable
-from racetrace_collector.runtime.calls.execution import WORKSPACE_BYTES
+from racetrace_collector.standin.calls.execution import WORKSPACE_BYTES
 
 _USE_NVBIT = "Try `--backend nvbit`"
 _PRIVATE_START = 0x4200_0000_0000

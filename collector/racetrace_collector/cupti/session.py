@@ -13,7 +13,6 @@ from racetrace_collector.cupti.graphs import Launch, Node, Transfers, launch_of,
 from racetrace_collector.cupti.replay import Captured, Replayer, ReplayError, Stage
 from racetrace_collector.cupti.tensor_maps import TensorMaps
 from racetrace_collector.executor.device import Device
-from racetrace_collector.executor.effects import effect_of
 from racetrace_collector.executor.limits import Kernel
 from racetrace_collector.gpu import host_calls
 from racetrace_collector.gpu.launches import Request, pass_over, wait_until_idle, watch_launches
@@ -21,6 +20,7 @@ from racetrace_collector.gpu.link import DriverError
 from racetrace_collector.gpu.process import Call, Process, Stream
 from racetrace_collector.gpu.structs import KERNEL_NODE
 from racetrace_collector.gpu.watches import Finish, Watches
+from racetrace_collector.ptx.effects import effect_of
 from racetrace_trace.vocabulary import CallKind, FaultKind, Op
 
 _CHANGES = ("Memcpy", "Memset", "Host", "ChildGraph", "Kernel", "")

@@ -3,9 +3,9 @@
 import numpy as np
 
 from racetrace_collector.cupti.mirror import Bytes
+from racetrace_collector.executor.tensor_map import TENSOR_MAP, encode_tensor_map
 from racetrace_collector.gpu.process import Call
 from racetrace_collector.gpu.watches import Finish
-from racetrace_collector.tensor_map import TENSOR_MAP, encode_tensor_map
 
 _SIZE, _ALIGNMENT = TENSOR_MAP.itemsize, 64
 _WORKAROUND = (10, 1 << 5)

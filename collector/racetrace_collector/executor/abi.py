@@ -224,7 +224,7 @@ SITE = _struct(instruction=_I32, context=_I32)
 CONTEXT = _struct(parent=_I32, call=_I32, reported=_I32)
 """One call path. `call` is an instruction number, and `reported` the same path without its recursion."""
 EXPOSED = _struct(data=_I64, count=_I64, capacity=_I64)
-"""A row buffer. `capacity` is set for those that are kept as columns, which dispatch/columns.h describes."""
+"""A row buffer. `capacity` is set for those that are kept as columns, which core/columns.h describes."""
 
 ROWS = {
     Table.GLOBAL_ACCESSES: _row("accesses"),

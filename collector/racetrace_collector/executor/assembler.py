@@ -10,12 +10,12 @@ from functools import cache
 from racetrace_collector.executor.abi import Kind, Layout, Window
 from racetrace_collector.executor.handlers import handler_address
 from racetrace_collector.executor.image import Image, Routine
-from racetrace_collector.executor.modifiers import Modifiers
 from racetrace_collector.executor.op import Form, OperandError, Slot, UnsupportedError
 from racetrace_collector.executor.program import Program, Step, Value
 from racetrace_collector.executor.provenance import Owners
 from racetrace_collector.executor.specials import CLOCKS, SHARED_BASE
 from racetrace_collector.executor.storage import FRAME_POINTER, STAGES, Area, RegisterFile, is_overaligned, storage_bits
+from racetrace_collector.ptx.modifiers import Modifiers
 from racetrace_collector.ptx.syntax import (
     Address,
     Immediate,

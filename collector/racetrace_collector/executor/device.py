@@ -7,10 +7,8 @@ from itertools import count
 
 import numpy as np
 
-from racetrace_collector.demangle import function_name, variable_name
 from racetrace_collector.executor import abi
 from racetrace_collector.executor.core import Core, record
-from racetrace_collector.executor.engines.regions import RegionPatterns
 from racetrace_collector.executor.engines.request import FaultError, Launch, Request
 from racetrace_collector.executor.image import Image, Routine
 from racetrace_collector.executor.limits import MAX_GRID, MAX_PARAMETER_BYTES, Architecture, Kernel
@@ -20,14 +18,16 @@ from racetrace_collector.executor.op import UnsupportedError
 from racetrace_collector.executor.program import Tables
 from racetrace_collector.executor.recorder import PART_ROWS, Recorder
 from racetrace_collector.executor.services import BUILT_INS, BadFreeError, BadPointerError, Output, threads_of
-from racetrace_collector.executor.sieve import Sieve
 from racetrace_collector.executor.specials import MULTIPROCESSORS, RESERVED_SHARED, Shape, special_value
-from racetrace_collector.locations import frames_of, read_source, user_frame
 from racetrace_collector.options import Selection
+from racetrace_collector.ptx.demangle import function_name, variable_name
 from racetrace_collector.ptx.syntax import Module
-from racetrace_collector.selection import Selector
-from racetrace_trace.interrupts import interrupts_held
-from racetrace_trace.progress import Progress
+from racetrace_collector.recording.filters import RowFilter
+from racetrace_collector.recording.locations import frames_of, read_source, user_frame
+from racetrace_collector.recording.regions import RegionPatterns
+from racetrace_collector.recording.selection import Selector
+from racetrace_trace.system.interrupts import interrupts_held
+from racetrace_trace.system.progress import Progress
 from racetrace_trace.vocabulary import FaultKind, Space
 from racetrace_trace.writer import TraceWriter
 
@@ -170,11 +170,11 @@ class Device:
         """Returns whether the launch is traced."""
         kernel, number, blocks = running.kernel, running.outcome.launch, self.selector.blocks
         if not self.selector.takes(kernel.program.kernel.function.name):
-            self._recorder.add_sieve(Sieve(number, (), running.shape))
+            self._recorder.add_filter(RowFilter(number, (), running.shape))
             return False
         if blocks:
             first = int(kernel.tables.spec[0]["first_instruction"])
-            self._recorder.add_sieve(Sieve.for_blocks(number, blocks, running.shape, kernel.program, first))
+            self._recorder.add_filter(RowFilter.for_blocks(number, blocks, running.shape, kernel.program, first))
             self.writer.add_unchecked(f"blocks other than {self.selector.selection.blocks}, as --only-blocks asked")
         return not blocks or any(chosen.start < math.prod(running.shape.grid) for chosen in blocks)
 

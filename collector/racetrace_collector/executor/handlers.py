@@ -9,8 +9,9 @@ import llvmlite.binding as llvm
 
 from racetrace_collector.executor.op import Form
 from racetrace_collector.executor.opcodes import describe
-from racetrace_collector.native import host_cpu
-from racetrace_trace.cache import cache_folder, digest, digest_files, write_atomically
+from racetrace_collector.ptx import modifiers
+from racetrace_trace.system.cache import cache_folder, digest, digest_files, write_atomically
+from racetrace_trace.system.native import host_cpu
 
 _CHECKSUM = len(digest())
 
@@ -24,7 +25,8 @@ class _Compiler:
         self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _target_machine())
         here = Path(__file__).parent
         sources = [
-            *(here / f"{name}.py" for name in ("abi", "handlers", "lanes", "modifiers", "op")),
+            *(here / f"{name}.py" for name in ("abi", "handlers", "lanes", "op")),
+            Path(modifiers.__file__),
             *here.glob("opcodes/*.py"),
         ]
         self._folder = cache_folder(f"handlers/{digest(digest_files(sources), llvmlite.__version__, host_cpu())}")

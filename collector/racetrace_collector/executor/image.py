@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from racetrace_collector.demangle import variable_name
 from racetrace_collector.executor.abi import Layout
 from racetrace_collector.executor.memory import Allocation, Memory, MemoryKind
+from racetrace_collector.ptx.demangle import variable_name
 from racetrace_collector.ptx.syntax import Function, Immediate, Initializer, Module, PtxError, TooLargeError, Variable
 from racetrace_collector.ptx.types import Type
 

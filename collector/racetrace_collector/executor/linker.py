@@ -4,22 +4,25 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import chain, repeat
 
-from racetrace_collector.executor import barriers, fences  # noqa: F401 (they register their lowerings)
 from racetrace_collector.executor.abi import Flag, Kind, Layout
-from racetrace_collector.executor.accesses import memory
 from racetrace_collector.executor.assembler import Assembler
-from racetrace_collector.executor.callgraph import CallGraph, parse_call
-from racetrace_collector.executor.dataflow import find_facts
 from racetrace_collector.executor.engines import RegisterWatch
-from racetrace_collector.executor.flow import Block, branch_labels
 from racetrace_collector.executor.image import Image, Routine
-from racetrace_collector.executor.lowering import lowering_for, operands_of
-from racetrace_collector.executor.modifiers import Modifiers
+from racetrace_collector.executor.lowering import (
+    barriers,  # noqa: F401 (they register their lowerings)
+    fences,  # noqa: F401 (they register their lowerings)
+)
+from racetrace_collector.executor.lowering.accesses import memory
+from racetrace_collector.executor.lowering.table import lowering_for, operands_of
 from racetrace_collector.executor.op import OperandError, UnsupportedError
 from racetrace_collector.executor.opcodes.registry import known_words_only
 from racetrace_collector.executor.program import Program, Service, Step, Value
 from racetrace_collector.executor.provenance import Owners, find_owners
 from racetrace_collector.executor.storage import Area, RegisterFile
+from racetrace_collector.ptx.callgraph import CallGraph, parse_call
+from racetrace_collector.ptx.dataflow import find_facts
+from racetrace_collector.ptx.flow import Block, branch_labels
+from racetrace_collector.ptx.modifiers import Modifiers
 from racetrace_collector.ptx.syntax import (
     Address,
     Immediate,

@@ -10,7 +10,7 @@ from racetrace_collector.ptx.types import TYPES, Type
 from racetrace_trace.vocabulary import WARP_SIZE
 
 if TYPE_CHECKING:
-    from racetrace_collector.executor.modifiers import Modifiers
+    from racetrace_collector.ptx.modifiers import Modifiers
 
 
 class UnsupportedError(Exception):

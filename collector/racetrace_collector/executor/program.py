@@ -8,10 +8,10 @@ import numpy as np
 
 from racetrace_collector.executor import abi
 from racetrace_collector.executor.core import record
-from racetrace_collector.executor.dataflow import Facts
-from racetrace_collector.executor.effects import Effect
 from racetrace_collector.executor.image import Routine
 from racetrace_collector.executor.storage import Area
+from racetrace_collector.ptx.dataflow import Facts
+from racetrace_collector.ptx.effects import Effect
 from racetrace_collector.ptx.syntax import Instruction
 
 if TYPE_CHECKING:
@@ -38,7 +38,7 @@ class Service:
 
 @dataclass
 class Step:
-    """One entry of the core's instruction table. dispatch/warp.h shows which fields each kind reads."""
+    """One entry of the core's instruction table. core/warp.h shows which fields each kind reads."""
 
     routine: Routine
     origin: Instruction

@@ -11,15 +11,15 @@ from numpy.typing import NDArray
 
 from racetrace_collector.executor.abi import Table
 from racetrace_collector.executor.core import Core
-from racetrace_collector.executor.dataflow.facts import Lineage
-from racetrace_collector.executor.effects import effect_of
 from racetrace_collector.executor.program import Program, Step
-from racetrace_collector.executor.sieve import Sieve, sift
-from racetrace_collector.locations import Frame, frames_of, read_source, user_frame
+from racetrace_collector.ptx.dataflow.facts import Lineage
+from racetrace_collector.ptx.effects import effect_of
 from racetrace_collector.ptx.pointers import Pointers
 from racetrace_collector.ptx.syntax import Function, Module
-from racetrace_trace.interrupts import interrupts_held
+from racetrace_collector.recording.filters import RowFilter, apply_filters
+from racetrace_collector.recording.locations import Frame, frames_of, read_source, user_frame
 from racetrace_trace.schema import TABLES
+from racetrace_trace.system.interrupts import interrupts_held
 from racetrace_trace.vocabulary import Engine
 from racetrace_trace.writer import TraceWriter
 
@@ -53,7 +53,7 @@ class Recorder:
         self._files: set[str] = set()
         self._pointers: dict[Function, Pointers] = {}
         self._sites = self._patterns = self._remembered = 0
-        self._sieves: list[Sieve] = []
+        self._filters: list[RowFilter] = []
         self._written_at = time.monotonic()
 
     def add_program(self, program: Program) -> int:
@@ -62,8 +62,8 @@ class Recorder:
         self._programs.append(_Loaded(first, program))
         return first
 
-    def add_sieve(self, sieve: Sieve) -> None:
-        self._sieves.append(sieve)
+    def add_filter(self, row_filter: RowFilter) -> None:
+        self._filters.append(row_filter)
 
     def module_id(self, module: Module) -> int:
         if module not in self._modules:
@@ -96,19 +96,19 @@ class Recorder:
         instructions, patterns = self._core.rows(Table.SITES)["instruction"], self._pattern_table()
         tables = {
             name: [
-                pa.table(sift(self._core.columns(buffer), self._sieves, instructions), schema=TABLES[name])
+                pa.table(apply_filters(self._core.columns(buffer), self._filters, instructions), schema=TABLES[name])
                 for buffer in buffers
             ]
             for name, buffers in _ROW_TABLES.items()
         }
-        # A few patterns are remembered, so that alike rows stay alike from part to part. A sieve may drop some.
-        forget = bool(self._sieves) or len(self._core.rows(Table.OFFSETS)) > _REMEMBERED_OFFSETS
+        # A few patterns are remembered, so that alike rows stay alike from part to part. A filter may drop some.
+        forget = bool(self._filters) or len(self._core.rows(Table.OFFSETS)) > _REMEMBERED_OFFSETS
         self._remembered = 0 if forget else len(self._core.rows(Table.PATTERN_ENDS))
-        if self._sieves:
+        if self._filters:
             used = [piece["pattern"] for piece in tables["accesses"] + tables["constant_reads"]]
             used += [piece["operand"] for piece in tables["syncs"]]
             patterns = patterns.filter(np.isin(patterns["pattern"], np.concatenate(used)))
-            del self._sieves[:-1]
+            del self._filters[:-1]
         self._writer.write_part({**tables, "patterns": [patterns]}, wait)
         self._core.clear_rows(forget)
         self._written_at = time.monotonic()

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from racetrace_collector.executor.abi import Layout
-from racetrace_collector.executor.engines.regions import Region
 from racetrace_collector.executor.engines.tensor_memory import LANES
+from racetrace_collector.recording.regions import Region
 from racetrace_trace.vocabulary import Space
 
 Box = list[list[int]]

@@ -3,10 +3,10 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
-from racetrace_collector.demangle import variable_name
 from racetrace_collector.executor.abi import Layout
-from racetrace_collector.executor.effects import destination, sources
-from racetrace_collector.executor.flow import Flow
+from racetrace_collector.ptx.demangle import variable_name
+from racetrace_collector.ptx.effects import destination, sources
+from racetrace_collector.ptx.flow import Flow
 from racetrace_collector.ptx.syntax import Instruction, Operand, Register, Variable, leaves
 from racetrace_collector.ptx.types import B32, B64, PRED
 from racetrace_trace.vocabulary import WARP_SIZE

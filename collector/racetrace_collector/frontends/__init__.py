@@ -8,7 +8,7 @@ from racetrace_collector.executor.device import Device
 from racetrace_collector.frontends import command, nvcc, python
 from racetrace_collector.options import DEFAULT_ARCH, Backend, Build, Options, SingleLaunch
 from racetrace_trace.errors import RacetraceError
-from racetrace_trace.progress import Progress
+from racetrace_trace.system.progress import Progress
 
 if TYPE_CHECKING:
     from racetrace_collector.frontends.values import HostValue

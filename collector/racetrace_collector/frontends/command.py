@@ -10,19 +10,19 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from racetrace_collector import departures, processes
 from racetrace_collector.executor.device import Device
 from racetrace_collector.executor.limits import Architecture
 from racetrace_collector.frontends.executables import read_executable
 from racetrace_collector.frontends.python import hook_rule
-from racetrace_collector.inheritance import RULE_START, RULES_VARIABLE, Action, Rule, encode, traced_environment
-from racetrace_collector.native import build_library
 from racetrace_collector.options import Options
-from racetrace_collector.runtime.libraries import RUNTIME_VERSIONS, closed_libraries, driver_library, runtime_library
-from racetrace_collector.runtime.server import GRACE_SECONDS, Server
-from racetrace_collector.runtime.state import Process, Runtime
+from racetrace_collector.process import escapes, watchdog
+from racetrace_collector.process.inheritance import RULE_START, RULES_VARIABLE, Action, Rule, encode, traced_environment
+from racetrace_collector.standin.libraries import RUNTIME_VERSIONS, closed_libraries, driver_library, runtime_library
+from racetrace_collector.standin.server import GRACE_SECONDS, Server
+from racetrace_collector.standin.state import Process, Runtime
 from racetrace_trace.errors import RacetraceError
-from racetrace_trace.scratch import scratch_folder
+from racetrace_trace.system.native import build_library
+from racetrace_trace.system.scratch import scratch_folder
 from racetrace_trace.vocabulary import NO_KERNELS
 from racetrace_trace.writer import TraceWriter
 
@@ -51,13 +51,13 @@ def exit_status(code: int) -> int:
 @contextmanager
 def _watchdog(mark: str, folder: Path) -> Iterator[None]:
     """Cleans up if racetrace is killed. It has a session of its own, so that Ctrl-C does not reach it."""
-    command = [sys.executable, "-I", "-S", processes.__file__, mark, str(folder.parent)]
+    command = [sys.executable, "-I", "-S", watchdog.__file__, mark, str(folder.parent)]
     quiet = subprocess.DEVNULL
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=quiet, stderr=quiet, start_new_session=True) as dog:
         try:
             yield
         finally:
-            processes.kill_traced(mark)
+            watchdog.kill_traced(mark)
             dog.kill()
 
 
@@ -72,21 +72,21 @@ class Program:
     rules: Sequence[Rule] = ()
 
 
-def _farewell_library() -> Path:
+def _exit_marker_library() -> Path:
     texts = {
-        "ROLL_VARIABLE": processes.ROLL_VARIABLE,
+        "ROLL_VARIABLE": watchdog.ROLL_VARIABLE,
         "RULES_VARIABLE": RULES_VARIABLE,
-        "DEPARTURES_VARIABLE": departures.DEPARTURES_VARIABLE,
-        "DEPARTURE_VARIABLE": departures.DEPARTURE_VARIABLE,
-        "UNNOTED_FILE": departures.UNNOTED_FILE,
+        "DEPARTURES_VARIABLE": escapes.DEPARTURES_VARIABLE,
+        "DEPARTURE_VARIABLE": escapes.DEPARTURE_VARIABLE,
+        "UNNOTED_FILE": escapes.UNNOTED_FILE,
     }
-    numbers = {"UNNOTED_BYTES": departures.UNNOTED_BYTES, "RULE_START": ord(RULE_START)}
+    numbers = {"UNNOTED_BYTES": escapes.UNNOTED_BYTES, "RULE_START": ord(RULE_START)}
     numbers |= {action.name: ord(action) for action in Action}
     constants = "".join(f"#define {name} {json.dumps(value)}\n" for name, value in (texts | numbers).items())
-    sources = ("farewell.c", "children.c", "preload.h")
-    files = {name: Path(processes.__file__).with_name(name).read_text() for name in sources}
-    flags = ["-D_GNU_SOURCE", "-Wl,--as-needed", "-x", "c", "farewell.c", "-x", "c", "children.c", "-ldl"]
-    return build_library(processes.FAREWELL_LIBRARY, {**files, "constants.h": constants}, flags)
+    sources = ("exit_marker.c", "children.c", "preload.h")
+    files = {name: Path(watchdog.__file__).with_name(name).read_text() for name in sources}
+    flags = ["-D_GNU_SOURCE", "-Wl,--as-needed", "-x", "c", "exit_marker.c", "-x", "c", "children.c", "-ldl"]
+    return build_library(watchdog.EXIT_MARKER_LIBRARY, {**files, "constants.h": constants}, flags)
 
 
 def _preloading(libraries: Sequence[Path], folder: Path) -> list[Rule]:
@@ -113,11 +113,11 @@ def supervise(
     """
     output, mark = subprocess.DEVNULL if program.quiet else None, "=".join(server)
     (roll := folder / "roll").mkdir()
-    departures.open_departures(departed := folder / "departures")
+    escapes.open_departures(departed := folder / "departures")
     settings = {**program.environment, server[0]: server[1]}
-    settings |= {processes.ROLL_VARIABLE: str(roll), departures.DEPARTURES_VARIABLE: str(departed)}
+    settings |= {watchdog.ROLL_VARIABLE: str(roll), escapes.DEPARTURES_VARIABLE: str(departed)}
     rules = [Rule(Action.SET, name, value) for name, value in settings.items()]
-    rules += [*program.rules, *_preloading([*program.preloaded, _farewell_library()], folder)]
+    rules += [*program.rules, *_preloading([*program.preloaded, _exit_marker_library()], folder)]
     environment = traced_environment({**os.environ, **settings, RULES_VARIABLE: encode(rules)}, encode(rules))
     with _watchdog(mark, folder):
         try:
@@ -127,14 +127,14 @@ def supervise(
         except OSError as error:
             raise RacetraceError(f"cannot run {program.command[0]}: {error.strerror}") from error
         try:
-            serve(child, lambda: processes.traced_processes(mark))
-            if processes.traced_processes(mark):
+            serve(child, lambda: watchdog.traced_processes(mark))
+            if watchdog.traced_processes(mark):
                 writer.add_gap(f"the program left processes running, which were killed after {GRACE_SECONDS:g} seconds")
             else:
                 # The exit status tells how the program itself ended.
-                for gap in processes.killed_processes(str(roll), spared=lambda pid: pid == child.pid):
+                for gap in watchdog.killed_processes(str(roll), spared=lambda pid: pid == child.pid):
                     writer.add_gap(gap)
-            for gap in departures.escaped_programs(departed):
+            for gap in escapes.escaped_programs(departed):
                 writer.add_gap(gap)
         finally:
             child.kill()

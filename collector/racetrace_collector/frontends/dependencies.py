@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 from racetrace_collector.options import Build
-from racetrace_trace.cache import digest
+from racetrace_trace.system.cache import digest
 
 _SOURCES = (".cu", ".c", ".cc", ".cpp", ".cxx")
 _NAMES_NO_PATH = re.compile(r"-gencode=[\w=,]+|-l\w+|-O\d|-G|-std=[\w+]+|-rdc=true")

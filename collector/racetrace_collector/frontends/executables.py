@@ -9,8 +9,8 @@ from elftools.elf.dynamic import DynamicSection
 from elftools.elf.elffile import ELFFile
 from elftools.elf.sections import SymbolTableSection
 
-from racetrace_collector.runtime.fatbin import FAT_SECTIONS, REBUILD_WITH_PTX, has_machine_code, own_ptx
-from racetrace_collector.runtime.libraries import RUNTIME_VERSIONS
+from racetrace_collector.process.fatbin import FAT_SECTIONS, REBUILD_WITH_PTX, has_machine_code, own_ptx
+from racetrace_collector.standin.libraries import RUNTIME_VERSIONS
 
 _LOADERS = ("cuModuleLoad", "cuLibraryLoad")
 """A program that calls these may never use the runtime that nvcc linked into it."""

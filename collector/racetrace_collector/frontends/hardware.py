@@ -18,8 +18,8 @@ from racetrace_collector.nvbit import session as nvbit
 from racetrace_collector.nvbit.build import build_tool, find_sdk
 from racetrace_collector.options import Backend, Options, SingleLaunch
 from racetrace_trace.errors import RacetraceError
-from racetrace_trace.progress import Progress
-from racetrace_trace.scratch import scratch_folder
+from racetrace_trace.system.progress import Progress
+from racetrace_trace.system.scratch import scratch_folder
 
 
 def prepare(program: str, arguments: Sequence[str], options: Options, progress: Progress) -> Callable[[Device], int]:

@@ -21,12 +21,12 @@ from racetrace_collector.frontends.dependencies import (
 )
 from racetrace_collector.frontends.diagnostics import first_errors
 from racetrace_collector.options import Build
-from racetrace_collector.processes import kill_traced
-from racetrace_collector.runtime.libraries import RUNTIME_VERSIONS, driver_library, runtime_library
-from racetrace_trace.cache import cache_folder, digest, digest_files, holds_build, store_build, write_atomically
+from racetrace_collector.process.watchdog import kill_traced
+from racetrace_collector.standin.libraries import RUNTIME_VERSIONS, driver_library, runtime_library
 from racetrace_trace.errors import RacetraceError
-from racetrace_trace.progress import Progress, no_progress
-from racetrace_trace.scratch import scratch_folder
+from racetrace_trace.system.cache import cache_folder, digest, digest_files, holds_build, store_build, write_atomically
+from racetrace_trace.system.progress import Progress, no_progress
+from racetrace_trace.system.scratch import scratch_folder
 
 _OWN_CODE = (Path(__file__), Path(__file__).with_name("dependencies.py"))
 _WHEEL_NVCC = "nvidia/cu13/bin/nvcc"
@@ -97,7 +97,7 @@ def build(source: Path, arch: str, settings: Build, ptx_only: bool, progress: Pr
 
 def _compile(compiler: Compiler, source: Path, arch: str, settings: Build, ptx_only: bool, scratch: Path) -> list[str]:
     """Writes `scratch/output`, and returns the files that it was made from."""
-    from racetrace_collector.builds.nvcc_arguments import HOST_LINES
+    from racetrace_collector.frontends.nvcc_arguments import HOST_LINES
 
     # A plain -arch=sm_90a would also compile a compute_90 pass, which rejects that architecture's own instructions.
     virtual = "compute_" + arch.partition("_")[2]

@@ -6,7 +6,7 @@ import sys
 from importlib.util import find_spec
 from pathlib import Path
 
-from racetrace_collector.inheritance import Action, Rule
+from racetrace_collector.process.inheritance import Action, Rule
 from racetrace_trace.errors import RacetraceError
 
 _STARTUP = Path(__file__).parents[1] / "hooks" / "startup"

@@ -9,7 +9,6 @@ from pathlib import Path
 
 import numpy as np
 
-from racetrace_collector.demangle import demangle, function_name
 from racetrace_collector.executor.device import Device
 from racetrace_collector.executor.image import Routine
 from racetrace_collector.executor.limits import Architecture
@@ -18,6 +17,7 @@ from racetrace_collector.executor.memory import MAX_ALLOCATION, MemoryKind
 from racetrace_collector.executor.specials import Dim3, Shape
 from racetrace_collector.frontends.values import HostArrays, HostValue, misfit
 from racetrace_collector.options import Options
+from racetrace_collector.ptx.demangle import demangle, function_name
 from racetrace_collector.ptx.parser import parse_file
 from racetrace_collector.ptx.syntax import Function, Module, Variable
 from racetrace_trace.errors import RacetraceError

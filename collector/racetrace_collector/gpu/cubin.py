@@ -13,7 +13,7 @@ from racetrace_collector.executor.image import Image
 from racetrace_collector.gpu.sass import Sass, parse_listing
 from racetrace_collector.gpu.toolkit import find_nvdisasm
 from racetrace_collector.ptx.syntax import Module, Variable
-from racetrace_trace.scratch import scratch_folder
+from racetrace_trace.system.scratch import scratch_folder
 
 
 class Cubin:

@@ -3,21 +3,14 @@
 from dataclasses import dataclass
 from typing import Any
 
-from racetrace_collector.demangle import variable_name
+from racetrace_collector.cuda.blocking import Location, Wait, copy_wait, free_waits_for_device, location_of, memset_wait
 from racetrace_collector.executor.memory import MemoryKind
 from racetrace_collector.gpu.process import Call, Stream
 from racetrace_collector.gpu.structs import CONSTANTS, COPY_2D, COPY_3D
 from racetrace_collector.gpu.watches import Watches
-from racetrace_collector.runtime.blocking import (
-    Location,
-    Wait,
-    copy_wait,
-    free_waits_for_device,
-    location_of,
-    memset_wait,
-)
-from racetrace_collector.runtime.calls.registration import HOST_ACCESSES, HOST_KINDS
-from racetrace_collector.runtime.calls.streams import HOST_FUNCTIONS
+from racetrace_collector.ptx.demangle import variable_name
+from racetrace_collector.standin.calls.registration import HOST_ACCESSES, HOST_KINDS
+from racetrace_collector.standin.calls.streams import HOST_FUNCTIONS
 from racetrace_trace.vocabulary import CallKind
 
 WATCHES = Watches()

@@ -5,12 +5,12 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
-from racetrace_collector.demangle import function_name
 from racetrace_collector.executor.specials import Shape
 from racetrace_collector.gpu.link import DriverError
 from racetrace_collector.gpu.process import Call, Stream
 from racetrace_collector.gpu.structs import CONSTANTS, LAUNCH_CONFIG
 from racetrace_collector.gpu.watches import Finish, Watches
+from racetrace_collector.ptx.demangle import function_name
 from racetrace_trace.vocabulary import CallKind
 
 _EARLY_STARTS = ("PROGRAMMATIC_STREAM_SERIALIZATION", "PROGRAMMATIC_EVENT", "LAUNCH_COMPLETION_EVENT")

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from enum import IntEnum
 from pathlib import Path
 
-from racetrace_collector.runtime.channel import CALLER_FRAMES, REQUEST_WORDS, Channel, Command
+from racetrace_collector.process.channel import CALLER_FRAMES, REQUEST_WORDS, Channel, Command
 
 SOCKET_VARIABLE = "RACETRACE_GPU_SOCKET"
 BUSY = -1

@@ -12,8 +12,8 @@ from racetrace_collector.executor.limits import Architecture
 from racetrace_collector.executor.memory import MemoryKind
 from racetrace_collector.gpu.link import Driver, Link
 from racetrace_collector.gpu.structs import CONSTANTS, parse
-from racetrace_collector.runtime.call import HOST_THREADS, PER_THREAD_HANDLE
-from racetrace_collector.runtime.callers import Callers
+from racetrace_collector.process.callers import Callers
+from racetrace_collector.standin.call import HOST_THREADS, PER_THREAD_HANDLE
 from racetrace_trace.vocabulary import LEGACY_STREAM, CallKind
 
 

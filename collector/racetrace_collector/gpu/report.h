@@ -20,7 +20,7 @@
 
 #include "protocol.h"
 
-// From farewell.c, where that is preloaded.
+// From exit_marker.c, where that is preloaded.
 extern "C" __attribute__((weak, visibility("default"))) void racetrace_at_work();
 
 namespace racetrace {

@@ -13,9 +13,9 @@ from racetrace_collector.executor.device import Device
 from racetrace_collector.gpu.link import Answer, Driver, DriverError, Link, Moment
 from racetrace_collector.gpu.process import Call, Process, Timeline
 from racetrace_collector.gpu.watches import Finish, Watch
-from racetrace_collector.runtime.channel import LOST, Command, listen
-from racetrace_collector.runtime.registry import base_name
-from racetrace_collector.runtime.server import GRACE_SECONDS
+from racetrace_collector.process.channel import LOST, Command, listen
+from racetrace_collector.standin.registry import base_name
+from racetrace_collector.standin.server import GRACE_SECONDS
 from racetrace_trace.errors import RacetraceError
 
 _POLL_SECONDS = 0.05

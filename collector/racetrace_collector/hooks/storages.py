@@ -1,4 +1,4 @@
-"""Tells racetrace which of this process's memory stands for device memory. runtime/tensors.py is the other end."""
+"""Tells racetrace which of this process's memory stands for device memory. standin/tensors.py is the other end."""
 
 import weakref
 from collections.abc import Iterable

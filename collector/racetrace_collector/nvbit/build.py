@@ -9,10 +9,10 @@ from racetrace_collector.frontends.nvcc import find_compiler
 from racetrace_collector.gpu import link
 from racetrace_collector.nvbit import log
 from racetrace_collector.nvbit.probes import MAX_ARGUMENTS, Source
-from racetrace_collector.runtime.libraries import driver_library
-from racetrace_trace.cache import cache_folder, digest, digest_files, holds_build, store_build
+from racetrace_collector.standin.libraries import driver_library
 from racetrace_trace.errors import RacetraceError
-from racetrace_trace.scratch import scratch_folder
+from racetrace_trace.system.cache import cache_folder, digest, digest_files, holds_build, store_build
+from racetrace_trace.system.scratch import scratch_folder
 
 _HERE = Path(__file__).parent
 _OLDEST = (1, 7, 7)

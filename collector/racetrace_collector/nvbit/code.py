@@ -6,11 +6,11 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import cast
 
-from racetrace_collector.executor.callgraph import CallGraph
-from racetrace_collector.executor.dataflow import Facts, find_facts
 from racetrace_collector.executor.memory import Memory
 from racetrace_collector.gpu.cubin import CodeImage, Cubin
 from racetrace_collector.gpu.sass import Sass
+from racetrace_collector.ptx.callgraph import CallGraph
+from racetrace_collector.ptx.dataflow import Facts, find_facts
 from racetrace_collector.ptx.parser import parse_module
 from racetrace_collector.ptx.syntax import Instruction, Module, PtxError
 

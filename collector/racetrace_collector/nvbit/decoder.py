@@ -7,7 +7,6 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from racetrace_collector.executor.abi import Window
-from racetrace_collector.executor.engines.regions import RegionPatterns
 from racetrace_collector.executor.recorder import PART_ROWS
 from racetrace_collector.nvbit.accesses import Accesses, Batch, Patterns
 from racetrace_collector.nvbit.launch import Launch, Numbers
@@ -15,8 +14,9 @@ from racetrace_collector.nvbit.log import HEADER, RECORD, Lanes, expand, pool_sp
 from racetrace_collector.nvbit.probes import Action, Probe
 from racetrace_collector.nvbit.sites import Sites
 from racetrace_collector.nvbit.syncs import DecodeError, Event, Syncs
-from racetrace_trace.progress import Progress, no_progress
+from racetrace_collector.recording.regions import RegionPatterns
 from racetrace_trace.schema import TABLES
+from racetrace_trace.system.progress import Progress, no_progress
 from racetrace_trace.vocabulary import ALL_LANES, WARP_SIZE, Op, SyncKind
 from racetrace_trace.writer import TraceWriter
 

@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 
 from racetrace_collector.executor.abi import Layout
 from racetrace_collector.executor.engines.request import OFFSET_MASK
-from racetrace_collector.executor.sieve import Sieve
 from racetrace_collector.executor.specials import Shape
+from racetrace_collector.recording.filters import RowFilter
 from racetrace_trace.vocabulary import RANK_SHIFT, WARP_SIZE
 
 Numbers = NDArray[np.int64]
@@ -57,7 +57,7 @@ class Launch:
     def selects(self, blocks: Numbers) -> NDArray[np.bool_]:
         if not self.blocks:
             return np.ones(len(blocks), np.bool_)
-        return Sieve(self.number, self.blocks, self.shape).keeps({"block": blocks}, np.zeros(0, np.int32))
+        return RowFilter(self.number, self.blocks, self.shape).keeps({"block": blocks}, np.zeros(0, np.int32))
 
     def locate(self, block: _Number) -> tuple[_Number, _Number]:
         """The first block of its cluster, and its rank there."""

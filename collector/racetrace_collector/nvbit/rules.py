@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Iterable
 
-from racetrace_collector.executor.effects import Effect
 from racetrace_collector.gpu.sass import Sass
 from racetrace_collector.nvbit.code import Code
 from racetrace_collector.nvbit.probes import Action, Probe
+from racetrace_collector.ptx.effects import Effect
 from racetrace_trace.vocabulary import Op
 
 Rule = Callable[[Code, Sass], Iterable[Probe]]

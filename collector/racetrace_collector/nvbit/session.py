@@ -11,7 +11,6 @@ from copy import copy
 from dataclasses import replace
 from functools import partial
 
-from racetrace_collector.demangle import function_name
 from racetrace_collector.executor.abi import Layout as SharedLayout
 from racetrace_collector.executor.device import Device
 from racetrace_collector.executor.specials import Shape
@@ -29,9 +28,10 @@ from racetrace_collector.nvbit.decoder import LOG_SIZE_VARIABLE, Decoder
 from racetrace_collector.nvbit.launch import Launch, Windows
 from racetrace_collector.nvbit.log import HEADER, Layout, Mode
 from racetrace_collector.nvbit.probes import MAX_ARGUMENTS, Argument, Probe
+from racetrace_collector.ptx.demangle import function_name
 from racetrace_trace.errors import RacetraceError
-from racetrace_trace.progress import Progress
-from racetrace_trace.scratch import scratch_folder
+from racetrace_trace.system.progress import Progress
+from racetrace_trace.system.scratch import scratch_folder
 from racetrace_trace.vocabulary import WARP_SIZE, CallKind, Space
 
 _DEFAULT_LOG_MB = 1024

@@ -3,14 +3,14 @@
 from dataclasses import asdict, dataclass
 from itertools import count
 
-from racetrace_collector.demangle import function_name
 from racetrace_collector.executor.abi import Window
-from racetrace_collector.executor.effects import effect_of
-from racetrace_collector.locations import Frame, read_source, source_frame, user_frame
 from racetrace_collector.nvbit.classify import plan, uncertainty
 from racetrace_collector.nvbit.code import Code
 from racetrace_collector.nvbit.probes import Action, Probe
+from racetrace_collector.ptx.demangle import function_name
+from racetrace_collector.ptx.effects import effect_of
 from racetrace_collector.ptx.syntax import Instruction
+from racetrace_collector.recording.locations import Frame, read_source, source_frame, user_frame
 from racetrace_trace.vocabulary import Uncertain
 from racetrace_trace.writer import TraceWriter
 

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from racetrace_collector.executor.effects import COLLECTIVES, Effect, effect_of, is_plain_access
 from racetrace_collector.gpu.sass import Sass
 from racetrace_collector.nvbit.code import Code
 from racetrace_collector.nvbit.memory_rules import SCOPES
@@ -21,6 +20,7 @@ from racetrace_collector.nvbit.probes import (
     value_of,
 )
 from racetrace_collector.nvbit.rules import plain, probes
+from racetrace_collector.ptx.effects import COLLECTIVES, Effect, effect_of, is_plain_access
 from racetrace_collector.ptx.syntax import Immediate, Instruction
 from racetrace_trace.vocabulary import ALL_LANES, Covers, Op, Proxy, Scope, Semantics, SyncKind
 

@@ -15,7 +15,7 @@ from racetrace_analyzer.explanations.moments import (
 from racetrace_analyzer.explanations.scene import Stage
 from racetrace_analyzer.explanations.story import last_shared
 from racetrace_analyzer.findings import Finding, Kind
-from racetrace_analyzer.reports.words import capital, line_name, ranges
+from racetrace_analyzer.words import capital, line_name, ranges
 from racetrace_trace.vocabulary import RANK_SHIFT, FaultKind, SyncKind
 from racetrace_tui.words import letter
 

@@ -8,7 +8,7 @@ from racetrace_analyzer.catalog import Event
 from racetrace_analyzer.explanations.moments import events_of
 from racetrace_analyzer.explanations.scene import Stage
 from racetrace_analyzer.findings import Finding, Kind
-from racetrace_analyzer.recipes import define_recipes
+from racetrace_analyzer.sql.recipes import define_recipes
 from racetrace_trace.vocabulary import RANK_SHIFT, Space
 
 _MAP = Path(__file__).with_name("memory_map.sql")

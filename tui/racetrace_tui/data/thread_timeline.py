@@ -10,7 +10,7 @@ from racetrace_analyzer.explanations.moments import ACCESS, BLOCK_BARRIERS, GROU
 from racetrace_analyzer.explanations.scene import Scene, Stage
 from racetrace_analyzer.explanations.story import is_notable, last_shared
 from racetrace_analyzer.findings import Finding, Kind
-from racetrace_analyzer.reports.words import ranges
+from racetrace_analyzer.words import ranges
 from racetrace_trace.vocabulary import MAX_CLUSTER, Engine, SyncKind, lanes_of
 from racetrace_tui.data.timeline import MARGIN, MAX_COLUMNS, UNORDERED, Column, Timeline
 from racetrace_tui.words import letter

@@ -10,7 +10,7 @@ from textual.widget import Widget
 from textual.widgets import Static
 
 from racetrace_analyzer.findings import Finding
-from racetrace_analyzer.reports.words import plural, ranges
+from racetrace_analyzer.words import plural, ranges
 from racetrace_tui.data.memory import Region, cells, history, region_of
 from racetrace_tui.legend import Legend
 from racetrace_tui.memory_map import PAGE_CELLS, MemoryMap

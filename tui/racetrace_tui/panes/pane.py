@@ -8,7 +8,7 @@ from textual.containers import Vertical
 from textual.widget import Widget
 
 from racetrace_analyzer.findings import Finding
-from racetrace_analyzer.reports.words import printable
+from racetrace_analyzer.words import printable
 from racetrace_tui.workspace import Workspace
 
 

@@ -12,10 +12,10 @@ from textual.widget import Widget
 from textual.widgets import Static, TextArea, Tree
 
 from racetrace_analyzer.findings import Finding
-from racetrace_analyzer.history import earlier_queries, remember_query, save_query, saved_queries
-from racetrace_analyzer.recipes import recipes
-from racetrace_analyzer.reports.words import plural, printable
-from racetrace_analyzer.session import Session
+from racetrace_analyzer.sql.history import earlier_queries, remember_query, save_query, saved_queries
+from racetrace_analyzer.sql.recipes import recipes
+from racetrace_analyzer.sql.session import Session
+from racetrace_analyzer.words import plural, printable
 from racetrace_trace.errors import QueryError, RacetraceError
 from racetrace_tui.dialogs import Question
 from racetrace_tui.paged_table import PAGE_ROWS, PagedTable, Rows

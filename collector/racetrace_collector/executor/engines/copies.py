@@ -8,9 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from racetrace_collector.executor.abi import Window
-from racetrace_collector.executor.accesses import memory
 from racetrace_collector.executor.assembler import Assembler
-from racetrace_collector.executor.effects import Effect
 from racetrace_collector.executor.engines.operands import (
     OWN_SHARED,
     call_engine,
@@ -19,13 +17,15 @@ from racetrace_collector.executor.engines.operands import (
     is_predicate,
     pointer,
 )
-from racetrace_collector.executor.engines.regions import Region
 from racetrace_collector.executor.engines.request import Request, demand
-from racetrace_collector.executor.lowering import lowers, mark, operands_of
+from racetrace_collector.executor.lowering.accesses import memory
+from racetrace_collector.executor.lowering.table import lowers, mark, operands_of
 from racetrace_collector.executor.op import OperandError
 from racetrace_collector.executor.program import Step
+from racetrace_collector.ptx.effects import Effect
 from racetrace_collector.ptx.syntax import Immediate, Instruction, Negated, Operand, Vector
 from racetrace_collector.ptx.types import B32, PRED
+from racetrace_collector.recording.regions import Region
 from racetrace_trace.vocabulary import Engine, Op, Space, SyncKind
 
 

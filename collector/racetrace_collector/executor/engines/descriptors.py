@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from racetrace_collector.executor.abi import Layout
-from racetrace_collector.executor.engines.regions import Indices, Region
 from racetrace_collector.executor.engines.request import Bytes, Request, demand
 from racetrace_collector.executor.engines.tiles import swizzle
+from racetrace_collector.recording.regions import Indices, Region
 from racetrace_trace.vocabulary import RANK_SHIFT
 
 _SWIZZLES = {0: (16, 16), 1: (128, 32), 2: (128, 16), 4: (64, 16), 6: (32, 16)}

@@ -5,7 +5,7 @@ from functools import cache
 import numpy as np
 
 from racetrace_collector.executor.engines.numbers import Numbers
-from racetrace_collector.executor.engines.regions import Indices
+from racetrace_collector.recording.regions import Indices
 from racetrace_trace.vocabulary import WARP_SIZE
 
 

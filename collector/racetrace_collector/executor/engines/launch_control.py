@@ -9,7 +9,7 @@ from racetrace_collector.executor.engines.deliveries import ON_MBARRIER, Deliver
 from racetrace_collector.executor.engines.mbarrier import barrier_pointer
 from racetrace_collector.executor.engines.operands import OWN_SHARED, call_engine, own_pointer, window_among
 from racetrace_collector.executor.engines.request import Request, demand
-from racetrace_collector.executor.lowering import lowers, operands_of
+from racetrace_collector.executor.lowering.table import lowers, operands_of
 from racetrace_collector.executor.program import Step, Value
 from racetrace_collector.ptx.syntax import Instruction, Negated
 from racetrace_trace.vocabulary import first_lane

@@ -5,7 +5,7 @@ from racetrace_collector.executor.assembler import Assembler
 from racetrace_collector.executor.engines.copies import access
 from racetrace_collector.executor.engines.operands import OWN_SHARED, call_engine, items, sync_aligned
 from racetrace_collector.executor.engines.request import FaultError, Request
-from racetrace_collector.executor.lowering import lowers, operands_of
+from racetrace_collector.executor.lowering.table import lowers, operands_of
 from racetrace_collector.executor.op import OperandError, UnsupportedError
 from racetrace_collector.executor.program import Step
 from racetrace_collector.ptx.syntax import Address, Immediate, Instruction, Operand, Register, Special, Vector

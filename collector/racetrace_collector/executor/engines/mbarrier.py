@@ -4,7 +4,6 @@ from dataclasses import dataclass, replace
 
 from racetrace_collector.executor.abi import Patience, Window
 from racetrace_collector.executor.assembler import Assembler
-from racetrace_collector.executor.effects import Effect, effect_of
 from racetrace_collector.executor.engines.operands import (
     ANY_SHARED,
     OWN_SHARED,
@@ -14,11 +13,12 @@ from racetrace_collector.executor.engines.operands import (
     shared_pointer,
     window_among,
 )
-from racetrace_collector.executor.engines.regions import Region
 from racetrace_collector.executor.engines.request import OFFSET_MASK, FaultError, Place, Pointer, Request
-from racetrace_collector.executor.lowering import lowers, operands_of
+from racetrace_collector.executor.lowering.table import lowers, operands_of
 from racetrace_collector.executor.program import Step, Value
+from racetrace_collector.ptx.effects import Effect, effect_of
 from racetrace_collector.ptx.syntax import Immediate, Instruction, Operand, Sink
+from racetrace_collector.recording.regions import Region
 from racetrace_trace.vocabulary import (
     MAX_CLUSTER,
     RANK_SHIFT,

@@ -7,15 +7,15 @@ import numpy as np
 
 from racetrace_collector.executor.abi import Kind, Window
 from racetrace_collector.executor.assembler import Assembler
-from racetrace_collector.executor.effects import WINDOWS, Effect
-from racetrace_collector.executor.engines.regions import Indices
 from racetrace_collector.executor.engines.request import Pointer, Request
-from racetrace_collector.executor.lowering import converge
+from racetrace_collector.executor.lowering.table import converge
 from racetrace_collector.executor.op import OperandError
 from racetrace_collector.executor.program import Step, Value
 from racetrace_collector.executor.storage import storage_bits
+from racetrace_collector.ptx.effects import WINDOWS, Effect
 from racetrace_collector.ptx.syntax import Address, Immediate, Negated, Operand, Register, Sink, Vector
 from racetrace_collector.ptx.types import B32, B64, PRED
+from racetrace_collector.recording.regions import Indices
 from racetrace_trace.vocabulary import WARP_SIZE
 
 OWN_SHARED = ("shared", "shared::cta")

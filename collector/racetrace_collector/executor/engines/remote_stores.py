@@ -4,9 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from racetrace_collector.executor.accesses import memory
 from racetrace_collector.executor.assembler import Assembler
-from racetrace_collector.executor.effects import SCOPE_WORDS, effect_of
 from racetrace_collector.executor.engines.deliveries import (
     ON_MBARRIER,
     Delivery,
@@ -24,8 +22,10 @@ from racetrace_collector.executor.engines.operands import (
     window_among,
 )
 from racetrace_collector.executor.engines.request import Request
-from racetrace_collector.executor.lowering import lowers, operands_of
+from racetrace_collector.executor.lowering.accesses import memory
+from racetrace_collector.executor.lowering.table import lowers, operands_of
 from racetrace_collector.executor.program import Step
+from racetrace_collector.ptx.effects import SCOPE_WORDS, effect_of
 from racetrace_collector.ptx.syntax import Instruction
 from racetrace_trace.vocabulary import Proxy, first_lane
 

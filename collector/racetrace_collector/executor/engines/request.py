@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 
 from racetrace_collector.executor.abi import Layout, Patience, Window
 from racetrace_collector.executor.core import Core, reused_view
-from racetrace_collector.executor.engines.regions import Region, RegionPatterns
 from racetrace_collector.executor.memory import Memory, MemoryKind
 from racetrace_collector.executor.program import Program, Value
 from racetrace_collector.executor.specials import Shape
+from racetrace_collector.recording.regions import Region, RegionPatterns
 from racetrace_trace.vocabulary import RANK_SHIFT, WARP_SIZE, FaultKind, Space, SyncKind, first_lane, lanes_of
 
 Bytes = NDArray[np.uint8]

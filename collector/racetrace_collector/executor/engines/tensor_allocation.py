@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from racetrace_collector.executor.assembler import Assembler
-from racetrace_collector.executor.effects import Effect
 from racetrace_collector.executor.engines.operands import (
     OWN_SHARED,
     call_engine,
@@ -13,7 +12,6 @@ from racetrace_collector.executor.engines.operands import (
     sync_aligned,
     window_among,
 )
-from racetrace_collector.executor.engines.regions import Region
 from racetrace_collector.executor.engines.request import Request, demand
 from racetrace_collector.executor.engines.tensor_memory import (
     COLUMNS,
@@ -24,9 +22,11 @@ from racetrace_collector.executor.engines.tensor_memory import (
     take_pairing,
     touch,
 )
-from racetrace_collector.executor.lowering import lowers, operands_of
+from racetrace_collector.executor.lowering.table import lowers, operands_of
 from racetrace_collector.executor.program import Step, Value
+from racetrace_collector.ptx.effects import Effect
 from racetrace_collector.ptx.syntax import Instruction
+from racetrace_collector.recording.regions import Region
 from racetrace_trace.vocabulary import Engine, Op, Space, SyncKind
 
 _SIZES = (32, 64, 128, 256, COLUMNS)

@@ -6,7 +6,6 @@ import numpy as np
 
 from racetrace_collector.executor.abi import Window
 from racetrace_collector.executor.assembler import Assembler
-from racetrace_collector.executor.effects import SCOPE_WORDS, SCOPES, Effect
 from racetrace_collector.executor.engines.deliveries import (
     MAP,
     READ,
@@ -31,14 +30,15 @@ from racetrace_collector.executor.engines.operands import (
     sync_aligned,
     window_among,
 )
-from racetrace_collector.executor.engines.regions import Indices, Region
 from racetrace_collector.executor.engines.request import OFFSET_MASK, Place, Pointer, Request, demand
 from racetrace_collector.executor.engines.tiles import Tile, locate_tile
-from racetrace_collector.executor.lowering import lowers, mark, operands_of
+from racetrace_collector.executor.lowering.table import lowers, mark, operands_of
 from racetrace_collector.executor.op import OperandError, UnsupportedError
 from racetrace_collector.executor.program import Step, Value
+from racetrace_collector.executor.tensor_map import TENSOR_MAP
+from racetrace_collector.ptx.effects import SCOPE_WORDS, SCOPES, Effect
 from racetrace_collector.ptx.syntax import Address, Instruction
-from racetrace_collector.tensor_map import TENSOR_MAP
+from racetrace_collector.recording.regions import Indices, Region
 from racetrace_trace.vocabulary import Engine, Op, Proxy, Semantics, Space, SyncKind, first_lane
 
 _RANKS = {f"{rank}d": rank for rank in range(1, 6)}

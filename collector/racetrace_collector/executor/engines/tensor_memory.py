@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 
 from racetrace_collector.executor.abi import Window
 from racetrace_collector.executor.assembler import Assembler
-from racetrace_collector.executor.effects import Effect
 from racetrace_collector.executor.engines.deliveries import ranks_in
 from racetrace_collector.executor.engines.descriptors import Operand, read_operand
 from racetrace_collector.executor.engines.mbarrier import COMPLETION, arrive, barrier_of, barrier_pointer
@@ -24,11 +23,12 @@ from racetrace_collector.executor.engines.operands import (
     sync_aligned,
     window_among,
 )
-from racetrace_collector.executor.engines.regions import Indices, Region
 from racetrace_collector.executor.engines.request import Place, Pointer, Request, demand
-from racetrace_collector.executor.lowering import lowers, mark, operands_of
+from racetrace_collector.executor.lowering.table import lowers, mark, operands_of
 from racetrace_collector.executor.program import Step
+from racetrace_collector.ptx.effects import Effect
 from racetrace_collector.ptx.syntax import Instruction
+from racetrace_collector.recording.regions import Indices, Region
 from racetrace_trace.vocabulary import (
     RANK_SHIFT,
     WARP_SIZE,

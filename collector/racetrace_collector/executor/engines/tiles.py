@@ -9,10 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from racetrace_collector.executor.engines.numbers import BITS
-from racetrace_collector.executor.engines.regions import Indices
 from racetrace_collector.executor.engines.request import Bytes, demand
 from racetrace_collector.executor.op import UnsupportedError
-from racetrace_collector.tensor_map import ELEMENT_TYPES, PADDED_U4, TENSOR_MAP
+from racetrace_collector.executor.tensor_map import ELEMENT_TYPES, PADDED_U4, TENSOR_MAP
+from racetrace_collector.recording.regions import Indices
 from racetrace_trace.vocabulary import Space
 
 _ATOMS = {0: 16, 1: 32, 2: 32, 3: 64}

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from racetrace_collector.executor.assembler import Assembler
-from racetrace_collector.executor.effects import Effect
 from racetrace_collector.executor.engines.copies import group_count
 from racetrace_collector.executor.engines.descriptors import Operand, read_operand
 from racetrace_collector.executor.engines.fragments import from_matrix, to_matrix
@@ -21,14 +20,15 @@ from racetrace_collector.executor.engines.mma import (
 )
 from racetrace_collector.executor.engines.numbers import BITS, decode, encode
 from racetrace_collector.executor.engines.operands import call_engine, constant, flag, fragment, items, sync_aligned
-from racetrace_collector.executor.engines.regions import Indices
 from racetrace_collector.executor.engines.request import FaultError, Request
-from racetrace_collector.executor.lowering import lowers, operands_of
+from racetrace_collector.executor.lowering.table import lowers, operands_of
 from racetrace_collector.executor.op import OperandError, UnsupportedError
 from racetrace_collector.executor.program import Step, Value
 from racetrace_collector.ptx import syntax
+from racetrace_collector.ptx.effects import Effect
 from racetrace_collector.ptx.syntax import Instruction, Register, Vector
 from racetrace_collector.ptx.types import B32
+from racetrace_collector.recording.regions import Indices
 from racetrace_trace.vocabulary import WARP_SIZE, Engine, FaultKind, Op, Proxy, SyncKind, first_lane
 
 _WARPS = 4

@@ -6,7 +6,6 @@ from functools import cached_property
 import numpy as np
 
 from racetrace_collector.executor.assembler import Assembler
-from racetrace_collector.executor.effects import Effect
 from racetrace_collector.executor.engines.fragments import layout
 from racetrace_collector.executor.engines.mma import (
     BFLOATS,
@@ -29,12 +28,13 @@ from racetrace_collector.executor.engines.operands import (
     sync_aligned,
     window_among,
 )
-from racetrace_collector.executor.engines.regions import Indices, Region
 from racetrace_collector.executor.engines.request import Place, Request, demand
-from racetrace_collector.executor.lowering import lowers, operands_of
+from racetrace_collector.executor.lowering.table import lowers, operands_of
 from racetrace_collector.executor.op import UnsupportedError
 from racetrace_collector.executor.program import Step, Value
+from racetrace_collector.ptx.effects import Effect
 from racetrace_collector.ptx.syntax import Instruction, Operand
+from racetrace_collector.recording.regions import Indices, Region
 from racetrace_trace.vocabulary import WARP_SIZE, Engine, Op, SyncKind
 
 _USUAL = ("m16n16k16", "m8n32k16", "m32n8k16")

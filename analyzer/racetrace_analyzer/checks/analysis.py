@@ -1,0 +1,89 @@
+"""Runs every check on a trace."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from racetrace_analyzer.catalog import Catalog
+from racetrace_analyzer.checks.assert_failed import failed_assertions
+from racetrace_analyzer.checks.assert_race import assert_races
+from racetrace_analyzer.checks.barrier_divergence import barrier_divergences
+from racetrace_analyzer.checks.barrier_phase import misused_mbarriers
+from racetrace_analyzer.checks.coverage import gaps
+from racetrace_analyzer.checks.data_race import data_races
+from racetrace_analyzer.checks.deadlock import deadlocks
+from racetrace_analyzer.checks.execution import timed_launches
+from racetrace_analyzer.checks.faults import Fault, load_faults
+from racetrace_analyzer.checks.invalid_access import invalid_accesses
+from racetrace_analyzer.checks.jobs import Job, Outcome, run_here
+from racetrace_analyzer.checks.loose_ends import loose_ends
+from racetrace_analyzer.checks.registers import register_races
+from racetrace_analyzer.checks.stream_race import stream_races
+from racetrace_analyzer.conflicts.search import Race, Search
+from racetrace_analyzer.conflicts.tallies import HeadStart, find_domains
+from racetrace_analyzer.conflicts.units import plan, rows_within
+from racetrace_analyzer.findings import Finding, Report, worst_first
+from racetrace_trace.reader import Trace
+from racetrace_trace.system.progress import Progress, no_progress
+
+
+def analyze(
+    trace: Trace,
+    progress: Progress = no_progress,
+    unit_rows: int | None = None,
+    scheduler: str | None = None,
+    head_start: HeadStart | None = None,
+    found: Outcome | None = None,
+) -> Report:
+    """With the address of a Dask `scheduler`, the jobs run on its cluster. `found` is filled as they end."""
+    found = [] if found is None else found
+    with trace.connect() as db:
+        progress("analyzing", 0, 1)
+        catalog = Catalog(db)
+        search, faults = Search(catalog), load_faults(catalog)
+        find_domains(db, trace, head_start)
+        work = plan(db, unit_rows or rows_within(trace.memory), search.races)
+        jobs: list[Job] = [*work.units, *timed_launches(catalog)]
+        if scheduler:
+            from racetrace_analyzer.checks.dask_jobs import run_on_cluster
+
+            found += run_on_cluster(scheduler, trace, search, jobs, progress)
+        else:
+            found += run_here(search, jobs, progress)
+        progress("analyzing", 1, 1)
+        found += barrier_divergences(catalog, faults)
+        found += loose_ends(trace, catalog, faults)
+        found += stream_races(catalog)
+        return replace(_report(trace, catalog, faults, found), accesses=work.lane_accesses)
+
+
+def report_on(trace: Trace, found: Outcome) -> Report:
+    """What an analysis had found when it was stopped, and the trace's faults. No event is searched."""
+    with trace.connect() as db:
+        catalog = Search(Catalog(db)).catalog  # Grading uses the search's macros.
+        return _report(trace, catalog, load_faults(catalog), found)
+
+
+def _report(trace: Trace, catalog: Catalog, faults: list[Fault], found: Outcome) -> Report:
+    findings = [item for item in found if isinstance(item, Finding)]
+    findings += data_races(catalog, (item for item in found if isinstance(item, Race)))
+    for check in (invalid_accesses, failed_assertions, assert_races, deadlocks, misused_mbarriers, register_races):
+        findings += check(catalog, faults)
+    merged = _merge(map(catalog.identities.identify, findings))
+    filtered = sum(launch.filtered for launch in catalog.launches.values())
+    return Report(
+        findings=worst_first(replace(finding, seed=trace.manifest.seed) for finding in merged),
+        gaps=tuple(dict.fromkeys(gaps(trace, catalog, faults))),
+        unchecked=tuple(trace.manifest.unchecked),
+        launches=len(catalog.launches) - filtered,
+        filtered_launches=filtered,
+        accesses=0,
+    )
+
+
+def _merge(findings: Iterable[Finding]) -> Iterable[Finding]:
+    """Unrolled copies of a line, and other launches and instances of its kernel, are the same bug."""
+    merged: dict[str, Finding] = {}
+    for finding in worst_first(findings):
+        known = merged.get(finding.id)
+        merged[finding.id] = replace(known, count=known.count + finding.count) if known else finding
+    return merged.values()

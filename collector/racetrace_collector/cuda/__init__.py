@@ -1,0 +1,1 @@
+"""What CUDA's streams, events, graphs and waiting calls mean, for every backend."""

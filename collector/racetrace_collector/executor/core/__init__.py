@@ -1,0 +1,142 @@
+"""The Python face of the dispatch core, whose C++ lies beside this file."""
+
+import ctypes
+from collections.abc import Callable
+from functools import cache, lru_cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from racetrace_collector.executor import abi
+from racetrace_trace.system.interrupts import interrupts_held
+from racetrace_trace.system.native import build_library
+
+Columns = dict[str, NDArray[Any]]
+
+_POINTER, _INT = ctypes.c_void_p, ctypes.c_int64
+_HOST_HANDLER = ctypes.CFUNCTYPE(ctypes.c_int, _POINTER)
+_FUNCTIONS: dict[str, tuple[Any, ...]] = {
+    "rt_create": (_POINTER, _HOST_HANDLER),
+    "rt_destroy": (None, _POINTER),
+    "rt_map": (None, _POINTER, _POINTER),
+    "rt_unmap": (None, _POINTER, _INT),
+    "rt_load": (_POINTER, _POINTER, _POINTER),
+    "rt_start": (_POINTER, _POINTER, _POINTER, _POINTER),
+    "rt_run": (_INT, _POINTER, _INT),
+    "rt_site": (_INT, _POINTER, _INT),
+    "rt_access": (None, _POINTER, *[_INT] * 7),
+    "rt_sync": (_INT, _POINTER, *[_INT] * 7),
+    "rt_fault": (None, _POINTER, *[_INT] * 6),
+    "rt_cancel_cluster": (_INT, _POINTER),
+    "rt_buffered_rows": (_INT, _POINTER),
+    "rt_rows": (None, _POINTER, _INT, _POINTER),
+    "rt_clear_rows": (None, _POINTER, _INT),
+}
+_FLAGS = ["-std=c++17", "-O3", "-march=native", "-fwrapv", "-fno-strict-aliasing", "-fvisibility=hidden"]
+
+
+@cache
+def _library() -> ctypes.CDLL:
+    files = {path.name: path.read_text() for path in sorted(Path(__file__).parent.glob("*.[ch]*"))}
+    library = ctypes.CDLL(str(build_library("core.so", {**files, "abi.h": abi.header()}, [*_FLAGS, "core.cpp"])))
+    for name, (result, *arguments) in _FUNCTIONS.items():
+        function = getattr(library, name)
+        function.restype, function.argtypes = result, arguments
+    return library
+
+
+def view(address: int, dtype: np.dtype[Any] | type, count: int = 1) -> NDArray[Any]:
+    """An array over memory that something else owns."""
+    size = count * np.dtype(dtype).itemsize
+    return np.frombuffer(memoryview((ctypes.c_char * size).from_address(address) if size else b""), dtype)
+
+
+reused_view = lru_cache(4096)(view)
+"""For the few that every call to an engine needs."""
+
+
+def record(dtype: np.dtype[np.void], **fields: object) -> NDArray[np.void]:
+    return np.array([tuple(fields[name] for name in dtype.names or ())], dtype)
+
+
+class Core:
+    def __init__(self, on_host_call: Callable[[np.void], bool]) -> None:
+        """`on_host_call` serves the instructions that Python implements, and returns whether the launch goes on."""
+        self._library = _library()
+        self._error: BaseException | None = None
+        self._signals: list[int] = []
+
+        def serve(request: int) -> int:
+            try:
+                return bool(self._signals) or not on_host_call(reused_view(request, abi.HOST_CALL)[0])
+            except BaseException as error:  # ctypes would print and drop it; run() raises it again.
+                self._error = error
+                return True
+
+        self._serve = _HOST_HANDLER(serve)
+        self._machine = self._library.rt_create(self._serve)
+
+    def close(self) -> None:
+        self._library.rt_destroy(self._machine)
+        self._machine = None
+
+    def map(self, region: NDArray[np.void]) -> None:
+        self._library.rt_map(self._machine, region.ctypes.data)
+
+    def unmap(self, end: int) -> None:
+        self._library.rt_unmap(self._machine, end)
+
+    def load(self, program: NDArray[np.void]) -> int:
+        return int(self._library.rt_load(self._machine, program.ctypes.data))
+
+    def start(self, program: int, launch: NDArray[np.void]) -> np.void:
+        """Returns a live view of the launch's progress."""
+        progress: np.void = view(self._library.rt_start(self._machine, program, launch.ctypes.data), abi.PROGRESS)[0]
+        return progress
+
+    def run(self, row_limit: int) -> abi.Status:
+        # Raised on entry to a callback, Ctrl-C would be dropped, and the instruction skipped.
+        with interrupts_held() as self._signals:
+            status = abi.Status(self._library.rt_run(self._machine, row_limit))
+        if error := self._error:
+            self._error = None
+            raise error
+        return status
+
+    def site(self, part: int = 0) -> int:
+        """This and the next four serve a host call. core/core.cpp describes them."""
+        return int(self._library.rt_site(self._machine, part))
+
+    def access(self, part: int, seq: int, mask: int, space: int, allocation: int, base: int, pattern: int) -> None:
+        self._library.rt_access(self._machine, part, seq, mask, space, allocation, base, pattern)
+
+    def sync(self, part: int, mask: int, kind: int, target: int, phase: int, count: int, operand: int) -> int:
+        return int(self._library.rt_sync(self._machine, part, mask, kind, target, phase, count, operand))
+
+    def fault(self, mask: int, kind: int, space: int, address: int, expected: int, actual: int) -> None:
+        self._library.rt_fault(self._machine, mask, kind, space, address, expected, actual)
+
+    def cancel_cluster(self) -> int:
+        return int(self._library.rt_cancel_cluster(self._machine))
+
+    def buffered_rows(self) -> int:
+        return int(self._library.rt_buffered_rows(self._machine))
+
+    def rows(self, table: abi.Table) -> NDArray[Any]:
+        """A view that is valid until the core runs again."""
+        data, count, _ = self._expose(table)
+        return view(data, abi.ROWS[table], count)
+
+    def columns(self, table: abi.Table) -> Columns:
+        """Views that stay valid, once the rows have been cleared, until they are cleared again."""
+        data, count, capacity = self._expose(table)
+        return {name: view(data + at * capacity, kind, count) for name, kind, at in abi.layout(abi.ROWS[table])}
+
+    def _expose(self, table: abi.Table) -> list[int]:
+        self._library.rt_rows(self._machine, table, exposed := (_INT * len(abi.layout(abi.EXPOSED)))())
+        return list(exposed)
+
+    def clear_rows(self, patterns_too: bool) -> None:
+        self._library.rt_clear_rows(self._machine, patterns_too)

@@ -1,0 +1,1 @@
+"""Turns the instructions that the core runs itself, such as branches, accesses and barriers, into its steps."""

@@ -1,0 +1,71 @@
+"""The environment in which a build makes traceable programs."""
+
+import os
+import re
+import subprocess
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from racetrace_collector.executor.limits import check_architecture
+from racetrace_collector.frontends import nvcc_arguments
+from racetrace_collector.frontends.command import exit_status
+from racetrace_collector.frontends.nvcc import find_compiler
+from racetrace_collector.standin.libraries import driver_library, runtime_library
+from racetrace_trace.errors import RacetraceError
+from racetrace_trace.system.cache import cache_folder, digest
+from racetrace_trace.system.native import build_library
+from racetrace_trace.system.scratch import scratch_folder
+
+
+@dataclass(frozen=True)
+class Built:
+    status: int
+    ran_nvcc: bool
+
+
+def run_build(command: Sequence[str], arch: str) -> Built:
+    check_architecture(arch)
+    source = Path(__file__).with_name("build_hook.c").read_text()
+    hook = build_library(
+        "libracetrace_build.so", {"hook.c": source}, ["-O1", "-U_FORTIFY_SOURCE", "-x", "c", "hook.c", "-ldl"]
+    )
+    with scratch_folder() as folder:
+        (folder / hook.name).symlink_to(hook)
+        environment = os.environ | {
+            "RACETRACE_BUILD_PYTHON": sys.executable,
+            "RACETRACE_BUILD_SCRIPT": nvcc_arguments.__file__,
+            "RACETRACE_BUILD_MARK": f"{folder}/ran",
+            "RACETRACE_BUILD_ARCH": arch,
+            "CCACHE_DISABLE": "1",  # It would hand out, and keep, objects under the flags that the build asked for.
+        }
+        for name, path in [("LD_PRELOAD", f"{folder}/{hook.name}"), *_search_paths()]:
+            environment[name] = ":".join(filter(None, [environment.get(name), path]))
+        try:
+            status = subprocess.run(command, env=environment).returncode
+        except OSError as error:
+            raise RacetraceError(f"cannot run {command[0]}: {error.strerror}") from error
+        return Built(exit_status(status), (folder / "ran").exists())
+
+
+def _search_paths() -> list[tuple[str, str]]:
+    """What a toolkit from wheels, or a machine with no driver, lacks. The build may also name an nvcc of its own."""
+    try:
+        compiler = find_compiler()
+    except RacetraceError:
+        return []
+    steps = subprocess.run([compiler.path, "--dryrun", "-E", "none.cu"], capture_output=True, text=True).stderr
+    tops = [Path(top).resolve() for top in re.findall(r"^#\$ TOP=(.*)$", steps, re.MULTILINE)]
+    libraries = [folder for top in tops for name in ("lib64", "lib") if (folder := top / name).is_dir()]
+    stand_ins = {"libcudart.so": runtime_library(compiler.major), "libcuda.so": driver_library()}
+    # CMake remembers where it found a library, so this folder has to last.
+    links = cache_folder(f"links/{digest(*map(str, [*stand_ins.values(), *libraries]))}")
+    for name, library in stand_ins.items():
+        if not any((folder / place / name).exists() for folder in libraries for place in (".", "stubs")):
+            with suppress(FileExistsError):
+                (links / name).symlink_to(library)
+    paths = [(name, folder) for folder in libraries for name in ("LIBRARY_PATH", "LD_LIBRARY_PATH")]
+    paths += [("LIBRARY_PATH", links), ("CMAKE_LIBRARY_PATH", links), ("PATH", compiler.path.parent)]
+    return [(name, str(path)) for name, path in paths]

@@ -1,0 +1,100 @@
+"""Where in the program's source each CUDA call was made."""
+
+import re
+import subprocess
+from collections import defaultdict
+from contextlib import suppress
+from dataclasses import asdict
+from pathlib import PurePath
+
+from elftools.common.exceptions import ELFError
+from elftools.elf.elffile import ELFFile
+
+from racetrace_collector.executor.device import Device
+from racetrace_collector.process.channel import Channel
+from racetrace_collector.ptx.demangle import function_name
+from racetrace_collector.recording.locations import Frame, in_toolkit
+
+_STAND_INS = ("libcudart.so", "libcuda.so", "libracetrace")
+_INTERPRETER = ("libpython", "/bin/python", "/lib-dynload/")
+_ANSWER = re.compile(r"^(.*)\n(.*):(\d+|\?)", re.MULTILINE)
+_RESOLVE_SECONDS = 20
+Address = tuple[str, int]
+"""An executable or library, and an address in it."""
+
+
+class Callers:
+    def __init__(self) -> None:
+        self._addresses: dict[tuple[int, int], Address] = {}
+        self._numbers: dict[tuple[Address, ...], int] = {}
+        self._python: dict[str, dict[int, list[Frame]]] = defaultdict(dict)
+
+    def stack(self, process: int, channel: Channel) -> tuple[Address, ...]:
+        """The frames of the current call, innermost first."""
+        frames = channel.backtrace()
+        for frame in frames:
+            if (process, frame) not in self._addresses:
+                self._addresses[process, frame] = channel.locate(frame - 1)  # The call is before the return address.
+        located = (self._addresses[process, frame] for frame in frames)
+        return tuple(at for at in located if at[0] and not PurePath(at[0]).name.startswith(_STAND_INS))
+
+    def number(self, process: int, channel: Channel) -> int:
+        return self._numbers.setdefault(self.stack(process, channel), len(self._numbers))
+
+    def number_in_python(self, stack: list[Frame]) -> int:
+        """A line stands for an address."""
+        for frame in stack:
+            self._python[frame.file][frame.line] = [frame]
+        return self._numbers.setdefault(tuple((frame.file, frame.line) for frame in stack), len(self._numbers))
+
+    def write(self, device: Device) -> None:
+        """Reading debug information is slow, so it is done once, when the program has ended."""
+        wanted: dict[str, set[int]] = defaultdict(set)
+        for file, offset in (address for stack in self._numbers for address in stack):
+            wanted[file].add(offset)
+        frames = {file: self._python.get(file) or _resolve(file, sorted(offsets)) for file, offsets in wanted.items()}
+        for addresses, number in self._numbers.items():
+            stack = _outside_launch_stubs([f for file, offset in addresses for f in frames[file].get(offset, ())])
+            own = next((frame for frame in stack if not frame.toolkit), None)
+            file, line = (own.file, own.line) if own else (_text(addresses[0][0]) if addresses else "", 0)
+            device.writer.add("callers", caller=number, file=file, line=line, stack=list(map(asdict, stack)))
+            for source in dict.fromkeys(frame.file for frame in stack if not frame.toolkit):
+                device.add_source(source)
+
+
+def _text(path: str) -> str:
+    return path.encode(errors="surrogateescape").decode(errors="replace")
+
+
+def _outside_launch_stubs(stack: list[Frame]) -> list[Frame]:
+    """nvcc launches through generated stubs, and a host function that has the kernel's own name and line."""
+    stubs = [index for index, frame in enumerate(stack) if "__device_stub_" in frame.function]
+    if not stubs:
+        return stack
+    rest = stack[stubs[-1] + 1 :]
+    kernel = rest[0].function.partition("<")[0].rpartition("::")[2] if rest else ""
+    return rest[1:] if kernel in stack[stubs[-1]].function else rest
+
+
+def _resolve(file: str, offsets: list[int]) -> dict[int, list[Frame]]:
+    """Empty if the file has no line information, or addr2line is not installed."""
+    with suppress(OSError, ELFError, subprocess.SubprocessError):
+        with open(file, "rb") as binary:  # noqa: PTH123
+            if not ELFFile(binary).has_section(".debug_line") or any(mark in file for mark in _INTERPRETER):
+                return {}
+        result = subprocess.run(
+            ["addr2line", "--addresses", "--functions", "--inlines", "--exe", file],
+            input="\n".join(map(hex, offsets)).encode(),
+            capture_output=True,
+            timeout=_RESOLVE_SECONDS,
+        )
+        answers = re.split(r"^0x[0-9a-f]+\n", result.stdout.decode(errors="replace"), flags=re.MULTILINE)[1:]
+        return {
+            offset: [
+                Frame(source, int(line), 0, function_name(function), in_toolkit(source))
+                for function, source, line in _ANSWER.findall(answer)
+                if line not in "0?"
+            ]
+            for offset, answer in zip(offsets, answers, strict=False)
+        }
+    return {}

@@ -1,0 +1,70 @@
+"""Source frames from PTX line information, and the user's source files that they name."""
+
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from racetrace_collector.ptx.demangle import function_name
+from racetrace_collector.ptx.location_comments import NAMELESS
+from racetrace_collector.ptx.syntax import Function, Instruction, Module
+
+_MAX_SOURCE_BYTES = 16 << 20
+_SYSTEM_FOLDERS = ("/usr/include/", "/usr/lib/gcc/")
+_TOOLKIT_MARKS = ("cuda_runtime_api.h", "cub/cub.cuh", "thrust/version.h", "cuda/std/version", "_C/libtriton.so")
+
+
+@dataclass(frozen=True)
+class Frame:
+    file: str
+    line: int
+    column: int
+    function: str
+    toolkit: bool
+
+
+def source_frame(file: str, line: int, column: int, function: str) -> Frame:
+    return Frame(_normalize(file), line, column, function, in_toolkit(file))
+
+
+def frames_of(module: Module, function: Function, instruction: Instruction) -> list[Frame]:
+    """Innermost first. Without line information, the PTX is the source."""
+    frames, location = [], instruction.location
+    while location and (file := module.files.get(location.file)):
+        label, _, offset = (location.function or "").partition("+")
+        name = "" if label == NAMELESS else module.strings.get(label, label)[int(offset or 0) :]
+        frames.append(source_frame(file, location.line, location.column, function_name(name or function.name)))
+        location = location.inlined_at
+    return frames or [Frame(module.name, instruction.line, 0, function_name(function.name), False)]
+
+
+def user_frame(stack: list[Frame], ptx_names: tuple[str, ...]) -> Frame:
+    """The innermost frame in the user's source. Compiler built-ins have no line information, so PTX comes next."""
+    own = [frame for frame in stack if not frame.toolkit]
+    return next((frame for frame in own if frame.file not in ptx_names), None) or next(
+        (frame for frame in stack if frame.file not in ptx_names), stack[0]
+    )
+
+
+def read_source(file: str) -> str | None:
+    path = Path(file)
+    try:
+        if not path.is_file() or path.stat().st_size > _MAX_SOURCE_BYTES:
+            return None
+        return path.read_text(encoding="utf-8-sig", errors="replace")
+    except (OSError, ValueError):
+        return None
+
+
+@cache
+def _normalize(file: str) -> str:
+    return str(Path(file).resolve()) if "/../" in file else file
+
+
+@cache
+def in_toolkit(file: str) -> bool:
+    if file.startswith(_SYSTEM_FOLDERS) or ("/targets/" in file and "-linux/include/" in file):
+        return True
+    try:
+        return any((folder / mark).exists() for folder in Path(file).parents for mark in _TOOLKIT_MARKS)
+    except (OSError, ValueError):
+        return False

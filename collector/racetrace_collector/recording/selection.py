@@ -1,0 +1,44 @@
+"""Decides which launches, and which of their blocks, are traced."""
+
+import re
+
+from racetrace_collector.options import Selection
+from racetrace_collector.ptx.demangle import demangle, function_name
+from racetrace_trace.errors import RacetraceError
+
+_RANGE = re.compile(r"\s*(\d{1,10})\s*(?:-\s*(\d{1,10})\s*)?", re.ASCII)
+
+
+def _compile(option: str, patterns: tuple[str, ...]) -> list[re.Pattern[str]]:
+    try:
+        return [re.compile(pattern) for pattern in patterns]
+    except re.error as error:
+        raise RacetraceError(f"{option} {error.pattern!r} is not a regular expression: {error.msg}") from None
+
+
+def _ranges(text: str) -> list[range]:
+    matches = [_RANGE.fullmatch(part) for part in text.split(",")]
+    ranges = [range(int(match[1]), int(match[2] or match[1]) + 1) for match in matches if match]
+    if len(ranges) < len(matches) or not all(ranges):
+        raise RacetraceError(f"--only-blocks {text} is not a list of block numbers and ranges, such as 0-3,17")
+    return ranges
+
+
+class Selector:
+    def __init__(self, selection: Selection) -> None:
+        self.selection = selection
+        self.blocks = None if selection.blocks is None else _ranges(selection.blocks)
+        self._kernels = _compile("--kernel", selection.kernels)
+        self._excluded = _compile("--exclude-kernel", selection.excluded)
+        self._matches = 0
+
+    def takes(self, symbol: str) -> bool:
+        """Whether to trace the next launch. Only launches whose names match count toward skip and count."""
+        name, skip, count = demangle(symbol), self.selection.skip, self.selection.count
+        # The name is also tried without its return type and parameters, so that `^name$` works.
+        names = (name, function_name(symbol))
+        wanted, excluded = (any(p.search(n) for p in ps for n in names) for ps in (self._kernels, self._excluded))
+        if excluded or (self._kernels and not wanted):
+            return False
+        self._matches += 1
+        return skip < self._matches and (count is None or self._matches <= skip + count)

@@ -1,0 +1,299 @@
+"""Allocating, registering and describing memory."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from racetrace_collector.cuda.blocking import free_waits_for_device
+from racetrace_collector.cuda.graph import RELAXED_CAPTURE, NodeType, Work
+from racetrace_collector.executor.memory import MAX_ALLOCATION, Allocation, MemoryKind
+from racetrace_collector.standin.call import Call
+from racetrace_collector.standin.calls.registration import HOST_ACCESSES, find_variable
+from racetrace_collector.standin.errors import Code, CudaError, look_up, require
+from racetrace_collector.standin.properties import TOTAL_MEMORY
+from racetrace_collector.standin.registry import Extent, Int, Unsigned, api
+from racetrace_collector.standin.state import PRIMARY_CONTEXT, Stream
+from racetrace_trace.vocabulary import CallKind
+
+_PITCH = 512
+_POINTER_TYPES = {MemoryKind.PINNED: 1, MemoryKind.REGISTERED: 1, MemoryKind.MANAGED: 3}
+_HOST_TYPE, _DEVICE_TYPE = 1, 2
+_DEFAULT_POOL = 1
+_POOL_SWITCHES, _POOL_USAGE = (1, 2, 3), (5, 7)
+"""cudaMemPoolAttr: the ints that are on by default, and the sizes in use now."""
+
+
+def _own(call: Call, allocation: Allocation, stream: Stream | None = None) -> None:
+    call.process.owned.add(allocation)
+    if stream:
+        call.process.pooled.add(allocation)
+    if allocation.kind != MemoryKind.DEVICE:
+        call.device.writer.add_unchecked(HOST_ACCESSES.format(allocation.kind))
+    call.record(
+        CallKind.ALLOCATE, stream, allocation=allocation.id, target=allocation.address, bytes=len(allocation.data)
+    )
+
+
+def _forbid_in_capture(call: Call) -> None:
+    """What is not ordered in a stream would not be repeated by the graph."""
+    if call.thread.capture_mode != RELAXED_CAPTURE:
+        call.forbid_in([c for c in call.process.captures if c.thread == call.thread.number and not c.relaxed])
+
+
+def _allocate(call: Call, size: int, kind: MemoryKind) -> int:
+    _forbid_in_capture(call)
+    if size == 0:
+        require(not call.driver)
+        return 0
+    try:
+        require(size <= TOTAL_MEMORY, Code.MemoryAllocation)
+        allocation = call.device.memory.allocate(size, kind)
+    except MemoryError:
+        raise CudaError(Code.MemoryAllocation) from None
+    if kind != MemoryKind.DEVICE:
+        call.share_host_memory()
+    _own(call, allocation)
+    return allocation.address
+
+
+def release(call: Call, allocation: Allocation, stream: Stream | None = None) -> None:
+    call.runtime.release(call.process, allocation)
+    call.record(CallKind.FREE, stream, allocation=allocation.id, target=allocation.address, bytes=len(allocation.data))
+
+
+def _owned(call: Call, address: int, *kinds: MemoryKind) -> Allocation:
+    allocation = call.device.memory.find(address)
+    if allocation not in call.process.owned or allocation.address != address or allocation.kind not in kinds:
+        raise CudaError(Code.InvalidValue)
+    return allocation
+
+
+@dataclass(frozen=True)
+class Allocate(Work):
+    """Its address is fixed at once, so a graph gets the same one at every launch."""
+
+    type = NodeType.ALLOCATE
+    address: int
+    size: int
+
+    @staticmethod
+    def reserve(call: Call, size: int) -> "Allocate":
+        require(size <= TOTAL_MEMORY, Code.MemoryAllocation)
+        try:
+            return Allocate(call.device.memory.reserve(size, MemoryKind.DEVICE), size)
+        except MemoryError:
+            raise CudaError(Code.MemoryAllocation) from None
+
+    def run(self, call: Call, stream: Stream) -> None:
+        try:
+            data = np.zeros(self.size, np.uint8)
+        except MemoryError:
+            raise CudaError(Code.MemoryAllocation) from None
+        _own(call, call.device.memory.adopt(self.address, data, MemoryKind.DEVICE), stream)
+
+
+@dataclass(frozen=True)
+class Free(Work):
+    type = NodeType.FREE
+    address: int
+
+    def run(self, call: Call, stream: Stream) -> None:
+        release(call, _owned(call, self.address, MemoryKind.DEVICE), stream)
+
+
+@api("cudaMalloc", "cuMemAlloc_v2")
+def allocate_device(call: Call, out: int, size: int) -> None:
+    require(out)
+    call.put(out, "Q", _allocate(call, size, MemoryKind.DEVICE))
+
+
+@api("cudaMallocAsync", "cuMemAllocAsync")
+def allocate_in_stream(call: Call, out: int, size: int, stream: int) -> None:
+    require(out)
+    queue, work = call.stream(stream), Allocate.reserve(call, size)
+    if size:
+        call.submit(queue, work)
+    call.put(out, "Q", work.address if size else 0)
+
+
+@api("cudaMallocFromPoolAsync", "cuMemAllocFromPoolAsync")
+def allocate_from_pool(call: Call, out: int, size: int, pool: int, stream: int) -> None:
+    _pool(call, pool)
+    allocate_in_stream(call, out, size, stream)
+
+
+@api("cudaMallocManaged", "cuMemAllocManaged")
+def allocate_managed(call: Call, out: int, size: int) -> None:
+    require(size)
+    call.put(out, "Q", _allocate(call, size, MemoryKind.MANAGED))
+
+
+@api("cudaMallocHost", "cudaHostAlloc", "cuMemAllocHost_v2", "cuMemHostAlloc")
+def allocate_pinned(call: Call, out: int, size: int) -> None:
+    call.put(out, "Q", _allocate(call, size, MemoryKind.PINNED))
+
+
+@api("cudaMallocPitch", "cuMemAllocPitch_v2")
+def allocate_rows(call: Call, out: int, pitch_out: int, width: int, height: int) -> None:
+    pitch = width + -width % _PITCH
+    call.put(out, "Q", _allocate(call, pitch * height, MemoryKind.DEVICE))
+    call.put(pitch_out, "Q", pitch)
+
+
+@api("cudaMalloc3D")
+def allocate_volume(call: Call, out: int, extent: Extent) -> None:
+    width, height, depth = extent
+    pitch = width + -width % _PITCH
+    call.put(out, "4Q", _allocate(call, pitch * height * depth, MemoryKind.DEVICE), pitch, width, height)
+
+
+@api("cudaFree", "cudaFreeHost", "cuMemFree_v2", "cuMemFreeHost")
+def free(call: Call, address: int) -> None:
+    if address:
+        kinds = [MemoryKind.PINNED] if call.name.endswith("Host") else [MemoryKind.DEVICE, MemoryKind.MANAGED]
+        _forbid_in_capture(call)
+        allocation = _owned(call, address, *kinds)
+        if free_waits_for_device(allocation in call.process.pooled):
+            call.synchronize(CallKind.SYNC_DEVICE)
+        release(call, allocation)
+
+
+@api("cudaFreeAsync", "cuMemFreeAsync")
+def free_in_stream(call: Call, address: int, stream: int) -> None:
+    if address:
+        call.submit(call.stream(stream), Free(address))
+
+
+@api("cudaHostRegister", "cuMemHostRegister", "cuMemHostRegister_v2")
+def register_host(call: Call, address: int, size: int) -> None:
+    require(address and 0 < size <= MAX_ALLOCATION and not call.device.memory.owns(address))
+    require(not call.device.memory.overlaps(address, size), Code.HostMemoryAlreadyRegistered)
+    allocation = call.device.memory.adopt(address, np.zeros(size, np.uint8), MemoryKind.REGISTERED)
+    call.process.registered.append(allocation)
+    _own(call, allocation)
+
+
+@api("cudaHostUnregister", "cuMemHostUnregister")
+def unregister_host(call: Call, address: int) -> None:
+    require(call.device.memory.find(address), Code.HostMemoryNotRegistered)
+    allocation = _owned(call, address, MemoryKind.REGISTERED)
+    call.synchronize(CallKind.SYNC_DEVICE)
+    release(call, allocation)
+
+
+@api("cudaHostGetDevicePointer", "cuMemHostGetDevicePointer_v2")
+def device_pointer(call: Call, out: int, address: int) -> None:
+    allocation = call.device.memory.find(address)
+    require(allocation and allocation.kind in _POINTER_TYPES)
+    call.put(out, "Q", address)
+
+
+@api("cudaPointerGetAttributes")
+def pointer_attributes(call: Call, out: int, address: int) -> None:
+    if allocation := call.device.memory.find(address):
+        kind = _POINTER_TYPES.get(allocation.kind, _DEVICE_TYPE)
+        call.put(out, "iiQQ", kind, 0, address, 0 if kind == _DEVICE_TYPE else address)
+    else:
+        call.put(out, "iiQQ", 0, -2, 0, address)
+
+
+def _pointer_facts(call: Call, address: int) -> dict[int, tuple[str, int]]:
+    """By CUpointer_attribute, a layout and a value. All are 0 for memory that CUDA does not know."""
+    known = call.device.memory.find(address)
+    allocation = known or Allocation(0, MemoryKind.DEVICE, 0, np.zeros(0, np.uint8))
+    managed, visible = allocation.kind == MemoryKind.MANAGED, allocation.kind in _POINTER_TYPES
+    facts = {
+        1: ("Q", PRIMARY_CONTEXT),
+        2: ("I", _HOST_TYPE if visible and not managed else _DEVICE_TYPE),
+        3: ("Q", address),
+        4: ("Q", address * visible),
+        7: ("Q", allocation.id + 1),
+        8: ("I", managed),
+        9: ("i", 0),
+        11: ("Q", allocation.address),
+        12: ("Q", len(allocation.data)),
+    }
+    return facts if known else {number: (layout, 0) for number, (layout, _) in facts.items()}
+
+
+@api("cuPointerGetAttribute")
+def pointer_attribute(call: Call, out: int, which: Int, address: int) -> None:
+    require(call.device.memory.find(address))
+    call.put(out, *look_up(_pointer_facts(call, address), which, Code.InvalidValue))
+
+
+@api("cuPointerGetAttributes")
+def several_pointer_attributes(call: Call, count: Unsigned, which: int, outs: int, address: int) -> None:
+    facts = _pointer_facts(call, address)
+    for number, out in zip(call.get(which, f"{count}i"), call.words(outs, count), strict=True):
+        call.put(out, *look_up(facts, number, Code.InvalidValue))
+
+
+@api("cuMemGetAddressRange_v2")
+def address_range(call: Call, base: int, size: int, address: int) -> None:
+    if (allocation := call.device.memory.find(address)) is None:
+        raise CudaError(Code.SymbolNotFound)
+    call.put_if_asked(base, "Q", allocation.address)
+    call.put_if_asked(size, "Q", len(allocation.data))
+
+
+def _used(call: Call) -> int:
+    return sum(len(allocation.data) for allocation in call.process.owned if allocation.kind == MemoryKind.DEVICE)
+
+
+@api("cudaMemGetInfo", "cuMemGetInfo_v2")
+def memory_info(call: Call, free_out: int, total_out: int) -> None:
+    call.put_if_asked(free_out, "Q", max(0, TOTAL_MEMORY - _used(call)))
+    call.put_if_asked(total_out, "Q", TOTAL_MEMORY)
+
+
+@api("cudaGetSymbolAddress")
+def symbol_address(call: Call, out: int, symbol: int) -> None:
+    call.put(out, "Q", find_variable(call, symbol).address)
+
+
+@api("cudaGetSymbolSize")
+def symbol_size(call: Call, out: int, symbol: int) -> None:
+    call.put(out, "Q", len(find_variable(call, symbol).data))
+
+
+def _pool(call: Call, handle: int) -> dict[int, int]:
+    call.process.pools.setdefault(_DEFAULT_POOL, {})
+    return look_up(call.process.pools, handle, Code.InvalidValue)
+
+
+@api("cudaDeviceGetDefaultMemPool", "cudaDeviceGetMemPool", "cuDeviceGetDefaultMemPool", "cuDeviceGetMemPool")
+def default_pool(call: Call, out: int, device: Int) -> None:
+    require(device == 0, Code.InvalidDevice)
+    call.put(out, "Q", _DEFAULT_POOL)
+
+
+@api("cudaDeviceSetMemPool", "cuDeviceSetMemPool")
+def choose_pool(call: Call, device: Int, pool: int) -> None:
+    require(device == 0, Code.InvalidDevice)
+    _pool(call, pool)
+
+
+@api("cudaMemPoolCreate", "cuMemPoolCreate")
+def create_pool(call: Call, out: int, properties: int) -> None:
+    """Pools differ only in their attributes, since no address is ever reused."""
+    if call.get(properties, "3i")[2] != 1:
+        raise call.refuse(f"the program called {call.name} for a pool that is not on the device")
+    call.put(out, "Q", handle := call.new_handle())
+    call.process.pools[handle] = {}
+
+
+@api("cudaMemPoolDestroy", "cuMemPoolDestroy")
+def destroy_pool(call: Call, pool: int) -> None:
+    require(pool != _DEFAULT_POOL and call.process.pools.pop(pool, None) is not None)
+
+
+@api("cudaMemPoolSetAttribute", "cuMemPoolSetAttribute")
+def set_pool_attribute(call: Call, pool: int, which: Int, value: int) -> None:
+    _pool(call, pool)[which] = call.get(value, "i" if which in _POOL_SWITCHES else "Q")[0]
+
+
+@api("cudaMemPoolGetAttribute", "cuMemPoolGetAttribute")
+def get_pool_attribute(call: Call, pool: int, which: Int, out: int) -> None:
+    usual = _used(call) if which in _POOL_USAGE else int(which in _POOL_SWITCHES)
+    call.put(out, "i" if which in _POOL_SWITCHES else "Q", _pool(call, pool).get(which, usual))

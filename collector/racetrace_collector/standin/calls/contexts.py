@@ -1,0 +1,173 @@
+"""Initialisation, contexts and entry points. All contexts of a process share one device state."""
+
+from racetrace_collector.standin.call import Call
+from racetrace_collector.standin.calls.closed import ENTRY_POINTS
+from racetrace_collector.standin.errors import Code, require
+from racetrace_collector.standin.registry import Int, Unsigned, api
+from racetrace_collector.standin.state import PRIMARY_CONTEXT
+from racetrace_collector.standin.symbols import driver_symbol
+from racetrace_trace.vocabulary import CallKind
+
+_STATELESS = (
+    "racetrace",
+    *("__cudaRegister", "__cudaUnregister", "__cudaInit", "cudaGetError", "cudaDriverGet", "cudaRuntimeGet"),
+    *("cuGetError", "cuDriverGet", "cuGetProcAddress", "cuGetExportTable", "cuTensorMap", *ENTRY_POINTS),
+)
+_NEED_A_CONTEXT = (
+    *("cuMemAlloc", "cuMemHostAlloc", "cuMemGetInfo", "cuMemcpy", "cuMemset", "cuModuleLoad", "cuStreamCreate"),
+    "cuEventCreate",
+)
+_API_VERSION = 3020
+_LEGACY_STREAM, _PER_THREAD_STREAM = 1, 2
+_SYMBOL_NOT_FOUND = 1
+
+
+def enter(call: Call) -> None:
+    """What precedes every call. The runtime initialises itself and takes the primary context; the driver does not."""
+    if call.name.startswith(_STATELESS):
+        return
+    if call.process.forked_too_late:
+        reason = "a process used CUDA after it was forked from one that had already done so, which CUDA forbids"
+        raise call.refuse(reason, Code.InitializationError)
+    if not call.driver or call.name == "cuInit":
+        call.process.initialized = True
+    require(call.process.initialized, Code.InitializationError)
+    if not call.driver and not call.thread.contexts:
+        call.thread.contexts.append(PRIMARY_CONTEXT)
+    if call.name.startswith(_NEED_A_CONTEXT):
+        _context(call)
+
+
+def _context(call: Call, handle: int = 0) -> int:
+    """`handle`, or else the current one."""
+    handle = handle or next(reversed(call.thread.contexts), 0)
+    require(handle in call.process.contexts, Code.DeviceUninitialized)
+    return handle
+
+
+@api("cuInit", needs_device=False)
+def initialize(call: Call, flags: Int) -> None:
+    require(flags == 0)
+
+
+@api("cuDevicePrimaryCtxRetain", needs_device=False)
+def primary_context(call: Call, out: int, device: Int) -> None:
+    require(device == 0, Code.InvalidDevice)
+    call.put(out, "Q", PRIMARY_CONTEXT)
+
+
+@api("cuDevicePrimaryCtxRelease", "cuDevicePrimaryCtxRelease_v2", needs_device=False)
+def keep_primary_context(call: Call, device: Int) -> None:
+    require(device == 0, Code.InvalidDevice)
+
+
+@api("cuDevicePrimaryCtxSetFlags", "cuDevicePrimaryCtxSetFlags_v2", needs_device=False)
+def set_primary_flags(call: Call, device: Int, flags: Unsigned) -> None:
+    require(device == 0, Code.InvalidDevice)
+    call.process.flags = flags
+
+
+@api("cuDevicePrimaryCtxGetState", needs_device=False)
+def primary_context_state(call: Call, device: Int, flags: int, active: int) -> None:
+    require(device == 0, Code.InvalidDevice)
+    call.put(flags, "I", call.process.flags)
+    call.put(active, "i", any(PRIMARY_CONTEXT in thread.contexts for thread in call.process.threads.values()))
+
+
+@api("cuCtxCreate_v2", "cuCtxCreate_v3", "cuCtxCreate_v4", needs_device=False)
+def create_context(call: Call, out: int, first: Int, second: Int, third: Int, fourth: Int) -> None:
+    flags, device = {"2": (first, second), "3": (third, fourth), "4": (second, third)}[call.name[-1]]
+    require(device == 0, Code.InvalidDevice)
+    call.process.flags = flags
+    call.put(out, "Q", handle := call.new_handle())
+    call.process.contexts.add(handle)
+    call.thread.contexts.append(handle)
+
+
+@api("cuCtxDestroy", "cuCtxDestroy_v2", needs_device=False)
+def destroy_context(call: Call, handle: int) -> None:
+    require(handle)
+    require(_context(call, handle) != PRIMARY_CONTEXT, Code.DeviceUninitialized)
+    call.flush_output()
+    call.record(CallKind.SYNC_DEVICE)
+    call.process.contexts.remove(handle)
+    call.process.fault, call.process.fault_seen = None, False
+    if call.thread.contexts[-1:] == [handle]:
+        call.thread.contexts.pop()
+
+
+@api("cuCtxPushCurrent", "cuCtxPushCurrent_v2", needs_device=False)
+def push_context(call: Call, handle: int) -> None:
+    require(handle, Code.DeviceUninitialized)
+    call.thread.contexts.append(_context(call, handle))
+
+
+@api("cuCtxPopCurrent", "cuCtxPopCurrent_v2", needs_device=False)
+def pop_context(call: Call, out: int) -> None:
+    require(call.thread.contexts, Code.DeviceUninitialized)
+    call.put_if_asked(out, "Q", call.thread.contexts.pop())
+
+
+@api("cuCtxSetCurrent", needs_device=False)
+def set_context(call: Call, handle: int) -> None:
+    call.thread.contexts[-1:] = [_context(call, handle)] if handle else []
+
+
+@api("cuCtxGetCurrent", needs_device=False)
+def current_context(call: Call, out: int) -> None:
+    call.put(out, "Q", next(reversed(call.thread.contexts), 0))
+
+
+@api("cuCtxGetDevice", "cuCtxGetDevice_v2", "cuCtxGetCacheConfig", needs_device=False)
+def context_zero(call: Call, out: int, handle: int) -> None:
+    _context(call, handle if call.name.endswith("_v2") else 0)
+    call.put(out, "i", 0)
+
+
+@api("cuCtxGetFlags", needs_device=False)
+def context_flags(call: Call, out: int) -> None:
+    _context(call)
+    call.put(out, "I", call.process.flags)
+
+
+@api("cuCtxGetId", needs_device=False)
+def context_id(call: Call, handle: int, out: int) -> None:
+    call.put(out, "Q", _context(call, handle))
+
+
+@api("cuCtxGetApiVersion", needs_device=False)
+def context_version(call: Call, handle: int, out: int) -> None:
+    _context(call, handle)
+    call.put(out, "I", _API_VERSION)
+
+
+@api("cuStreamGetCtx", "cuStreamGetCtx_v2")
+def stream_context(call: Call, stream: int, out: int, green_out: int) -> None:
+    call.stream(stream)
+    call.put(out, "Q", next(reversed(call.thread.contexts), PRIMARY_CONTEXT))
+    call.put_if_asked(green_out if call.name.endswith("_v2") else 0, "Q", 0)
+
+
+@api("cudaDeviceSynchronize", "cudaThreadSynchronize", "cuCtxSynchronize", "cuCtxSynchronize_v2")
+def wait_for_device(call: Call, handle: int) -> None:
+    if call.driver:
+        _context(call, handle if call.name.endswith("_v2") else 0)
+    call.forbid_in(call.process.captures)
+    call.synchronize(CallKind.SYNC_DEVICE)
+
+
+@api("cuGetProcAddress", "cuGetProcAddress_v2", "cudaGetDriverEntryPointByVersion", needs_device=False)
+def entry_point_by_version(call: Call, name: int, out: int, version: Int, flags: int, status: int) -> None:
+    require(name)
+    per_thread = flags == _PER_THREAD_STREAM or (call.per_thread and flags != _LEGACY_STREAM)
+    symbol = driver_symbol(call.channel.read_string(name), version, per_thread)
+    call.put(out, "Q", call.channel.find_symbol(symbol) if symbol else 0)
+    if call.name == "cuGetProcAddress":
+        require(symbol, Code.SymbolNotFound)
+    else:
+        call.put_if_asked(status, "i", 0 if symbol else _SYMBOL_NOT_FOUND)
+
+
+@api("cudaGetDriverEntryPoint", needs_device=False)
+def entry_point(call: Call, name: int, out: int, flags: int, status: int) -> None:
+    entry_point_by_version(call, name, out, call.version * 1000, flags, status)

@@ -1,0 +1,162 @@
+"""Launching kernels."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from racetrace_collector.cuda.graph import Edge, NodeType, Work
+from racetrace_collector.executor.limits import Kernel
+from racetrace_collector.executor.memory import DEFAULT_HEAP_BYTES, MemoryKind
+from racetrace_collector.executor.specials import Shape
+from racetrace_collector.standin.call import Call
+from racetrace_collector.standin.calls.registration import find_kernel
+from racetrace_collector.standin.calls.streams import mark_event
+from racetrace_collector.standin.configuration import Configuration, checked_shape, require_cluster
+from racetrace_collector.standin.errors import Code, require
+from racetrace_collector.standin.registry import Dim3, Unsigned, api
+from racetrace_collector.standin.state import HEAP_LIMIT, Stream
+from racetrace_trace.vocabulary import CallKind, FaultKind
+
+_END, _BUFFER_POINTER, _BUFFER_SIZE = 0, 1, 2
+"""The keys in the `extra` list of cuLaunchKernel."""
+_FAULT_CODES = {
+    FaultKind.OUT_OF_BOUNDS: Code.IllegalAddress,
+    FaultKind.READ_ONLY: Code.IllegalAddress,
+    FaultKind.STACK_OVERFLOW: Code.IllegalAddress,
+    FaultKind.MISALIGNED: Code.MisalignedAddress,
+    FaultKind.ASSERT: Code.Assert,
+    FaultKind.TRAP: Code.LaunchFailure,
+    FaultKind.BAD_JUMP: Code.LaunchFailure,
+    FaultKind.BAD_MBARRIER: Code.LaunchFailure,
+    FaultKind.BAD_OPERAND: Code.LaunchFailure,
+    FaultKind.BAD_FREE: Code.LaunchFailure,
+    FaultKind.STUCK: Code.LaunchFailure,
+}
+WORKSPACE_BYTES = 8
+
+
+@contextmanager
+def _mirrored(call: Call) -> Iterator[None]:
+    """Copies registered memory in, and afterwards copies back only what changed."""
+    mirrors = call.process.registered
+    for mirror in mirrors:
+        call.channel.read_into(mirror.address, mirror.data)
+    originals = [mirror.data.copy() for mirror in mirrors]
+    yield
+    for mirror, original in zip(mirrors, originals, strict=True):
+        edges = np.flatnonzero(np.diff(mirror.data != original, prepend=False, append=False))
+        for start, end in edges.reshape(-1, 2).tolist():
+            call.channel.write(mirror.address + start, mirror.data[start:end])
+
+
+@dataclass(frozen=True)
+class Launch(Work):
+    type = NodeType.KERNEL
+    function: int
+    kernel: Kernel
+    configuration: Configuration
+    shape: Shape
+    """That of the configuration, after the kernel's directives and attributes."""
+    parameters: bytes
+
+    def configured(self, call: Call, configuration: Configuration) -> "Launch":
+        shape = checked_shape(call, self.function, self.kernel, configuration)
+        return replace(self, configuration=configuration, shape=shape)
+
+    def run(self, call: Call, stream: Stream) -> None:
+        process, shape = call.process, self.shape
+        if process.fault:
+            process.fault_seen = True
+            reason = f"kernel {self.kernel.name} did not run, because an earlier kernel had failed"
+            raise call.refuse(reason, process.fault)
+        require_cluster(call, self.function, self.kernel, shape)
+        edges = {}
+        if self.configuration.programmatic and stream.last_launch is not None and not call.placement:
+            edges[stream.last_launch] = Edge.TRIGGER
+        if self.configuration.cooperative:
+            workspace = call.device.memory.allocate(WORKSPACE_BYTES, MemoryKind.DEVICE, "grid barrier")
+            shape = replace(shape, workspace=workspace.address)
+        call.flush_output()
+        memory, heap = call.device.memory, process.limits.get(HEAP_LIMIT, DEFAULT_HEAP_BYTES)
+        memory.heap_room = heap - process.heap_used
+        loan = process.tensors.lend(call.device.memory, call.channel, self.kernel.program.parameters, self.parameters)
+        with _mirrored(call):
+            outcome = call.device.launch(
+                self.kernel,
+                shape,
+                bytes(loan.parameters),
+                call.architecture,
+                lambda number: call.record(CallKind.LAUNCH, stream, edges, launch=number),
+                self.configuration.domain.physical(call.architecture),
+            )
+        loan.end(outcome.launch)
+        process.services_used |= self.kernel.services
+        process.output, process.heap_used = outcome.output, heap - memory.heap_room
+        codes = [_FAULT_CODES[fault] for fault in outcome.faults if fault in _FAULT_CODES]
+        process.fault = codes[0] if codes else None if outcome.finished else Code.LaunchFailure
+
+
+def _parameters(call: Call, kernel: Kernel, arguments: int, extra: int) -> bytes:
+    """From a list of pointers to them, or from one packed buffer."""
+    layout = kernel.program.parameters
+    data = bytearray(layout.bytes)
+    if layout.offsets and extra and not arguments:
+        given = {}
+        while (key := call.get(extra, "Q")[0]) != _END:
+            given[key], extra = call.get(extra + 8, "Q")[0], extra + 16
+        require(_BUFFER_POINTER in given and _BUFFER_SIZE in given)
+        size = min(call.get(given[_BUFFER_SIZE], "Q")[0], layout.bytes)
+        data[:size] = call.channel.read(given[_BUFFER_POINTER], size)
+    else:
+        pointers = call.words(arguments, len(layout.offsets))
+        for pointer, (variable, offset) in zip(pointers, layout.offsets.items(), strict=True):
+            require(pointer)
+            data[offset : offset + variable.bytes] = call.channel.read(pointer, variable.bytes)
+    return bytes(data)
+
+
+def prepare_launch(call: Call, function: int, configuration: Configuration, arguments: int, extra: int = 0) -> Launch:
+    kernel = find_kernel(call, function)
+    require(not (arguments and extra))
+    shape = checked_shape(call, function, kernel, configuration)
+    return Launch(function, kernel, configuration, shape, _parameters(call, kernel, arguments, extra))
+
+
+def _launch(call: Call, function: int, configuration: Configuration, arguments: int, extra: int = 0) -> None:
+    stream = call.stream(configuration.stream)
+    configuration.domain = configuration.domain.within(stream.domain)
+    work = prepare_launch(call, function, configuration, arguments, extra)
+    call.submit(stream, work, configuration.programmatic)
+    for event, edge in configuration.events:
+        mark_event(call, event, stream, edge)
+
+
+@api("cudaLaunchKernel", "__cudaLaunchKernel", "cudaLaunchCooperativeKernel", needs_device=False)
+def launch(call: Call, function: int, grid: Dim3, block: Dim3, arguments: int, shared: int, stream: int) -> None:
+    _launch(call, function, Configuration(Shape(grid, block, shared), stream, "Cooperative" in call.name), arguments)
+
+
+@api("cuLaunchKernel", "cuLaunchCooperativeKernel", needs_device=False)
+def launch_in_driver(
+    call: Call,
+    function: int,
+    grid_x: Unsigned,
+    grid_y: Unsigned,
+    grid_z: Unsigned,
+    block_x: Unsigned,
+    block_y: Unsigned,
+    block_z: Unsigned,
+    shared: Unsigned,
+    stream: int,
+    arguments: int,
+    extra: int,
+) -> None:
+    shape, cooperative = Shape((grid_x, grid_y, grid_z), (block_x, block_y, block_z), shared), "Coop" in call.name
+    _launch(call, function, Configuration(shape, stream, cooperative), arguments, 0 if cooperative else extra)
+
+
+@api("cudaLaunchKernelExC", "cuLaunchKernelEx", needs_device=False)
+def launch_with_attributes(call: Call, configuration: int, function: int, arguments: int, extra: int) -> None:
+    _launch(call, function, Configuration.read(call, configuration), arguments, extra if call.driver else 0)

@@ -1,0 +1,217 @@
+"""The work in graph nodes. Each kind is read by one function, which serves adding a node and changing one."""
+
+import struct
+from collections.abc import Callable
+from dataclasses import replace
+from typing import TypeVar
+
+from racetrace_collector.cuda.graph import NodeType, Work
+from racetrace_collector.executor.specials import Shape
+from racetrace_collector.standin.call import Call
+from racetrace_collector.standin.calls import copies
+from racetrace_collector.standin.calls.allocation import Allocate, Free
+from racetrace_collector.standin.calls.execution import Launch, prepare_launch
+from racetrace_collector.standin.calls.graph_execution import executable_at, instantiated
+from racetrace_collector.standin.calls.graphs import (
+    ChildGraph,
+    clone,
+    graph_at,
+    node_at,
+    read_edges,
+    revised,
+    takes_edge_data,
+)
+from racetrace_collector.standin.calls.streams import HostFunction, RecordEvent, WaitEvent
+from racetrace_collector.standin.configuration import Configuration
+from racetrace_collector.standin.errors import Code, CudaError, look_up, require
+from racetrace_collector.standin.registry import ENTRIES, WORD, Entry, Int, api, both, parameters_of
+
+_Work = TypeVar("_Work", bound=Work)
+_KERNEL, _SET, _HOST = "Q7IQQ", "QQIIQQ", "QQ"
+"""cudaKernelNodeParams, cudaMemsetParams and cudaHostNodeParams. The driver's are the same."""
+_ALLOCATION_SIZE = 104
+"""The offset of `bytesize` in cudaMemAllocNodeParams. The address follows it."""
+_UNION = 16
+"""The offset of the parameters in cudaGraphNodeParams, and of the copy in cudaMemcpyNodeParams."""
+
+
+def _kernel(call: Call, parameters: int) -> Work:
+    function, gx, gy, gz, bx, by, bz, shared, arguments, extra = call.get(parameters, _KERNEL)
+    if call.driver and not function:
+        (function,) = call.get(parameters + struct.calcsize(_KERNEL), "Q")
+    return prepare_launch(call, function, Configuration(Shape((gx, gy, gz), (bx, by, bz), shared)), arguments, extra)
+
+
+def _set(call: Call, parameters: int) -> Work:
+    target, pitch, value, element, width, rows = call.get(parameters, _SET)
+    return copies.Set(copies.Corner(target, pitch), value, element, width, rows)
+
+
+def _host(call: Call, parameters: int) -> Work:
+    function, data = call.get(parameters, _HOST)
+    require(function)
+    return HostFunction(function, data)
+
+
+def _child(call: Call, graph: int) -> Work:
+    return ChildGraph(clone(call, graph_at(call, graph)))
+
+
+def _record(call: Call, event: int) -> Work:
+    return RecordEvent(look_up(call.process.events, event, Code.InvalidValue))
+
+
+def _wait(call: Call, event: int) -> Work:
+    return WaitEvent(look_up(call.process.events, event, Code.InvalidValue))
+
+
+def _allocate(call: Call, parameters: int) -> Work:
+    require(parameters)
+    work = Allocate.reserve(call, call.get(parameters + _ALLOCATION_SIZE, "Q")[0])
+    require(work.size)
+    call.put(parameters + _ALLOCATION_SIZE + 8, "Q", work.address)
+    return work
+
+
+def _free(call: Call, address: int) -> Work:
+    return Free(address)
+
+
+def _empty(call: Call) -> Work:
+    return Work()
+
+
+_BY_POINTER = {NodeType.KERNEL: _kernel, NodeType.SET: _set, NodeType.HOST: _host, NodeType.ALLOCATE: _allocate}
+_BY_HANDLE = {NodeType.GRAPH: _child, NodeType.RECORD_EVENT: _record, NodeType.WAIT_EVENT: _wait, NodeType.FREE: _free}
+
+
+def _any(call: Call, parameters: int) -> Work:
+    (kind,), own = call.get(parameters, "i"), parameters + _UNION
+    if kind in _BY_POINTER:
+        return _BY_POINTER[NodeType(kind)](call, own)
+    if kind in _BY_HANDLE:
+        return _BY_HANDLE[NodeType(kind)](call, call.get(own, "Q")[0])
+    if kind not in (NodeType.COPY, NodeType.EMPTY):
+        raise call.refuse(f"the program called {call.name} for a node of type {kind}, which is not supported")
+    return copies.volume_copy(call, own + _UNION) if kind == NodeType.COPY else Work()
+
+
+def _replacement(call: Call, old: Work, new: Work) -> Work:
+    """A kernel node keeps its attributes."""
+    require(old.type == new.type)
+    if isinstance(old, Launch) and isinstance(new, Launch):
+        shape = replace(new.configuration.shape, cluster=old.configuration.shape.cluster)
+        return new.configured(call, replace(old.configuration, shape=shape))
+    return new
+
+
+def _serve(
+    read: Callable[..., Work], add: str | None, change: str | None = None, spell: Callable[[str], list[str]] = both
+) -> None:
+    """Registers GraphAdd`add`, Graph`change` and GraphExec`change`, whose last arguments are those of `read`."""
+
+    def add_node(call: Call, out: int, handle: int, nodes: int, count: int, *own: int) -> None:
+        graph = graph_at(call, handle)
+        require(out)
+        edges = read_edges(call, graph, nodes, count)
+        call.put(out, "Q", call.add_node(graph, read(call, *own), edges).handle)
+
+    def change_node(call: Call, handle: int, *own: int) -> None:
+        node = node_at(call, handle)
+        node.work = _replacement(call, node.work, read(call, *own))
+
+    def change_step(call: Call, handle: int, node: int, *own: int) -> None:
+        step = executable_at(call, handle).step(node)
+        step.work = _replacement(call, step.work, instantiated(call, read(call, *own)))
+
+    forms: list[tuple[str | None, Callable[..., None], int]] = [
+        (add and f"GraphAdd{add}", add_node, 4),
+        (change and f"Graph{change}", change_node, 1),
+        (change and f"GraphExec{change}", change_step, 2),
+    ]
+    for name, function, handles in forms:
+        entry = Entry(function, (WORD,) * handles + parameters_of(read), needs_device=True)
+        ENTRIES.update(dict.fromkeys(spell(name) if name else (), entry))
+
+
+_serve(_kernel, "KernelNode", "KernelNodeSetParams", revised)
+_serve(copies.volume_copy, "MemcpyNode", "MemcpyNodeSetParams")
+_serve(copies.linear_copy, "MemcpyNode1D", "MemcpyNodeSetParams1D")
+_serve(copies.copy_into_symbol, "MemcpyNodeToSymbol", "MemcpyNodeSetParamsToSymbol")
+_serve(copies.copy_out_of_symbol, "MemcpyNodeFromSymbol", "MemcpyNodeSetParamsFromSymbol")
+_serve(_set, "MemsetNode", "MemsetNodeSetParams")
+_serve(_host, "HostNode", "HostNodeSetParams")
+_serve(_child, "ChildGraphNode", "ChildGraphNodeSetParams")
+_serve(_record, "EventRecordNode", "EventRecordNodeSetEvent")
+_serve(_wait, "EventWaitNode", "EventWaitNodeSetEvent")
+_serve(_allocate, "MemAllocNode")
+_serve(_free, "MemFreeNode")
+_serve(_empty, "EmptyNode")
+_serve(_any, None, "NodeSetParams")
+
+
+@api(*revised("GraphAddNode"))
+def add_any_node(call: Call, out: int, handle: int, nodes: int, data: int, count: int, parameters: int) -> None:
+    data, count, parameters = (data, count, parameters) if takes_edge_data(call) else (0, data, count)
+    graph = graph_at(call, handle)
+    require(out)
+    edges = read_edges(call, graph, nodes, count, data)
+    call.put(out, "Q", call.add_node(graph, _any(call, parameters), edges).handle)
+
+
+def _work(call: Call, node: int, kind: type[_Work]) -> _Work:
+    if not isinstance(work := node_at(call, node).work, kind):
+        raise CudaError(Code.InvalidValue)
+    return work
+
+
+@api(*both("GraphKernelNodeSetAttribute"))
+def set_kernel_attribute(call: Call, node: int, attribute: Int, value: int) -> None:
+    work = _work(call, node, Launch)
+    configuration = replace(work.configuration, events=[])
+    configuration.apply(call, attribute, *call.get(value, "4I"))
+    node_at(call, node).work = work.configured(call, configuration)
+
+
+@api(*revised("GraphKernelNodeGetParams"))
+def kernel_parameters(call: Call, node: int, out: int) -> None:
+    work = _work(call, node, Launch)
+    # Each answer gets a copy of its own, since programs change the values in place.
+    values, offsets = call.channel.keep(work.parameters), work.kernel.program.parameters.offsets.values()
+    pointers = call.channel.keep(struct.pack(f"{len(offsets)}Q", *(values + offset for offset in offsets)))
+    shape, tail = work.configuration.shape, "16x" * call.name.endswith("_v2")
+    call.put(out, _KERNEL + tail, work.function, *shape.grid, *shape.block, shape.dynamic_shared, pointers, 0)
+
+
+@api("cudaGraphMemcpyNodeGetParams")
+def copy_parameters(call: Call, node: int, out: int) -> None:
+    work = _work(call, node, copies.Copy)
+    sides = (
+        word
+        for address, pitch, step in (work.source, work.target)
+        for word in (address, pitch, work.width, step // pitch if step else work.rows)
+    )
+    call.put(out, "32x4Q32x7Qi", *sides, work.width, work.rows, work.depth, work.direction)
+
+
+@api(*both("GraphMemsetNodeGetParams"))
+def set_parameters(call: Call, node: int, out: int) -> None:
+    work = _work(call, node, copies.Set)
+    call.put(out, _SET, work.target.address, work.target.pitch, work.value, work.element, work.width, work.rows)
+
+
+@api(*both("GraphHostNodeGetParams"))
+def host_parameters(call: Call, node: int, out: int) -> None:
+    work = _work(call, node, HostFunction)
+    call.put(out, _HOST, work.function, work.data)
+
+
+@api(*both("GraphChildGraphNodeGetGraph"))
+def child_graph(call: Call, node: int, out: int) -> None:
+    call.put(out, "Q", _work(call, node, ChildGraph).graph.handle)
+
+
+@api(*both("GraphEventRecordNodeGetEvent", "GraphEventWaitNodeGetEvent"))
+def node_event(call: Call, node: int, out: int) -> None:
+    work = _work(call, node, RecordEvent) if "Record" in call.name else _work(call, node, WaitEvent)
+    call.put(out, "Q", work.event.id)

@@ -1,0 +1,111 @@
+"""Calls that are not CUDA's: what the hooks in a traced Python tell racetrace."""
+
+import json
+
+from racetrace_collector.executor import scripted
+from racetrace_collector.executor.image import Routine
+from racetrace_collector.executor.memory import MemoryKind
+from racetrace_collector.executor.script import Script
+from racetrace_collector.executor.specials import Shape
+from racetrace_collector.recording.locations import Frame, in_toolkit
+from racetrace_collector.standin.call import Call
+from racetrace_collector.standin.registry import api
+from racetrace_trace.errors import RacetraceError
+from racetrace_trace.system.cache import cache_folder
+from racetrace_trace.vocabulary import WARP_SIZE, CallKind, Space
+
+FRAMEWORK_ACCESSES = "what PyTorch or NumPy itself does to tensors"
+
+
+@api("racetraceGap", needs_device=False)
+def add_gap(call: Call, reason: int) -> None:
+    call.device.writer.add_gap(call.channel.read_string(reason))
+
+
+@api("racetraceCaller", needs_device=False)
+def set_caller(call: Call, text: int) -> None:
+    frames = json.loads(call.channel.read_string(text))
+    stack = [Frame(file, line, 0, function, in_toolkit(file)) for file, line, function in frames]
+    call.thread.python_caller = call.runtime.callers.number_in_python(stack)
+
+
+@api("racetraceTensor", needs_device=False)
+def declare_tensor(call: Call, key: int, address: int, size: int, holds_pointers: int, name: int) -> None:
+    tensor = call.process.tensors.declare(key, address, size)
+    tensor.holds_pointers |= bool(holds_pointers)
+    if name:
+        tensor.name = call.channel.read_string(name)
+        if address != tensor.address:
+            tensor.views[address - tensor.address] = tensor.name
+    call.device.writer.add_unchecked(FRAMEWORK_ACCESSES)
+
+
+@api("racetraceForgetTensor", needs_device=False)
+def forget_tensor(call: Call, key: int) -> None:
+    call.process.tensors.forget(key)
+
+
+@api("racetraceFlush", needs_device=False)
+def flush(call: Call) -> None:
+    call.flush_output()
+    call.device.flush()
+
+
+@api("racetraceResume", needs_device=False)
+def resume(call: Call, gaps: int) -> None:
+    """The caller has dealt with the first `gaps` gaps and with any fault, and what follows is judged afresh."""
+    call.device.writer.forget_gaps(gaps)
+    call.process.fault, call.process.fault_seen = None, False
+
+
+@api("racetraceScript", needs_device=False)
+def play_script(call: Call, text: int) -> None:
+    """The kernel has had its effects already, so a fault here fails nothing in the program."""
+    device, script = call.device, Script.from_json(json.loads(call.channel.read_string(text)))
+    module = scripted.module_for(script, device.name_module())
+    kernel = device.kernel(device.load([module]), Routine(module, *module.entries.values()))
+    grid, block = (script.clusters * script.cluster, 1, 1), (WARP_SIZE * script.warps, 1, 1)
+    shape, allocations = Shape(grid, block, script.dynamic_shared, cluster=(script.cluster, 1, 1)), []
+    for buffer in script.buffers:
+        if buffer.space == Space.GLOBAL:
+            allocations.append(device.memory.allocate(buffer.bytes, MemoryKind.TENSOR, buffer.name))
+            buffer.address, buffer.allocation = allocations[-1].address, allocations[-1].id
+
+    def announce(launch: int) -> None:
+        call.record(CallKind.LAUNCH, call.stream(0), launch=launch)
+        for buffer in script.buffers:
+            if buffer.space == Space.SHARED:
+                device.memory.describe(Space.SHARED, "variable", buffer.address, buffer.bytes, buffer.name, launch)
+
+    device.launch(kernel, shape, b"", call.architecture, announce)
+    scripted.forget(module)
+    for allocation in allocations:
+        device.memory.free(allocation)
+
+
+@api("racetraceSetStream", needs_device=False)
+def set_stream(call: Call, stream: int) -> None:
+    """PyTorch's current stream is set in Python, and read by an extension's C++."""
+    call.thread.framework_stream = stream
+
+
+@api("racetraceCurrentStream", needs_device=False)
+def current_stream(call: Call, out: int) -> None:
+    call.put(out, "Q", call.thread.framework_stream)
+
+
+@api("racetraceToolchain", needs_device=False)
+def toolchain(call: Call, out: int) -> None:
+    """What an extension is built with, as JSON."""
+    # Both of these import this table of calls.
+    from racetrace_collector.frontends.nvcc import find_compiler
+    from racetrace_collector.standin.libraries import driver_library, runtime_library
+
+    answer: dict[str, object] = {"cache": str(cache_folder("extensions"))}
+    try:
+        compiler = find_compiler()
+        libraries = [str(runtime_library(compiler.major)), str(driver_library())]
+        answer.update(nvcc=str(compiler.path), libraries=libraries)
+    except RacetraceError as error:
+        answer.update(problem=str(error))
+    call.put(out, "Q", call.text(json.dumps(answer)))

@@ -1,0 +1,235 @@
+// The part of racetrace inside the traced process. Every CUDA call is forwarded to the racetrace process,
+// which answers with commands (read this memory, write that) and at last a return value.
+// stubs.h holds one generated function for each exported name.
+#define _GNU_SOURCE
+#include <dlfcn.h>
+#include <errno.h>
+#include <execinfo.h>
+#include <limits.h>
+#include <link.h>
+#include <pthread.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+#include <sys/un.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "protocol.h"
+
+typedef struct { uint32_t x, y, z; } Dim3;
+typedef struct { uint64_t words[3]; } Extent;
+typedef struct { uint64_t words[4]; } Pitched;
+typedef struct { uint64_t function, words[REQUEST_WORDS]; } Request;
+typedef struct { uint64_t command, a, b, c; } Command;
+
+static __thread int connection = -1;
+static __thread int in_host_function;
+// What the server knows of this process. A forked child inherits it, and so tells the server where it came from.
+static uint64_t lineage;
+static pthread_key_t closer;
+static pthread_once_t prepared = PTHREAD_ONCE_INIT;
+
+// From exit_marker.c, where that is preloaded.
+__attribute__((weak)) void racetrace_at_work(void);
+
+static void at_work(void) {
+  if (racetrace_at_work) racetrace_at_work();
+}
+
+static void die(const char* why) {
+  fprintf(stderr, "racetrace: %s\n", why);
+  syscall(SYS_exit_group, 70);  // _exit would count as an orderly end.
+}
+
+static void transfer(void* data, size_t size, int sending) {
+  while (size) {
+    ssize_t done = sending ? send(connection, data, size, MSG_NOSIGNAL) : recv(connection, data, size, MSG_WAITALL);
+    if (done < 0 && errno == EINTR) continue;
+    if (done < 0 && errno == EFAULT) die("the program passed an invalid host pointer to a CUDA call");
+    if (done <= 0) die("the connection to racetrace was lost");
+    data = (char*)data + done;
+    size -= done;
+  }
+}
+
+static void disconnect(void) {
+  if (connection >= 0) close(connection);
+  connection = -1;
+}
+
+static void thread_ended(void* unused) { disconnect(); }
+
+static void prepare(void) {
+  pthread_key_create(&closer, thread_ended);
+  pthread_atfork(NULL, NULL, disconnect);
+}
+
+static uint64_t forward(Request* request);
+
+// The program may clear its environment before one of its threads makes a first call.
+static const char* first_socket;
+
+__attribute__((constructor)) static void remember_socket(void) {
+  if (getenv("RACETRACE_SOCKET")) first_socket = strdup(getenv("RACETRACE_SOCKET"));
+}
+
+// Each thread has a connection of its own, made at its first call.
+static void connect_thread(void) {
+  const char* name = getenv("RACETRACE_SOCKET") ? getenv("RACETRACE_SOCKET") : first_socket;
+  struct sockaddr_un address = {.sun_family = AF_UNIX};
+  if (!name || strlen(name) >= sizeof address.sun_path) die("this program must be started by racetrace");
+  memcpy(address.sun_path + 1, name, strlen(name));
+  connection = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+  while (connect(connection, (struct sockaddr*)&address, offsetof(struct sockaddr_un, sun_path) + 1 + strlen(name)))
+    if (errno != EINTR) die("cannot reach the racetrace process");
+  struct ucred server;
+  socklen_t size = sizeof server;
+  if (getsockopt(connection, SOL_SOCKET, SO_PEERCRED, &server, &size) || server.uid != geteuid())
+    die("the racetrace process belongs to another user");
+  pthread_once(&prepared, prepare);
+  pthread_setspecific(closer, &closer);
+  Request hello = {HELLO, {syscall(SYS_gettid), lineage}};
+  forward(&hello);
+}
+
+static void map_host_memory(uint64_t address, uint64_t size) {
+  char byte;
+  union { struct cmsghdr header; char space[CMSG_SPACE(sizeof(int))]; } control;
+  struct iovec data = {&byte, 1};
+  struct msghdr message = {.msg_iov = &data, .msg_iovlen = 1, .msg_control = &control, .msg_controllen = sizeof control};
+  while (recvmsg(connection, &message, MSG_CMSG_CLOEXEC) < 0)
+    if (errno != EINTR) die("the connection to racetrace was lost");
+  int file = -1;
+  if (CMSG_FIRSTHDR(&message)) memcpy(&file, CMSG_DATA(CMSG_FIRSTHDR(&message)), sizeof file);
+  void* at = mmap((void*)address, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_NORESERVE | MAP_FIXED_NOREPLACE, file, 0);
+  // A forked child has inherited the mapping.
+  if (at == MAP_FAILED ? errno != EEXIST : at != (void*)address) die("cannot map managed memory into the program");
+  if (at != MAP_FAILED) madvise(at, size, MADV_DONTDUMP);
+  close(file);
+}
+
+static void print(FILE* stream, uint64_t size) {
+  for (char chunk[4096]; size;) {
+    size_t part = size < sizeof chunk ? size : sizeof chunk;
+    transfer(chunk, part, 0);
+    fwrite(chunk, 1, part, stream);
+    size -= part;
+  }
+  fflush(stream);
+}
+
+static void send_word(uint64_t word) { transfer(&word, sizeof word, 1); }
+
+static void send_text(const char* text) {
+  send_word(strlen(text));
+  transfer((void*)text, strlen(text), 1);
+}
+
+static char* receive_text(uint64_t size) {
+  char* text = calloc(size + 1, 1);
+  if (!text) die("out of memory");
+  transfer(text, size, 0);
+  return text;
+}
+
+static void* host_function(void* copy) {
+  Command call = *(Command*)copy;
+  free(copy);
+  in_host_function = 1;
+  if (call.command == CALL) ((void (*)(uint64_t))call.a)(call.b);
+  else ((void (*)(uint64_t, int, uint64_t))call.a)(call.c, 0, call.b);
+  return NULL;
+}
+
+// On a thread of its own, as the driver does it, so that one which waits for its caller cannot hang the program.
+static int run_host_function(const Command* call) {
+  pthread_t thread;
+  if (pthread_create(&thread, NULL, host_function, memcpy(malloc(sizeof *call), call, sizeof *call)))
+    die("cannot start a thread for a host function");
+  struct timespec deadline;
+  clock_gettime(CLOCK_REALTIME, &deadline);
+  deadline.tv_sec += HOST_FUNCTION_SECONDS;
+  if (!pthread_timedjoin_np(thread, NULL, &deadline)) return 1;
+  pthread_detach(thread);
+  return 0;
+}
+
+static void locate(uint64_t address) {
+  Dl_info info;
+  struct link_map* object = NULL;
+  char path[PATH_MAX] = "";
+  if (dladdr1((void*)address, &info, (void**)&object, RTLD_DL_LINKMAP) && object) {
+    address -= object->l_addr;
+    if (!realpath(*object->l_name ? object->l_name : "/proc/self/exe", path)) *path = 0;
+  }
+  send_word(address);
+  send_text(path);
+}
+
+static uint64_t forward(Request* request) {
+  if (in_host_function) return 800;  // cudaErrorNotPermitted
+  int saved_errno = errno;
+  if (connection < 0) connect_thread();
+  transfer(request, sizeof *request, 1);
+  for (Command next;;) {
+    transfer(&next, sizeof next, 0);
+    switch (next.command) {
+      case RETURN:
+        __atomic_store_n(&lineage, next.b, __ATOMIC_RELAXED);
+        errno = saved_errno;
+        return next.a;
+      case KEEP: send_word((uint64_t)receive_text(next.b)); break;
+      case FIND_SYMBOL: {
+        char* name = receive_text(next.b);
+        send_word((uint64_t)dlsym(RTLD_DEFAULT, name));
+        free(name);
+        break;
+      }
+      case BACKTRACE: {
+        void* frames[1 + CALLER_FRAMES] = {0};
+        backtrace(frames, 1 + CALLER_FRAMES);
+        transfer(frames + 1, CALLER_FRAMES * sizeof *frames, 1);
+        break;
+      }
+      case LOCATE: locate(next.a); break;
+      case READ_STRING: send_text((char*)next.a); break;
+      case READ: transfer((void*)next.a, next.b, 1); break;
+      case WRITE: transfer((void*)next.a, next.b, 0); break;
+      case PRINT: print(next.a == 1 ? stdout : stderr, next.b); break;
+      case MAP: map_host_memory(next.a, next.b); break;
+      default: send_word(run_host_function(&next));
+    }
+  }
+}
+
+// <<< >>> passes its configuration through these two, which need no round trip.
+typedef struct { Dim3 grid, block; size_t shared; void* stream; } Configuration;
+enum { MAX_NESTED_LAUNCHES = 64 };
+static __thread Configuration configurations[MAX_NESTED_LAUNCHES];
+static __thread int configured;
+
+unsigned __cudaPushCallConfiguration(Dim3 grid, Dim3 block, size_t shared, void* stream) {
+  if (configured == MAX_NESTED_LAUNCHES) die("launches nest too deeply in each other's arguments");
+  configurations[configured++] = (Configuration){grid, block, shared, stream};
+  return 0;
+}
+
+int __cudaPopCallConfiguration(Dim3* grid, Dim3* block, size_t* shared, void** stream) {
+  if (!configured) return 52;  // cudaErrorMissingConfiguration
+  Configuration* top = &configurations[--configured];
+  *grid = top->grid, *block = top->block, *shared = top->shared, *stream = top->stream;
+  return 0;
+}
+
+int __cudaGetKernel(const void** kernel, const void* function) {
+  *kernel = function;
+  return 0;
+}
+
+#include "stubs.h"

@@ -1,0 +1,69 @@
+"""Generates and builds the stand-in libcudart and libcuda."""
+
+from functools import cache
+from pathlib import Path
+
+from racetrace_collector.process import channel
+from racetrace_collector.standin.calls import ENTRIES
+from racetrace_collector.standin.calls.closed import ENTRY_POINTS
+from racetrace_collector.standin.registry import base_name
+from racetrace_collector.standin.symbols import DRIVER, RUNTIME
+from racetrace_trace.system.native import build_library
+
+RUNTIME_VERSIONS = (12, 13)
+_HERE = Path(__file__).parent
+IN_CLIENT = ("__cudaPushCallConfiguration", "__cudaPopCallConfiguration", "__cudaGetKernel")
+_BOOKKEEPING = ("racetraceTensor", "racetraceForgetTensor")
+"""Any forked worker of a PyTorch program may call these. If it does no more, nothing is lost when it is killed."""
+_CONSTANTS = ("REQUEST_WORDS", "HELLO", "CALLER_FRAMES", "HOST_FUNCTION_SECONDS")
+SYMBOLS = [*RUNTIME, *DRIVER, *ENTRY_POINTS]
+"""A request names its call by position here."""
+VERSION_SHIFT = 32
+"""The runtime's major version is in the upper half of a request's function number."""
+
+
+def _stub(symbol: str, number: int) -> str:
+    entry = ENTRIES.get(base_name(symbol))
+    start = "" if symbol in _BOOKKEEPING else "at_work();"
+    if entry is None or not entry.parameters:
+        return f"uint64_t {symbol}(void) {{ {start} return plain({number}); }}"
+    parameters, copies, word = [], [], 0
+    for index, kind in enumerate(entry.parameters):
+        parameters.append(f"{kind.name} a{index}")
+        copies.append(f"memcpy(r.words + {word}, &a{index}, sizeof a{index});")
+        word += kind.words
+    assert word <= channel.REQUEST_WORDS
+    body = f"{start} Request r = {{{number}}}; {' '.join(copies)} return forward(&r);"
+    return f"uint64_t {symbol}({', '.join(parameters)}) {{ {body} }}"
+
+
+def _build(soname: str, exported: list[str], version: int) -> Path:
+    numbers = {symbol: number | version << VERSION_SHIFT for number, symbol in enumerate(SYMBOLS)}
+    stubs = ["static uint64_t plain(uint64_t function) { Request r = {function}; return forward(&r); }"]
+    stubs += [_stub(symbol, numbers[symbol]) for symbol in exported if symbol not in IN_CLIENT]
+    values = {name: getattr(channel, name) for name in _CONSTANTS} | {c.name: c.value for c in channel.Command}
+    constants = ", ".join(f"{name} = {value}" for name, value in values.items())
+    files = {
+        "client.c": (_HERE / "client.c").read_text(),
+        "protocol.h": f"enum {{ {constants} }};\n",
+        "stubs.h": "\n".join(stubs) + "\n",
+        "exports.map": f"{soname if version else ''} {{ global: {'; '.join(exported)}; local: *; }};\n",
+    }
+    flags = [f"-Wl,-soname,{soname}", "-Wl,--version-script=exports.map", "-Wl,--as-needed", "-pthread"]
+    return build_library(soname, files, [*flags, "-x", "c", "client.c", "-ldl"])
+
+
+@cache
+def runtime_library(version: int) -> Path:
+    return _build(f"libcudart.so.{version}", RUNTIME, version)
+
+
+@cache
+def driver_library() -> Path:
+    return _build("libcuda.so.1", DRIVER, 0)
+
+
+@cache
+def closed_libraries() -> Path:
+    """It is preloaded only, so that programs still link against the real ones."""
+    return _build("libracetrace_closed.so", list(ENTRY_POINTS), 0)

@@ -1,0 +1,99 @@
+"""What the simulated device says of itself, as cudaDeviceProp and as numbered attributes (driver_types.h)."""
+
+import struct
+from dataclasses import dataclass
+from functools import cache
+
+from racetrace_collector.executor.abi import Layout
+from racetrace_collector.executor.limits import DEFAULT_SHARED_BYTES, MAX_BLOCK, MAX_GRID, MAX_THREADS, Architecture
+from racetrace_collector.executor.specials import MULTIPROCESSORS
+from racetrace_collector.standin.domains import domain_count
+
+TOTAL_MEMORY = 40 << 30
+_DOMAIN_COUNT = 126
+_TEXTURE_LIMITS = 39
+"""The number of ints, from maxTexture1D to maxSurfaceCubemapLayered, that CUDA 13 has. All are 0 here."""
+
+
+@dataclass(frozen=True)
+class _Field:
+    layout: str
+    value: int = 0
+    attribute: int | None = None
+    cuda_12_only: bool = False
+
+
+@cache
+def _fields(architecture: Architecture) -> list[_Field]:
+    """The members of cudaDeviceProp that follow its name and identifiers, in order."""
+    shared = architecture.max_shared_bytes
+    return [
+        _Field("I"),  # luidDeviceNodeMask
+        _Field("Q", TOTAL_MEMORY),
+        _Field("Q", DEFAULT_SHARED_BYTES, 8),
+        _Field("i", 65536, 12),  # regsPerBlock
+        _Field("i", 32, 10),  # warpSize
+        _Field("Q", 2**31 - 1, 11),  # memPitch
+        *(_Field("i", limit, number) for number, limit in enumerate((MAX_THREADS, *MAX_BLOCK, *MAX_GRID), 1)),
+        _Field("i", 1_000_000, 13, True),  # clockRate
+        _Field("Q", 65536, 9),  # totalConstMem
+        _Field("i", architecture.number // 10, 75),
+        _Field("i", architecture.number % 10, 76),
+        _Field("Q", 512, 14),  # textureAlignment
+        _Field("Q", 32, 51),  # texturePitchAlignment
+        _Field("i", 1, 15, True),  # deviceOverlap
+        _Field("i", MULTIPROCESSORS, 16),
+        _Field("i", 0, 17, True),  # kernelExecTimeoutEnabled
+        _Field("i", 0, 18),  # integrated
+        _Field("i", 1, 19),  # canMapHostMemory
+        _Field("i", 0, 20, True),  # computeMode
+        _Field("i", cuda_12_only=True),  # maxTexture1DLinear
+        *[_Field("i")] * _TEXTURE_LIMITS,
+        _Field("Q", 512, 30),  # surfaceAlignment
+        _Field("i", 1, 31),  # concurrentKernels
+        *[_Field("i")] * 5,  # ECC, PCI location, TCC
+        _Field("i", 2, 40),  # asyncEngineCount
+        _Field("i", 1, 41),  # unifiedAddressing
+        _Field("i", 1_215_000, 36, True),  # memoryClockRate
+        _Field("i", 5120, 37),  # memoryBusWidth
+        _Field("i", 40 << 20, 38),  # l2CacheSize
+        _Field("i", 0, 108),  # persistingL2CacheMaxSize
+        _Field("i", 2048, 39),  # maxThreadsPerMultiProcessor
+        *(_Field("i", 1, number) for number in (78, 79, 80)),  # stream priorities, L1 caching
+        _Field("Q", shared + Layout.SHARED_START, 81),  # sharedMemPerMultiprocessor
+        _Field("i", 65536, 82),  # regsPerMultiprocessor
+        _Field("i", 1, 83),  # managedMemory
+        *[_Field("i")] * 3,  # multi-GPU board, native host atomics
+        _Field("i", 2, 87, True),  # singleToDoublePrecisionPerfRatio
+        _Field("i", 0, 88),  # pageableMemoryAccess
+        *(_Field("i", 1, number) for number in (89, 90, 91, 95)),  # concurrentManagedAccess to cooperativeLaunch
+        _Field("i", cuda_12_only=True),  # cooperativeMultiDeviceLaunch
+        _Field("Q", shared, 97),  # sharedMemPerBlockOptin
+        *[_Field("i")] * 2,
+        _Field("i", 32, 106),  # maxBlocksPerMultiProcessor
+        _Field("i", 0, 109),  # accessPolicyMaxWindowSize
+        _Field("Q", Layout.SHARED_START, 111),  # reservedSharedMemPerBlock
+        _Field("i", 1, 99),  # hostRegisterSupported
+        *[_Field("i")] * 3,
+        _Field("i", 1, 115),  # memoryPoolsSupported
+        *[_Field("i")] * 6,
+        _Field("i", architecture.number >= 90, 120),  # clusterLaunch
+        *[_Field("i")] * 64,
+    ]
+
+
+def device_name(architecture: Architecture) -> bytes:
+    return f"racetrace simulated sm_{architecture.number}".encode()
+
+
+def pack_properties(architecture: Architecture, version: int) -> bytes:
+    fields = [field for field in _fields(architecture) if version == 12 or not field.cuda_12_only]
+    layout = "256s24x" + "".join(field.layout for field in fields)
+    return struct.pack(layout, device_name(architecture), *(field.value for field in fields))
+
+
+def attribute(architecture: Architecture, number: int) -> int:
+    """An attribute that is not listed describes something that the device lacks."""
+    if number == _DOMAIN_COUNT:
+        return domain_count(architecture)
+    return next((field.value for field in _fields(architecture) if field.attribute == number), 0)

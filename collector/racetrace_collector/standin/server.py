@@ -1,0 +1,192 @@
+"""Serves the CUDA calls of a command and all its child processes, one call at a time."""
+
+import os
+import selectors
+import socket
+import struct
+import subprocess
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from itertools import count
+from pathlib import Path
+
+from racetrace_collector.process.channel import HELLO, LOST, Channel, Command, listen
+from racetrace_collector.standin.call import Call
+from racetrace_collector.standin.calls import ENTRIES
+from racetrace_collector.standin.calls.contexts import enter
+from racetrace_collector.standin.errors import Code, CudaError
+from racetrace_collector.standin.libraries import SYMBOLS, VERSION_SHIFT
+from racetrace_collector.standin.registry import base_name
+from racetrace_collector.standin.state import HostThread, Process, Runtime, Stream
+
+_IDLE_SECONDS = 1.0
+_POLL_SECONDS = 0.05
+GRACE_SECONDS = 5.0
+"""How long processes that outlive the program may go without a CUDA call."""
+_WORK = ("Launch", "GraphLaunch", "Memcpy", "Memset")
+"""If one of these fails, for whatever reason, work that the program meant to do goes unchecked."""
+_Identity = tuple[int, str]
+
+
+@dataclass
+class _Connection:
+    channel: Channel
+    process: Process
+    thread: HostThread | None = None
+
+
+class Server:
+    def __init__(self, runtime: Runtime) -> None:
+        self.name, self._listener = listen()
+        self._runtime = runtime
+        self._selector = selectors.DefaultSelector()
+        self._selector.register(self._listener, selectors.EVENT_READ)
+        self._processes: list[Process] = []
+        self._running: dict[_Identity, Process] = {}
+        self._connections: Counter[Process] = Counter()
+        self._thread_numbers = count()
+
+    @property
+    def processes(self) -> list[Process]:
+        """All that have called CUDA."""
+        return self._processes
+
+    def close(self) -> None:
+        for key in list(self._selector.get_map().values()):
+            if isinstance(key.fileobj, socket.socket):
+                key.fileobj.close()
+        self._selector.close()
+        self._runtime.callers.write(self._runtime.device)
+
+    def serve(self, child: "subprocess.Popen[bytes]", others_run: Callable[[], object] = bool) -> None:
+        """Returns when the child has ended, and the processes that it left have ended too or fallen silent."""
+        ended, alarm = socket.socketpair()
+
+        def watch() -> None:
+            with alarm:
+                child.wait()
+
+        self._selector.register(ended, selectors.EVENT_READ)
+        threading.Thread(target=watch, daemon=True).start()
+        last_heard = time.monotonic()
+        while True:
+            over = child.returncode is not None
+            busy = not over or self._connections.total() or others_run()
+            events = self._selector.select(_IDLE_SECONDS if not over else _POLL_SECONDS if busy else 0)
+            if not events:
+                if not busy or (over and time.monotonic() - last_heard > GRACE_SECONDS):
+                    return
+                self._runtime.device.checkpoint()
+            for key, _ in events:
+                if key.fileobj is self._listener:
+                    self._accept()
+                elif key.fileobj is ended:
+                    self._selector.unregister(ended)
+                    ended.close()
+                else:
+                    self._answer(key.data)
+            if events or not over:
+                last_heard = time.monotonic()
+
+    def _accept(self) -> None:
+        channel = Channel(self._listener.accept()[0])
+        if channel.uid != os.geteuid():
+            channel.socket.close()
+            return
+        if (identity := _identity(channel.pid)) not in self._running:
+            self._bury()
+            self._processes.append(Process(len(self._processes), _executable(channel.pid)))
+            self._running[identity] = self._processes[-1]
+        self._connections[self._running[identity]] += 1
+        self._selector.register(channel.socket, selectors.EVENT_READ, _Connection(channel, self._running[identity]))
+
+    def _bury(self) -> None:
+        """Frees the memory of processes that have ended, or a long test suite would hold all of it."""
+        for identity, process in list(self._running.items()):
+            if not self._connections[process] and _identity(identity[0]) != identity:
+                del self._running[identity]
+                for allocation in list(process.owned):
+                    self._runtime.release(process, allocation)
+
+    def _answer(self, connection: _Connection) -> None:
+        channel, process, words = connection.channel, connection.process, b""
+        try:
+            function, words = channel.request()
+            version, number = divmod(function, 1 << VERSION_SHIFT)
+            if connection.thread is None or number == HELLO:
+                connection.thread, result = self._greet(process, *struct.unpack_from("QQ", words)), 0
+            else:
+                name = base_name(SYMBOLS[number])
+                self._runtime.switch_to(process)
+                call = Call(self._runtime, connection.thread, channel, name, name != SYMBOLS[number], version)
+                result = _dispatch(call, words)
+            channel.send(Command.RETURN, result, process.number + 1 << 1 | process.initialized)
+        except ConnectionError:
+            if words and len(process.threads) == 1:  # With several, one may just be polling while another exits.
+                self._runtime.device.writer.add_gap(LOST)
+            self._selector.unregister(channel.socket)
+            channel.socket.close()
+            self._connections[process] -= 1
+
+    def _greet(self, process: Process, thread: int, lineage: int) -> HostThread:
+        """A thread has one connection for each library that it calls. `lineage` is from the last answer it holds."""
+        number, initialized = divmod(lineage, 2)
+        if 0 < number <= len(self._processes) and (parent := self._processes[number - 1]) is not process:
+            process.forked_too_late |= bool(initialized)
+            _inherit(process, parent)
+        if thread not in process.threads:
+            stream = Stream(next(self._runtime.handles), blocking=True)
+            process.threads[thread] = HostThread(next(self._thread_numbers), process, stream)
+        return process.threads[thread]
+
+
+def _inherit(child: Process, parent: Process) -> None:
+    """A forked child has its parent's kernels and variables, but loads them anew."""
+    for handle, binary in parent.binaries.items():
+        if handle not in child.binaries:
+            child.binaries[handle] = replace(binary, functions={})
+            child.binaries[handle].unload()
+    for own, inherited in ((child.functions, parent.functions), (child.variables, parent.variables)):
+        for address, known in inherited.items():
+            if binary_copy := child.binaries.get(known.binary.handle):
+                own.setdefault(address, replace(known, binary=binary_copy))
+    child.newest = max(child.newest, parent.newest)
+
+
+def _executable(pid: int) -> Path:
+    link = Path(f"/proc/{pid}/exe")
+    with suppress(OSError):
+        return link.readlink()
+    return link
+
+
+def _identity(pid: int) -> _Identity:
+    """Tells a process from an earlier one with its pid, and from itself before an exec."""
+    with suppress(OSError):
+        fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
+        start_time, code_and_stack = fields[19], fields[23:26]
+        return pid, repr((start_time, code_and_stack))
+    return pid, ""
+
+
+def _dispatch(call: Call, words: bytes) -> int:
+    try:
+        entry = ENTRIES.get(call.name)
+        if entry is None:
+            raise call.refuse(f"the program called {call.name}, which is not supported")
+        enter(call)
+        if entry.needs_device:
+            call.check_device()
+        return entry.function(call, *entry.decode(words)) or 0
+    except CudaError as error:
+        if not error.reported and call.name.lstrip("_").removeprefix("cuda").removeprefix("cu").startswith(_WORK):
+            call.device.writer.add_gap(f"{call.name} failed: {error.code.text}")
+        if call.driver:
+            return error.code.in_driver
+        if error.code != Code.NotReady:
+            call.thread.last_error = error.code
+        return error.code

@@ -1,0 +1,179 @@
+"""What the runtime remembers of the traced processes."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import count
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from racetrace_collector.cuda.backlog import Backlog
+from racetrace_collector.cuda.graph import Capture, Edge, Edges, Graph, Node
+from racetrace_collector.executor.device import Device
+from racetrace_collector.executor.image import Image
+from racetrace_collector.executor.limits import Architecture
+from racetrace_collector.executor.memory import Allocation, MemoryKind
+from racetrace_collector.executor.services import Output
+from racetrace_collector.process.callers import Callers
+from racetrace_collector.process.fatbin import EmbeddedPtx
+from racetrace_collector.standin.domains import DomainChoice
+from racetrace_collector.standin.errors import Code
+from racetrace_collector.standin.tensors import Tensors
+from racetrace_trace.vocabulary import LEGACY_STREAM
+
+if TYPE_CHECKING:
+    from racetrace_collector.standin.calls.graph_execution import Executable
+
+PRIMARY_CONTEXT = 0x10
+HEAP_LIMIT = 2
+"""cudaLimitMallocHeapSize."""
+SYNC_MEMOPS = 0x80
+"""cudaDeviceSyncMemops: copies and memsets that are not Async always make the host wait."""
+
+
+@dataclass(eq=False)
+class Binary:
+    """One fat binary or module: for each of its translation units, the PTX for each architecture."""
+
+    handle: int
+    units: list[list[EmbeddedPtx]]
+    image: Image | None = None
+    functions: dict[str, int] = field(default_factory=dict)
+    """The handles of the kernels that were asked for by name."""
+    machine_code_only: bool = False
+
+    @property
+    def has_kernels(self) -> bool:
+        return self.machine_code_only or any(unit[0].has_kernels for unit in self.units)
+
+    def unload(self) -> None:
+        """The program keeps pointers to its managed variables, so a binary that has some stays loaded."""
+        if self.image and not any(v.managed for module in self.image.modules for v in module.variables.values()):
+            self.image = None
+
+
+@dataclass(frozen=True)
+class DeviceName:
+    binary: Binary
+    name: str
+
+
+@dataclass(eq=False)
+class Stream:
+    id: int
+    blocking: bool
+    priority: int = 0
+    capture: Capture | None = None
+    last_launch: int | None = None
+    """Its last call, if that was a launch."""
+    prerequisites: dict[int, Edge] = field(default_factory=dict)
+    """The launches whose programmatic events it has waited for since its last launch."""
+    domain: DomainChoice = field(default_factory=DomainChoice)
+    side_streams: list["Stream"] = field(default_factory=list)
+    """They carry the copies of its batches, which have no order."""
+
+
+@dataclass(eq=False)
+class Event:
+    id: int
+    timed: bool
+    recorded_at: float | None = None
+    edges: dict[int, Edge] = field(default_factory=dict)
+    """The call that it stands for: its last record, or a launch during which it fires."""
+    stream: Stream | None = None
+    captured: tuple[Capture, Edges] | None = None
+
+    @property
+    def early(self) -> bool:
+        return any(edge != Edge.FULL for edge in self.edges.values())
+
+
+@dataclass(eq=False)
+class Process:
+    number: int
+    executable: Path
+    binaries: dict[int, Binary] = field(default_factory=dict)
+    newest: int = 0
+    """The newest architecture among their PTX."""
+    functions: dict[int, DeviceName] = field(default_factory=dict)
+    variables: dict[int, DeviceName] = field(default_factory=dict)
+    links: dict[int, list[list[EmbeddedPtx]]] = field(default_factory=dict)
+    attributes: dict[DeviceName, dict[int, int]] = field(default_factory=dict)
+    """What the program has set for each function."""
+    limits: dict[int, int] = field(default_factory=dict)
+    services_used: set[str] = field(default_factory=set)
+    """Such as malloc: what the kernels that were launched can call."""
+    flags: int = 0
+    """From cudaSetDeviceFlags."""
+    heap_used: int = 0
+    pools: dict[int, dict[int, int]] = field(default_factory=dict)
+    """Each memory pool's attributes."""
+    legacy: Stream = field(default_factory=lambda: Stream(LEGACY_STREAM, blocking=True))
+    streams: dict[int, Stream] = field(default_factory=dict)
+    events: dict[int, Event] = field(default_factory=dict)
+    backlog: Backlog = field(default_factory=Backlog)
+    graphs: dict[int, Graph] = field(default_factory=dict)
+    nodes: dict[int, Node] = field(default_factory=dict)
+    executables: dict[int, "Executable"] = field(default_factory=dict)
+    captures: list[Capture] = field(default_factory=list)
+    contexts: set[int] = field(default_factory=lambda: {PRIMARY_CONTEXT})
+    threads: dict[int, "HostThread"] = field(default_factory=dict)
+    first_worker: int | None = None
+    """The first thread that queued anything."""
+    owned: set[Allocation] = field(default_factory=set)
+    pooled: set[Allocation] = field(default_factory=set)
+    """Those of them that were allocated in a stream."""
+    registered: list[Allocation] = field(default_factory=list)
+    tensors: Tensors = field(default_factory=Tensors)
+    kept: dict[bytes, int] = field(default_factory=dict)
+    output: Output = field(default_factory=Output)
+    mapped: bool = False
+    initialized: bool = False
+    forked_too_late: bool = False
+    fault: Code | None = None
+    fault_seen: bool = False
+
+    @property
+    def blocking_captures(self) -> list[Capture]:
+        """Those during which the legacy stream cannot be used."""
+        return [capture for capture in self.captures if any(stream.blocking for stream in capture.frontiers)]
+
+
+@dataclass
+class HostThread:
+    number: int
+    process: Process
+    stream: Stream
+    last_error: Code = Code.Success
+    contexts: list[int] = field(default_factory=list)
+    capture_mode: int = 0
+    framework_stream: int = 0
+    python_caller: int | None = None
+    """Where the next call that is recorded comes from, if the hooks have said."""
+
+
+@dataclass
+class Runtime:
+    device: Device
+    architecture: Architecture | None
+    """None for each program's own newest PTX."""
+    handles: Iterator[int] = field(default_factory=lambda: count(0x100, 0x10))
+    calls: int = 0
+    callers: Callers = field(default_factory=Callers)
+    _current: Process | None = None
+
+    def switch_to(self, process: Process) -> None:
+        """Processes may register the same host addresses, so only one's are mapped at a time."""
+        if process is not self._current:
+            for allocation in self._current.registered if self._current else ():
+                self.device.memory.hide(allocation)
+            for allocation in process.registered:
+                self.device.memory.show(allocation)
+            self._current = process
+
+    def release(self, process: Process, allocation: Allocation) -> None:
+        self.switch_to(process)
+        process.owned.remove(allocation)
+        process.pooled.discard(allocation)
+        if allocation.kind == MemoryKind.REGISTERED:
+            process.registered.remove(allocation)
+        self.device.memory.free(allocation)

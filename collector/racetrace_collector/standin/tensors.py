@@ -1,0 +1,160 @@
+"""A Python framework's tensors, which lie in the traced process's own memory and stand for device memory.
+
+Each storage gets a device allocation. A launch copies in the ones that it can reach, with pointers to them
+translated, and copies back what changed. So bounds are exact, and the trace does not depend on the host's allocator.
+"""
+
+from bisect import bisect_left, bisect_right
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+
+from racetrace_collector.executor.memory import Allocation, Memory, MemoryKind
+from racetrace_collector.executor.storage import Area
+from racetrace_collector.process.channel import Channel
+from racetrace_trace.vocabulary import Space
+
+_WORD = 8
+_LOW = 1 << 32
+"""A number below this is more likely data than a pointer."""
+
+
+@dataclass(eq=False)
+class Tensor:
+    address: int
+    size: int
+    holds_pointers: bool = False
+    """Whether it was seen as 64-bit integers, which is how a table of `data_ptr()` values looks."""
+    name: str | None = None
+    """The argument that it was last given as."""
+    allocation: Allocation | None = None
+    first_name: str | None = None
+    keys: int = 0
+    views: dict[int, str] = field(default_factory=dict)
+    """By offset, the arguments of the coming launch that start inside it."""
+
+
+class _Ranges:
+    """Tensors by where they start, on the host or on the device."""
+
+    def __init__(self) -> None:
+        self._starts: list[int] = []
+        self._tensors: list[Tensor] = []
+
+    def add(self, start: int, tensor: Tensor) -> None:
+        index = bisect_right(self._starts, start)
+        self._starts.insert(index, start)
+        self._tensors.insert(index, tensor)
+
+    def remove(self, start: int, tensor: Tensor) -> None:
+        index = self._tensors.index(tensor, bisect_left(self._starts, start))
+        del self._starts[index], self._tensors[index]
+
+    def find(self, pointer: int, reach: int = 0) -> Tensor | None:
+        """The last that overlaps `pointer` or the `reach` bytes after it. A pointer just past the end belongs too."""
+        index = bisect_right(self._starts, pointer + reach) - 1
+        return (
+            self._tensors[index] if index >= 0 and pointer <= self._starts[index] + self._tensors[index].size else None
+        )
+
+
+class Tensors:
+    """One process's."""
+
+    def __init__(self) -> None:
+        self.on_host, self.on_device = _Ranges(), _Ranges()
+        self._by_key: dict[int, Tensor] = {}
+
+    def declare(self, key: int, address: int, size: int) -> Tensor:
+        if key not in self._by_key:
+            # Two owners can share bytes, as a NumPy array does with the tensor made from it.
+            known = self.on_host.find(address)
+            if known is None or known.address + known.size < address + size:
+                self.on_host.add(address, known := Tensor(address, size))
+            self._by_key[key] = known
+            known.keys += 1
+        return self._by_key[key]
+
+    def forget(self, key: int) -> None:
+        if (tensor := self._by_key.pop(key, None)) is None:
+            return
+        tensor.keys -= 1
+        if not tensor.keys:
+            self.on_host.remove(tensor.address, tensor)
+            if tensor.allocation:
+                self.on_device.remove(tensor.allocation.address, tensor)
+
+    def lend(self, memory: Memory, channel: Channel, layout: Area, parameters: bytes) -> "Loan":
+        loan = Loan(self, memory, channel, bytearray(parameters))
+        if self._by_key:
+            for variable, offset in layout.offsets.items():
+                if offset % _WORD == 0:
+                    loan.translate(np.frombuffer(loan.parameters, np.uint64, variable.bytes // _WORD, offset))
+        return loan
+
+
+class Loan:
+    """The tensors of one launch. No other is in the device's memory meanwhile."""
+
+    def __init__(self, tensors: Tensors, memory: Memory, channel: Channel, parameters: bytearray) -> None:
+        self._tensors, self._memory, self._channel, self.parameters = tensors, memory, channel, parameters
+        self._borrowed: dict[Tensor, tuple[Allocation, NDArray[np.uint8]]] = {}
+        """Each with a copy of what it held."""
+        self._translated: dict[Tensor, tuple[NDArray[np.intp], NDArray[np.uint64]]] = {}
+
+    def translate(self, words: NDArray[np.uint64], data: bool = False) -> NDArray[np.intp]:
+        """Rewrites the words that point into tensors, and returns the positions of all that may have changed."""
+        host, device = self._tensors.on_host, self._tensors.on_device
+        # Most numbers are no pointers, and whole ranges of them can be dismissed at once.
+        regions = (high * _LOW for high in np.unique(words // _LOW).tolist())
+        likely = [start // _LOW for start in regions if host.find(start, _LOW - 1) or device.find(start, _LOW - 1)]
+        positions = np.flatnonzero(np.isin(words // _LOW, likely))
+        for position, pointer in zip(positions.tolist(), words[positions].tolist(), strict=True):
+            if tensor := host.find(pointer):
+                if not data or pointer >= _LOW or pointer == tensor.address:
+                    words[position] = self._borrow(tensor).address + pointer - tensor.address
+            elif tensor := device.find(pointer):
+                self._borrow(tensor)  # An earlier kernel stored this pointer.
+        return positions
+
+    def _borrow(self, tensor: Tensor) -> Allocation:
+        if tensor in self._borrowed:
+            return self._borrowed[tensor][0]
+        if allocation := tensor.allocation:
+            self._memory.show(allocation)
+        else:
+            allocation = tensor.allocation = self._memory.allocate(tensor.size, MemoryKind.TENSOR, tensor.name)
+            tensor.first_name = tensor.name
+            self._tensors.on_device.add(allocation.address, tensor)
+        self._channel.read_into(tensor.address, allocation.data)
+        self._borrowed[tensor] = allocation, allocation.data.copy()
+        if tensor.holds_pointers:
+            positions = self.translate(words := _words(allocation.data), data=True)
+            self._translated[tensor] = positions, words[positions]
+        return allocation
+
+    def end(self, launch: int) -> None:
+        for tensor, (allocation, original) in self._borrowed.items():
+            self._memory.hide(allocation)
+            # An allocation has the name of the first argument that it was given as. Any other holds for one launch.
+            if tensor.name != tensor.first_name:
+                self._memory.describe(Space.GLOBAL, "argument", allocation.address, tensor.size, tensor.name, launch)
+            for offset, name in tensor.views.items():
+                self._memory.describe(
+                    Space.GLOBAL, "view", allocation.address + offset, tensor.size - offset, name, launch
+                )
+            tensor.views.clear()
+            data = allocation.data
+            if tensor in self._translated:
+                positions, given = self._translated[tensor]
+                kept = positions[_words(data)[positions] == given]
+                _words(data)[kept] = _words(original)[kept]
+            changed = data != original
+            if changed.any():
+                start, end = int(changed.argmax()), len(data) - int(changed[::-1].argmax())
+                self._channel.write(tensor.address + start, data[start:end])
+
+
+def _words(data: NDArray[np.uint8]) -> NDArray[np.uint64]:
+    return data[: len(data) - len(data) % _WORD].view(np.uint64)

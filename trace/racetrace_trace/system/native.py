@@ -1,0 +1,38 @@
+"""Builds the collector's C and C++ parts on first use, into the cache."""
+
+import os
+import shutil
+import subprocess
+from collections.abc import Mapping, Sequence
+from functools import cache
+from pathlib import Path
+
+from racetrace_trace.errors import RacetraceError
+from racetrace_trace.system.cache import cache_folder, digest, holds_build, store_build
+from racetrace_trace.system.scratch import scratch_folder
+
+
+@cache
+def host_cpu() -> str:
+    """Tells processors apart, since a home folder with native code in it may be shared between machines."""
+    lines = Path("/proc/cpuinfo").read_text().partition("\n\n")[0].splitlines()
+    return digest(os.uname().machine, *(line for line in lines if line.startswith(("model name", "flags", "Features"))))
+
+
+def build_library(name: str, files: Mapping[str, str], arguments: Sequence[str]) -> Path:
+    """Compiles `files` into the shared library `name`, alone in its folder."""
+    library = cache_folder("native") / digest(host_cpu(), name, *arguments, *files, *files.values()) / name
+    if holds_build(library):
+        return library
+    compiler = shutil.which("g++") or shutil.which("c++")
+    if compiler is None:
+        raise RacetraceError("collecting needs a C++ compiler, and g++ is not on PATH. Install g++.")
+    with scratch_folder() as scratch:
+        for file, text in files.items():
+            (scratch / file).write_text(text)
+        command = [compiler, "-shared", "-fPIC", "-o", name, *arguments]
+        result = subprocess.run(command, cwd=scratch, capture_output=True, text=True, stdin=subprocess.DEVNULL)
+        if result.returncode:
+            raise RacetraceError(f"{compiler} could not build racetrace's {name}:\n{result.stderr.strip()}")
+        store_build(library, (scratch / name).read_bytes())
+    return library
