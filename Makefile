@@ -41,7 +41,7 @@ $(VENV)/jax/installed:
 FUZZ_SECONDS ?= 300
 
 fuzz: setup
-	$(BIN)/python tests/fuzz.py ptx nvcc traces --seconds $(FUZZ_SECONDS)
+	PYTHONPATH=tests $(BIN)/python -m fuzzing.runner ptx nvcc traces --seconds $(FUZZ_SECONDS)
 
 lint: setup
 	$(BIN)/ruff check .

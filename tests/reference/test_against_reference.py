@@ -4,9 +4,6 @@ from collections import Counter
 
 import pytest
 
-import random_pipelines
-import reference
-import reference_engines
 from harness import ptx_kernel
 from racetrace_analyzer.catalog import Catalog
 from racetrace_analyzer.checks.barrier_phase import PhaseCheck
@@ -18,7 +15,10 @@ from racetrace_analyzer.conflicts.units import UNIT_ROWS, plan
 from racetrace_analyzer.ordering import clocks
 from racetrace_analyzer.ordering.rules import Assume
 from racetrace_collector.options import SingleLaunch
-from random_programs import BYTES, Generator, Relays
+from reference import engines as reference_engines
+from reference import random_pipelines
+from reference import threads as reference
+from reference.random_programs import BYTES, Generator, Relays
 
 
 @pytest.fixture(autouse=True)

@@ -163,7 +163,8 @@ def test_a_killed_child_is_a_gap_in_only_the_piece_in_which_it_died():
 
 
 def test_a_later_run_removes_the_scratch_folders_of_a_killed_one_and_no_others(tmp_path, monkeypatch):
-    hold = "from racetrace_trace.system.scratch import *\nwith scratch_folder() as folder: print(folder, flush=True); input()"
+    hold = "from racetrace_trace.system.scratch import *\n"
+    hold += "with scratch_folder() as folder: print(folder, flush=True); input()"
     monkeypatch.setenv("TMPDIR", str(tmp_path))
     start = partial(
         subprocess.Popen, [sys.executable, "-c", hold], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True

@@ -1,7 +1,7 @@
 """Runs seeded mutants of PTX and of traces. Each must run or get a clear message: no crash, and no hang.
 
-python tests/fuzz.py ptx traces --seconds 60
-python tests/fuzz.py ptx --first 1234 --count 1      # one failure again
+PYTHONPATH=tests python -m fuzzing.runner ptx traces --seconds 60
+PYTHONPATH=tests python -m fuzzing.runner ptx --first 1234 --count 1      # one failure again
 """
 
 import argparse
@@ -19,9 +19,9 @@ from collections import Counter
 from pathlib import Path
 
 TARGETS = {
-    "ptx": ("fuzz_ptx", "written_case"),
-    "nvcc": ("fuzz_ptx", "compiled_case"),
-    "traces": ("fuzz_traces", "case"),
+    "ptx": ("fuzzing.ptx", "written_case"),
+    "nvcc": ("fuzzing.ptx", "compiled_case"),
+    "traces": ("fuzzing.traces", "case"),
 }
 FAILED = "FAILED"
 _PATIENCE_SECONDS = 120
@@ -76,7 +76,7 @@ def main():
     parser.add_argument("--count", type=int, default=10**9)
     parser.add_argument("--seconds", type=float, default=300, help="for each target")
     options, failed = parser.parse_args(), False
-    os.environ["RACETRACE_CACHE_DIR"] = str(Path(__file__).parents[1] / ".test_cache")
+    os.environ["RACETRACE_CACHE_DIR"] = str(Path(__file__).parents[2] / ".test_cache")
     for target in options.targets:
         outcomes = fuzz(target, options.first, options.count, options.seconds)
         print(f"{target}: {outcomes.total()} mutants:", ", ".join(f"{n} {name}" for name, n in outcomes.most_common()))

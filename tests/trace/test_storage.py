@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from fuzz_traces import rewrite
+from fuzzing.traces import rewrite
 from harness import Workshop, ptx_kernel, racetrace
 from racetrace_analyzer.conflicts.candidates import COMPILE_LANES
 from racetrace_analyzer.results import examine, report_for

@@ -13,8 +13,6 @@ from unittest.mock import patch
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-import random_pipelines
-import random_programs
 from harness import SAMPLES, Workshop
 from racetrace_analyzer.explain import explain
 from racetrace_analyzer.reports.json import render_json
@@ -25,6 +23,7 @@ from racetrace_analyzer.sql.session import open_session
 from racetrace_trace.errors import RacetraceError
 from racetrace_trace.manifest import MANIFEST, load_manifest
 from racetrace_trace.reader import open_trace
+from reference import random_pipelines, random_programs
 
 _ORIGINALS = 12
 _JSON = [None, True, -1, 2**70, 1.5, "", "x", "\ud800", [], [[]], {}]
@@ -116,7 +115,7 @@ def _json(content, rng):
 def _read(trace, scratch, seed):
     """The search for fixes takes the longest by far, so only a few mutants get it, and only for one finding."""
 
-    def explain_one(trace, report, *_):
+    def explain_one(trace, report, *_, **__):
         first = replace(report, findings=report.findings[:1])
         return explain(trace, first) if seed % 16 == 15 else report
 

@@ -18,7 +18,7 @@ from racetrace_collector.ptx.parser import parse_module
 from racetrace_collector.ptx.pointers import addresses_of
 from racetrace_collector.recording.locations import frames_of
 
-RELEASED = Path(__file__).with_name("released") / "ids_of_lines"
+RELEASED = Path(__file__).parents[1] / "released" / "ids_of_lines"
 WRAPPERS = PROGRAMS / "wrappers.cu"
 TWO_BUGS = ("inlined", "called", "lambdas", "overloads", "strays")
 

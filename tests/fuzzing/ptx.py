@@ -22,7 +22,7 @@ from racetrace_trace.consistency import check_consistency
 from racetrace_trace.errors import RacetraceError
 from racetrace_trace.reader import open_trace
 
-STATEMENTS = Path(__file__).with_name("fuzz_statements.txt").read_text().splitlines()
+STATEMENTS = Path(__file__).with_name("statements.txt").read_text().splitlines()
 _MODULE = f"""{DECLARATIONS} .extern .shared .align 16 .b8 dynamic[];
 .file 1 "a\\303\\251.cu"
 .section .debug_str {{ $L__name: .b8 95, 102, 0 }}

@@ -14,7 +14,7 @@ from racetrace_trace.system.progress import no_progress
 
 @pytest.fixture
 def gpu_check(gpu, monkeypatch):
-    spec = importlib.util.spec_from_file_location("gpu_check", Path(__file__).parents[1] / "benchmarks/gpu_check.py")
+    spec = importlib.util.spec_from_file_location("gpu_check", Path(__file__).parents[2] / "benchmarks/gpu_check.py")
     spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
 
     def build(sample, fixed, found, target):

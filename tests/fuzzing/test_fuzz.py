@@ -2,7 +2,7 @@
 
 import pytest
 
-from fuzz import FAILED, fuzz
+from fuzzing.runner import FAILED, fuzz
 
 
 @pytest.mark.parametrize("target, count, expected", [("ptx", 100, {"ran", "refused"}), ("traces", 7, {"refused"})])

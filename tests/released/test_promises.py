@@ -1,6 +1,6 @@
 """What a release promises: its traces keep opening, and programs written against it keep working.
 
-Nothing in released/ may be changed or removed. `python tests/test_promises.py` prints the interface as it now is.
+Nothing in released/ may be changed or removed. `make interface` prints the interface as it now is.
 """
 
 import csv
@@ -24,7 +24,7 @@ from racetrace_trace.consistency import check_consistency
 from racetrace_trace.reader import open_trace
 from racetrace_trace.schema import TABLES, tables_of
 
-RELEASED = Path(__file__).with_name("released")
+RELEASED = Path(__file__).parent
 CURRENT = RELEASED / "format_1" / "trace"
 
 

@@ -20,7 +20,7 @@ from racetrace_analyzer.sql.session import open_session
 from racetrace_trace.errors import QueryError, RacetraceError
 from racetrace_trace.reader import open_trace
 
-DOCS = Path(__file__).parents[1] / "docs"
+DOCS = Path(__file__).parents[2] / "docs"
 KERNEL = """mad.lo.u32 %r2, %t, 4, %s; mad.lo.u32 %r3, %t, 16, %s; \
 mad.wide.u32 %d1, %t, 4, %g; mad.wide.u32 %d2, %t, 64, %g;
 st.shared.u32 [%r2], %t;
