@@ -1,31 +1,139 @@
-"""Runs the .sql files that lie beside the analyzer's modules."""
+"""Queries that take relations and give a relation.
+
+A query's text names each relation that it reads as `{name}`, and each value as `$name`. Beyond those it may assume
+only the trace's own views and the macros. Each query has one function, which passes it all of them:
+
+    def involved(candidates: Relation) -> Relation:
+        return query(candidates.db, "conflicts/involved", candidates=candidates)
+
+    with involved(candidates).store() as clusters:
+        ...
+"""
 
 import re
+from collections.abc import Mapping
+from dataclasses import dataclass
 from functools import cache
+from itertools import count
 from pathlib import Path
+from typing import Any, Self
 
 import pyarrow as pa
 from duckdb import DuckDBPyConnection as Database
 
-__all__ = ["Database", "run", "table"]
+__all__ = ["Database", "Relation", "StoredRelation", "from_arrow", "query", "run", "sql", "sql_text", "table"]
+
+_COMMENT = re.compile(r"--.*")
+_RELATION = re.compile(r"\{(\w+)\}")
+_VALUE = re.compile(r"\$(\w+)")
+_NUMBERS = count()
+
+
+@dataclass(frozen=True)
+class Relation:
+    """A query with its inputs. It runs whenever it is read, or as part of each query that it is passed to."""
+
+    db: Database
+    text: str
+    values: Mapping[str, object]
+
+    @property
+    def source(self) -> str:
+        """What stands for it in another query."""
+        return f"({self.text})"
+
+    def rows(self) -> list[tuple[Any, ...]]:
+        return self.db.execute(self.text, self.values).fetchall()
+
+    def column(self) -> list[Any]:
+        """Of a relation with one column."""
+        return [value for (value,) in self.rows()]
+
+    def value(self) -> Any:
+        """Of a relation with one column and one row."""
+        (value,) = self.column()
+        return value
+
+    def arrays(self) -> dict[str, Any]:
+        """Each column as a NumPy array."""
+        return self.db.execute(self.text, self.values).fetchnumpy()
+
+    def arrow(self) -> pa.Table:
+        return self.db.sql(self.text, params=self.values).to_arrow_table()
+
+    def store(self) -> "StoredRelation":
+        """Runs the query once, for several others to read."""
+        name = _unique("relation")
+        ((size,),) = self.db.execute(f"CREATE TEMP TABLE {name} AS {self.text}", self.values).fetchall()
+        return StoredRelation(self.db, f"FROM {name}", {}, name, size, "TABLE")
+
+
+@dataclass(frozen=True)
+class StoredRelation(Relation):
+    """Rows under a name of their own. They last until their `with` block ends, or else as long as the connection."""
+
+    name: str
+    size: int
+    kind: str
+
+    @property
+    def source(self) -> str:
+        return self.name
+
+    def drop(self) -> None:
+        self.db.execute(f"DROP {self.kind} {self.name}")
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, error: type[BaseException] | None, *_: object) -> None:
+        if error is None:  # Otherwise the connection is on its way out, and may already refuse queries.
+            self.drop()
+
+
+def query(db: Database, name: str, /, **inputs: object) -> Relation:
+    """The query in a .sql file, such as "conflicts/suspects"."""
+    return sql(db, sql_text(name), **inputs)
+
+
+def sql(db: Database, text: str, /, **inputs: object) -> Relation:
+    """A query that is too short for a file. `inputs` are exactly the relations and values that it names."""
+    relations = {name: given for name, given in inputs.items() if isinstance(given, Relation)}
+    # Queries nest, so each one's values get names that no other has.
+    renamed = {name: _unique(name) for name in inputs if name not in relations}
+    wanted = set(_RELATION.findall(text)), set(_VALUE.findall(text))
+    if wanted != (relations.keys(), renamed.keys()):
+        raise TypeError(f"the query takes relations {wanted[0]} and values {wanted[1]}, not {set(inputs)}")
+    values = {unique: inputs[name] for name, unique in renamed.items()}
+    for relation in relations.values():
+        values |= relation.values
+    text = _VALUE.sub(lambda match: f"${renamed[match[1]]}", text)
+    return Relation(db, _RELATION.sub(lambda match: relations[match[1]].source, text), values)
+
+
+def from_arrow(db: Database, rows: pa.Table) -> StoredRelation:
+    """Queries read the rows where they lie."""
+    name = _unique("relation")
+    db.register(name, rows)
+    return StoredRelation(db, f"FROM {name}", {}, name, rows.num_rows, "VIEW")
 
 
 @cache
-def _text(name: str) -> tuple[str, frozenset[str]]:
-    text = (Path(__file__).parent / f"{name}.sql").read_text()
-    return text, frozenset(re.findall(r"\$(\w+)", text))
+def sql_text(name: str) -> str:
+    return _COMMENT.sub("", (Path(__file__).parent / f"{name}.sql").read_text())
 
 
-def _bind(name: str, parameters: dict[str, object]) -> tuple[str, dict[str, object]]:
-    text, wanted = _text(name)
-    return text, {key: parameters[key] for key in wanted}
+def _unique(name: str) -> str:
+    return f"{name}_{next(_NUMBERS)}"
 
 
 def run(db: Database, name: str, /, **parameters: object) -> Database:
-    """Binds those of `parameters` that the query names."""
-    return db.execute(*_bind(name, parameters))
+    """Deprecated: use `query`."""
+    text = sql_text(name)
+    return db.execute(text, {key: parameters[key] for key in _VALUE.findall(text)})
 
 
 def table(db: Database, name: str, /, **parameters: object) -> pa.Table:
-    text, values = _bind(name, parameters)
-    return db.sql(text, params=values).to_arrow_table()
+    """Deprecated: use `query`."""
+    text = sql_text(name)
+    return db.sql(text, params={key: parameters[key] for key in _VALUE.findall(text)}).to_arrow_table()
