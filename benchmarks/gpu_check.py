@@ -21,9 +21,9 @@ from racetrace.catalogue import FOLDER, Sample, load_sample
 from racetrace_analyzer.checks.analysis import analyze
 from racetrace_collector.cupti.build import build_injection
 from racetrace_collector.frontends import nvcc
+from racetrace_collector.frontends.hardware import build_nvbit_tool
 from racetrace_collector.gpu.machine import Gpu, find_gpu
 from racetrace_collector.gpu.toolkit import find_files, find_nvdisasm
-from racetrace_collector.nvbit.build import build_tool
 from racetrace_collector.options import Build
 from racetrace_trace.errors import RacetraceError
 from racetrace_trace.reader import open_trace
@@ -101,7 +101,7 @@ def check_sanitizer(sanitizer: Path, program: Path, fixed: bool, native: Run) ->
 
 def usable_backends(gpu: Gpu) -> list[str]:
     usable = ["cpu"]
-    for backend, prepare in (("cupti", build_injection), ("nvbit", lambda: (find_nvdisasm(), build_tool(gpu.number)))):
+    for backend, prepare in (("cupti", build_injection), ("nvbit", lambda: (find_nvdisasm(), build_nvbit_tool(gpu)))):
         try:
             prepare()
             usable.append(backend)

@@ -5,10 +5,10 @@ from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from racetrace_collector.executor.device import Device
-from racetrace_collector.executor.limits import check_architecture
 from racetrace_collector.frontends import prepare
 from racetrace_collector.options import Options
+from racetrace_collector.ptx.architecture import check_architecture
+from racetrace_collector.recording.builder import TraceBuilder
 from racetrace_collector.recording.selection import Selector
 from racetrace_trace.system.progress import Progress, no_progress
 from racetrace_trace.writer import TraceWriter, check_destination
@@ -32,8 +32,7 @@ def collect(
     command = [_printable(str(word)) for word in (program, *arguments)]
     writer = TraceWriter(output, options.backend, command, options.force, options.seed)
     with closing(writer):
-        with closing(Device(writer, options.max_steps, progress, options.seed, selector)) as device:
-            status = run(device)
+        status = run(TraceBuilder(writer, selector))
         writer.finish(status)
     return status
 

@@ -9,26 +9,26 @@ from enum import StrEnum
 from functools import partial
 from pathlib import Path
 
+from racetrace_collector.cuda.names import base_name
 from racetrace_collector.executor.device import Device
-from racetrace_collector.executor.image import Routine
 from racetrace_collector.executor.linker import UNSUPPORTED
 from racetrace_collector.executor.services import BUILT_INS
 from racetrace_collector.frontends import nvcc
 from racetrace_collector.frontends.executables import Executable, read_executable
 from racetrace_collector.frontends.hardware import describe_backend
-from racetrace_collector.options import DEFAULT_ARCH, DEFAULT_MAX_STEPS, Backend, Options
+from racetrace_collector.options import DEFAULT_ARCH, Backend, Options
 from racetrace_collector.process.fatbin import embedded_ptx
 from racetrace_collector.ptx.demangle import function_name
+from racetrace_collector.ptx.linkage import Routine
 from racetrace_collector.ptx.parser import parse_file, parse_module
 from racetrace_collector.ptx.syntax import Module
+from racetrace_collector.recording.builder import TraceBuilder
 from racetrace_collector.standin.calls import ENTRIES
 from racetrace_collector.standin.calls.closed import library_in
 from racetrace_collector.standin.libraries import IN_CLIENT, driver_library
-from racetrace_collector.standin.registry import base_name
 from racetrace_collector.standin.symbols import DRIVER, RUNTIME
 from racetrace_trace.errors import RacetraceError
 from racetrace_trace.system.cache import cache_folder
-from racetrace_trace.system.progress import no_progress
 from racetrace_trace.system.scratch import scratch_folder
 from racetrace_trace.writer import TraceWriter
 
@@ -133,7 +133,7 @@ def _check_code(modules: list[Module]) -> Iterator[Check]:
     missing: set[str] = set()
     with scratch_folder() as unused:
         writer = TraceWriter(unused, "cpu", [])
-        with closing(Device(writer, DEFAULT_MAX_STEPS, no_progress)) as device:
+        with closing(Device(TraceBuilder(writer))) as device:
             image = device.load(modules)
             for step in (step for kernel in kernels for step in device.kernel(image, kernel).program.steps):
                 if step.service and step.service.name not in BUILT_INS:

@@ -5,12 +5,12 @@ import textwrap
 from collections import defaultdict
 from collections.abc import Iterable
 
+from racetrace_collector.cuda.names import base_name
 from racetrace_collector.executor.linker import CONTROL_FLOW
 from racetrace_collector.executor.lowering.table import LOWERINGS
 from racetrace_collector.executor.opcodes.registry import DESCRIPTIONS
 from racetrace_collector.executor.services import BUILT_INS
 from racetrace_collector.standin.calls import ENTRIES
-from racetrace_collector.standin.registry import base_name
 from racetrace_collector.standin.symbols import DRIVER, RUNTIME
 
 _HEAD = """# Supported API and instructions

@@ -14,13 +14,15 @@ from racetrace_collector.cupti.build import _OTHER_SUBSCRIBER, find_cupti
 from racetrace_collector.executor.device import Device
 from racetrace_collector.gpu.structs import CONSTANTS, STRUCTS
 from racetrace_collector.nvbit import session as nvbit
+from racetrace_collector.recording.builder import TraceBuilder
 from racetrace_trace.system.progress import no_progress
 from racetrace_trace.writer import TraceWriter
 
 
 def test_layouts_and_constants_are_those_of_the_headers(tmp_path):
-    with closing(Device(TraceWriter(tmp_path, "cpu", []), 1, no_progress)) as device:
-        watches = cupti.Session(device).watches | nvbit.Session(device, no_progress).watches
+    trace = TraceBuilder(TraceWriter(tmp_path, "cpu", []))
+    with closing(Device(trace)) as device:
+        watches = cupti.Session(device).watches | nvbit.Session(trace, no_progress).watches
     facts = [f"{name} == {value}" for name, value in CONSTANTS.items()]
     facts.append(f"CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED == {_OTHER_SUBSCRIBER}")
 

@@ -12,7 +12,7 @@ from racetrace_collector.executor.linker import link
 from racetrace_collector.executor.lowering.table import LOWERINGS
 from racetrace_collector.frontends.nvcc import find_compiler
 from racetrace_collector.ptx.parser import parse_module
-from racetrace_trace.system.progress import no_progress
+from racetrace_collector.recording.builder import TraceBuilder
 from racetrace_trace.writer import TraceWriter
 
 FORMS = Path(__file__).with_name("engine_forms.txt").read_text().splitlines()
@@ -30,7 +30,7 @@ def refused(tmp_path):
         image = device.load([parse_module("test.ptx", kernel(lines))])
         return [step.origin.opcode for step in link(image, image.routine("k")).steps if step.service]
 
-    with closing(Device(TraceWriter(tmp_path / "trace", "cpu", []), 10**6, no_progress)) as device:
+    with closing(Device(TraceBuilder(TraceWriter(tmp_path / "trace", "cpu", [])))) as device:
         yield lower
 
 

@@ -10,7 +10,7 @@ from racetrace_collector.executor.device import Device
 from racetrace_collector.executor.linker import CONTROL_FLOW, UNSUPPORTED, link
 from racetrace_collector.executor.lowering.table import LOWERINGS
 from racetrace_collector.ptx.parser import parse_module
-from racetrace_trace.system.progress import no_progress
+from racetrace_collector.recording.builder import TraceBuilder
 from racetrace_trace.writer import TraceWriter
 
 FORMS = Path(__file__).with_name("valid_forms.txt").read_text().splitlines()
@@ -32,7 +32,7 @@ def runnable(tmp_path):
         refused = {lines[step.origin.line - 1] for step in steps if step.service and step.service.name == UNSUPPORTED}
         return [form for form in forms if f"{form};" not in refused]
 
-    with closing(Device(TraceWriter(tmp_path / "trace", "cpu", []), 1, no_progress)) as device:
+    with closing(Device(TraceBuilder(TraceWriter(tmp_path / "trace", "cpu", [])))) as device:
         yield find
 
 

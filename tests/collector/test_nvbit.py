@@ -11,8 +11,9 @@ from fake_gpu import sample_cases
 from fake_gpu.nvbit import Nvbit
 from harness import PROGRAMS
 from racetrace_analyzer.reports.text import summary
+from racetrace_collector.frontends.hardware import build_nvbit_tool
+from racetrace_collector.gpu.machine import Gpu
 from racetrace_collector.nvbit import session
-from racetrace_collector.nvbit.build import build_tool
 from racetrace_collector.nvbit.decoder import Decoder
 from racetrace_collector.options import Backend, Selection
 from racetrace_collector.process.fatbin import embedded_cubins
@@ -190,7 +191,7 @@ def test_a_bad_log_size_is_refused(monkeypatch, size):
 @pytest.mark.skipif(not os.environ.get("NVBIT_HOME"), reason="needs the NVBit SDK, which cannot be redistributed")
 @pytest.mark.parametrize("number", [80, 90, 100])
 def test_the_tool_compiles_and_links(number):
-    with build_tool(number).open("rb") as file:
+    with build_nvbit_tool(Gpu(number)).open("rb") as file:
         elf = ELFFile(file)
         assert elf.get_section_by_name(".dynsym").get_symbol_by_name("nvbit_at_cuda_event")
         code = elf.get_section_by_name(".nv_fatbin").data()

@@ -11,11 +11,11 @@ import pytest
 
 from harness import ptx_kernel
 from racetrace_collector.executor.device import Device
-from racetrace_collector.executor.limits import Architecture
-from racetrace_collector.executor.memory import MemoryKind
-from racetrace_collector.executor.specials import Shape
+from racetrace_collector.ptx.architecture import Architecture
 from racetrace_collector.ptx.parser import parse_module
-from racetrace_trace.system.progress import no_progress
+from racetrace_collector.recording.builder import TraceBuilder
+from racetrace_collector.recording.memory_kinds import MemoryKind
+from racetrace_collector.recording.shape import Shape
 from racetrace_trace.writer import TraceWriter
 
 THREADS = 500  # The last warp is partial.
@@ -44,7 +44,7 @@ def execute(tmp_path):
         assert outcome.finished and not outcome.faults
         return table[:, 0].tolist()
 
-    with closing(Device(writer, 10**6, no_progress)) as device:
+    with closing(Device(TraceBuilder(writer), 10**6)) as device:
         yield run
 
 

@@ -7,7 +7,7 @@ from harness import ptx_kernel
 from racetrace_collector.executor.device import Device
 from racetrace_collector.ptx.parser import parse_module
 from racetrace_collector.ptx.syntax import Immediate, Initializer, PtxError
-from racetrace_trace.system.progress import no_progress
+from racetrace_collector.recording.builder import TraceBuilder
 from racetrace_trace.writer import TraceWriter
 
 
@@ -73,7 +73,7 @@ def test_a_constant_argument_takes_the_type_of_its_parameter(shop):
 def test_linked_modules_share_a_weak_variable(tmp_path):
     declarations = ".weak .global .u32 common = 3; .global .u32 own;"
     modules = [parse_module(name, ptx_kernel("", declarations=declarations)) for name in "ab"]
-    with closing(Device(TraceWriter(tmp_path / "trace", "cpu", []), 1, no_progress)) as device:
+    with closing(Device(TraceBuilder(TraceWriter(tmp_path / "trace", "cpu", [])))) as device:
         image = device.load(modules)
         places = [{image.variable(name, module).address for module in modules} for name in ("common", "own")]
         assert (list(map(len, places)), image.variable("common").data[0]) == ([1, 2], 3)

@@ -14,15 +14,14 @@ from harness import SAMPLES
 from racetrace.catalogue import load_sample
 from racetrace_collector.cupti.build import find_cupti
 from racetrace_collector.executor.device import Device
-from racetrace_collector.executor.limits import Architecture
 from racetrace_collector.frontends.nvcc import find_compiler
-from racetrace_collector.options import DEFAULT_MAX_STEPS
+from racetrace_collector.ptx.architecture import Architecture
+from racetrace_collector.recording.builder import TraceBuilder
 from racetrace_collector.standin.libraries import driver_library
 from racetrace_collector.standin.server import Server
 from racetrace_collector.standin.state import Runtime
 from racetrace_collector.standin.symbols import DRIVER
 from racetrace_trace.system.native import build_library
-from racetrace_trace.system.progress import no_progress
 from racetrace_trace.writer import TraceWriter
 
 HERE = Path(__file__).parent
@@ -66,8 +65,9 @@ def _libraries():
 @contextmanager
 def machine(folder, monkeypatch, arch):
     """Yields the device that plays the GPU. Its own trace is never begun, so it writes none."""
-    device = Device(TraceWriter(folder / "unused.trace", "cpu", []), DEFAULT_MAX_STEPS, no_progress)
-    server = Server(Runtime(device, Architecture.parse(arch)))
+    trace = TraceBuilder(TraceWriter(folder / "unused.trace", "cpu", []))
+    device = Device(trace)
+    server = Server(Runtime(trace, device, Architecture.parse(arch)))
     monkeypatch.setenv("RACETRACE_SOCKET", server.name)
     monkeypatch.setenv("LD_LIBRARY_PATH", ":".join(str(library.parent) for library in _libraries()))
 

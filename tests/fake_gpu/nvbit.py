@@ -86,7 +86,7 @@ class Nvbit:
         monkeypatch.setattr(session, "Cubin", read_cubin)
         monkeypatch.setattr(session, "_text", self._text)
         monkeypatch.setattr(hardware, "find_sdk", lambda: None)
-        monkeypatch.setattr(hardware, "build_tool", lambda gpu: build_injection())  # It reports the same calls.
+        monkeypatch.setattr(hardware, "build_tool", lambda *_: build_injection())  # It reports the same calls.
         monkeypatch.setenv("RACETRACE_NVBIT_LOG_MB", "8")
 
     def _text(self, call, function, handle):

@@ -5,7 +5,7 @@ Every backend takes its rules from here. A driver may wait in more cases, but a 
 
 from enum import Enum, auto
 
-from racetrace_collector.executor.memory import MemoryKind
+from racetrace_collector.recording.memory_kinds import MemoryKind
 
 
 class Location(Enum):

@@ -7,7 +7,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from racetrace_collector.cupti.mirror import Bytes, Fetch, Page
-from racetrace_collector.standin.calls.registration import HOST_KINDS
 
 _TOLERANCES = {"f32": 2**-8, "f16": 2**-6, "bf16": 2**-4, "f64": 2**-24}
 """Of the largest result nearby. tf32 products and .approx instructions are less exact on a GPU than on the executor."""
@@ -47,7 +46,7 @@ def compare(pages: Iterable[Page], fetch: Fetch, float_types: set[str]) -> Diffe
     for page in pages:
         real = fetch(page.span, page.address, len(page.data))
         differs = page.data != real
-        if page.span.kind in HOST_KINDS:  # The host's other threads may be writing the rest.
+        if page.span.kind.host_can_access:  # The host's other threads may be writing the rest.
             differs &= page.data != page.original
         kinds = (kind for kind in _TOLERANCES if kind in float_types)
         with np.errstate(all="ignore"):

@@ -12,21 +12,22 @@ import numpy as np
 from racetrace_collector.cupti.binaries import Binaries, Binary
 from racetrace_collector.cupti.mirror import Bytes, Mirror
 from racetrace_collector.cupti.tensor_maps import TensorMaps
-from racetrace_collector.executor.device import Outcome
-from racetrace_collector.executor.image import Image, Routine
+from racetrace_collector.executor.device import Device, Outcome
+from racetrace_collector.executor.image import Image
 from racetrace_collector.executor.limits import Kernel
 from racetrace_collector.executor.linker import parameter_area
-from racetrace_collector.executor.memory import Allocation, Memory, MemoryKind
-from racetrace_collector.executor.specials import Shape
+from racetrace_collector.executor.memory import Allocation, Memory
 from racetrace_collector.gpu.host_calls import Transfer
 from racetrace_collector.gpu.launches import Request
 from racetrace_collector.gpu.link import DriverError
 from racetrace_collector.gpu.process import Call, Span
 from racetrace_collector.ptx.callgraph import parse_call
 from racetrace_collector.ptx.demangle import variable_name
+from racetrace_collector.ptx.linkage import Routine
 from racetrace_collector.ptx.parser import parse_module
 from racetrace_collector.ptx.syntax import Module, PtxError, Symbol, Variable
-from racetrace_collector.standin.calls.execution import WORKSPACE_BYTES
+from racetrace_collector.recording.memory_kinds import MemoryKind
+from racetrace_collector.recording.shape import WORKSPACE_BYTES, Shape
 
 _USE_NVBIT = "Try `--backend nvbit`"
 _PRIVATE_START = 0x4200_0000_0000
@@ -92,9 +93,9 @@ def _kind(variable: Variable) -> MemoryKind:
 
 
 class Replayer:
-    def __init__(self, stage: Stage) -> None:
+    def __init__(self, device: Device, stage: Stage) -> None:
         self.binaries, self.maps, self.mirror = Binaries(), TensorMaps(), Mirror()
-        self._stage = stage
+        self._device, self._stage = device, stage
         self._images: dict[tuple[Binary, int], Image | None] = {}
         self._stand_ins: set[Image] = set()
         self._current: Call
@@ -119,7 +120,7 @@ class Replayer:
         """Checks that the executor can stand in for the GPU, before anything is recorded."""
         self._current = call
         try:
-            kernel = call.device.kernel(captured.image, captured.routine)
+            kernel = self._device.kernel(captured.image, captured.routine)
         except PtxError as error:
             raise ReplayError(f"its PTX cannot be read: {error}") from error
         shape = kernel.shape_for(captured.request.shape)
@@ -130,9 +131,7 @@ class Replayer:
             shape = replace(shape, workspace=workspace.address)
         if captured.image in self._stand_ins:
             target = captured.routine.module.target
-            call.device.writer.add_unchecked(
-                f"where kernel {kernel.name} on this GPU differs from its PTX for {target}"
-            )
+            call.trace.add_unchecked(f"where kernel {kernel.name} on this GPU differs from its PTX for {target}")
         self._discover(call, captured.parameters)
         return kernel, shape
 
@@ -141,7 +140,7 @@ class Replayer:
     ) -> Outcome:
         parameters = self.maps.translate(captured.parameters).tobytes()
         with self._paging(call):
-            return call.device.launch(kernel, shape, parameters, call.architecture, announce)
+            return self._device.launch(kernel, shape, parameters, call.architecture, announce)
 
     def transfer(self, call: Call, transfer: Transfer, pattern: bytes) -> None:
         """Carries out a graph's copy or memset on the mirror."""
@@ -175,7 +174,7 @@ class Replayer:
         key = (binary, call.driver.context)
         if key not in self._images:
             texts = binary.ptx(call.architecture.number)
-            modules = [parse_module(call.device.name_module(), ptx.text) for ptx in texts]
+            modules = [parse_module(call.trace.name_module(), ptx.text) for ptx in texts]
             image = self._images[key] = _DeviceImage(modules, self._stage, partial(self._variable, binary))
             if any(ptx.stands_in for ptx in texts):
                 self._stand_ins.add(image)

@@ -39,7 +39,7 @@ class _Graph:
 class Session:
     def __init__(self, device: Device) -> None:
         stage = Stage(device.memory)
-        self._replayers: dict[Process, Replayer] = defaultdict(lambda: Replayer(stage))
+        self._replayers: dict[Process, Replayer] = defaultdict(lambda: Replayer(device, stage))
         self._graphs: dict[tuple[Process, int], _Graph] = {}
         self.watches = watches = Watches(host_calls.WATCHES)
         watch_launches(watches, self._launch)
@@ -73,7 +73,7 @@ class Session:
     def _launch(self, call: Call, request: Request, stream: Stream) -> Finish | None:
         replayer = self._replayers[call.process]
         symbol = replayer.binaries.find(call, request.function)[1]
-        if not copy(call.device.selector).takes(symbol):
+        if not call.trace.selector.would_take(symbol):
             pass_over(call, symbol, request.shape, stream, None)
             return None
         try:
@@ -122,7 +122,7 @@ class Session:
         if graph.problem:
             call.gap(f"a graph was not checked: {graph.problem}")
             return None
-        selector = copy(call.device.selector)
+        selector = copy(call.trace.selector)
         wanted = [selector.takes(node.work.symbol) for node in graph.nodes if isinstance(node.work, Launch)]
         if any(wanted):
             wait_until_idle(call)
@@ -163,7 +163,7 @@ def _replay_graph(call: Call, replayer: Replayer, graph: _Graph, stream: Stream,
         graph.chains[index] = tails[index] = chain
         place = {"graph": start, "node": index, "after": [ends[source] for source in node.after] or [start]}
         inner, work, live = replace(call, placement=place), node.work, len(kernels) < launches and not blocked
-        before = call.timeline.calls
+        before = call.trace.next_call
         try:
             if isinstance(work, Transfers):
                 for part in work.parts:
@@ -185,9 +185,9 @@ def _replay_graph(call: Call, replayer: Replayer, graph: _Graph, stream: Stream,
             whole, blocked = False, blocked or ReplayError(f"an earlier node of its graph cannot be replayed: {error}")
             if isinstance(work, Launch):
                 pass_over(inner, work.symbol, work.request.shape, chain, error)
-        if call.timeline.calls == before:
+        if call.trace.next_call == before:
             inner.record(CallKind.MARKER, chain)
-        ends.append(call.timeline.calls - 1)
+        ends.append(call.trace.next_call - 1)
     graph.last_end = [call.record(CallKind.MARKER, stream, after=[ends[index] for index in tails])]
     return kernels if whole else [None]
 
@@ -207,7 +207,7 @@ def _check(call: Call, replayer: Replayer, replayed: list[Kernel | None], launch
         if difference := compare(replayer.mirror.pages, partial(replayer.fetch, call), floats):
             timed = any(special.startswith(_TIMING) for kernel in kernels for special in kernel.program.specials)
             if timed or any(effect_of(i).op in (Op.ATOMIC, Op.REDUCTION) or "try_cancel" in i.modifiers for i in steps):
-                call.device.writer.add_unchecked(
+                call.trace.add_unchecked(
                     f"the GPU's own schedule of kernel {name}, which gave other results than the replay's"
                 )
             else:

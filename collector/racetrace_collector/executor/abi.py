@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from racetrace_collector.ptx.effects import Window
 from racetrace_trace import vocabulary
 from racetrace_trace.schema import TABLES
 from racetrace_trace.vocabulary import FaultKind, Misuse, Space, SyncKind
@@ -50,17 +51,6 @@ class Flag(IntFlag):
     POPC = 16
     ALL = 32
     ANY = 64
-
-
-class Window(IntEnum):
-    """The state space that an instruction names."""
-
-    GENERIC = 0
-    GLOBAL = 1
-    SHARED = 2
-    LOCAL = 3
-    PARAM = 4
-    CLUSTER = 5
 
 
 class Rounding(IntEnum):

@@ -7,15 +7,25 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache
 
-from racetrace_collector.executor.abi import Kind, Layout, Window
+from racetrace_collector.executor.abi import Kind, Layout
 from racetrace_collector.executor.handlers import handler_address
-from racetrace_collector.executor.image import Image, Routine
-from racetrace_collector.executor.op import Form, OperandError, Slot, UnsupportedError
-from racetrace_collector.executor.program import Program, Step, Value
+from racetrace_collector.executor.image import Image
+from racetrace_collector.executor.op import Form, OperandError, Slot
+from racetrace_collector.executor.program import Program, Step
 from racetrace_collector.executor.provenance import Owners
 from racetrace_collector.executor.specials import CLOCKS, SHARED_BASE
-from racetrace_collector.executor.storage import FRAME_POINTER, STAGES, Area, RegisterFile, is_overaligned, storage_bits
-from racetrace_collector.ptx.modifiers import Modifiers
+from racetrace_collector.executor.storage import (
+    FRAME_POINTER,
+    STAGES,
+    Area,
+    RegisterFile,
+    Value,
+    is_overaligned,
+    storage_bits,
+)
+from racetrace_collector.ptx.effects import Window
+from racetrace_collector.ptx.linkage import Routine
+from racetrace_collector.ptx.modifiers import Modifiers, UnsupportedError
 from racetrace_collector.ptx.syntax import (
     Address,
     Immediate,

@@ -9,27 +9,29 @@ import numpy as np
 
 from racetrace_collector.executor import abi
 from racetrace_collector.executor.core import Core, record
-from racetrace_collector.executor.engines.request import FaultError, Launch, Request
-from racetrace_collector.executor.image import Image, Routine
-from racetrace_collector.executor.limits import MAX_GRID, MAX_PARAMETER_BYTES, Architecture, Kernel
+from racetrace_collector.executor.image import Image
+from racetrace_collector.executor.limits import MAX_GRID, MAX_PARAMETER_BYTES, Kernel
 from racetrace_collector.executor.linker import UNSUPPORTED, link
 from racetrace_collector.executor.memory import Memory
-from racetrace_collector.executor.op import UnsupportedError
 from racetrace_collector.executor.program import Tables
-from racetrace_collector.executor.recorder import PART_ROWS, Recorder
+from racetrace_collector.executor.recorder import Recorder
+from racetrace_collector.executor.request import FaultError, Launch, Request
 from racetrace_collector.executor.services import BUILT_INS, BadFreeError, BadPointerError, Output, threads_of
-from racetrace_collector.executor.specials import MULTIPROCESSORS, RESERVED_SHARED, Shape, special_value
-from racetrace_collector.options import Selection
+from racetrace_collector.executor.specials import MULTIPROCESSORS, RESERVED_SHARED, special_value
+from racetrace_collector.options import DEFAULT_MAX_STEPS
+from racetrace_collector.ptx.architecture import Architecture
 from racetrace_collector.ptx.demangle import function_name, variable_name
+from racetrace_collector.ptx.effects import effect_of
+from racetrace_collector.ptx.linkage import Routine
+from racetrace_collector.ptx.modifiers import UnsupportedError
 from racetrace_collector.ptx.syntax import Module
+from racetrace_collector.recording.builder import PART_ROWS, TraceBuilder
 from racetrace_collector.recording.filters import RowFilter
-from racetrace_collector.recording.locations import frames_of, read_source, user_frame
-from racetrace_collector.recording.regions import RegionPatterns
-from racetrace_collector.recording.selection import Selector
+from racetrace_collector.recording.locations import frames_of, user_frame
+from racetrace_collector.recording.shape import Shape
 from racetrace_trace.system.interrupts import interrupts_held
-from racetrace_trace.system.progress import Progress
+from racetrace_trace.system.progress import Progress, no_progress
 from racetrace_trace.vocabulary import FaultKind, Space
-from racetrace_trace.writer import TraceWriter
 
 
 @dataclass
@@ -51,16 +53,14 @@ class _Running:
 
 class Device:
     def __init__(
-        self, writer: TraceWriter, max_steps: int, progress: Progress, seed: int = 0, selector: Selector | None = None
+        self, trace: TraceBuilder, max_steps: int = DEFAULT_MAX_STEPS, progress: Progress = no_progress, seed: int = 0
     ) -> None:
-        self.writer, self._max_steps, self._progress, self._seed = writer, max_steps, progress, seed
-        self.selector = selector or Selector(Selection())
+        self._trace, self._max_steps, self._progress, self._seed = trace, max_steps, progress, seed
         self._core = Core(self._serve)
-        self.memory = Memory(self._core, writer)
-        self._recorder = Recorder(self._core, writer)
-        self._regions = RegionPatterns(writer)
+        self.memory = Memory(self._core, trace)
+        self._recorder = Recorder(self._core, trace)
         self._kernels: dict[Routine, Kernel] = {}
-        self._modules, self._images, self._launches = count(), count(), count()
+        self._images = count()
         self._running: _Running
         self._parameters = np.zeros(MAX_PARAMETER_BYTES, np.uint8)
         self.memory.map(abi.Layout.PARAMETER_WINDOW, self._parameters, Space.CONSTANT, -1)
@@ -76,13 +76,6 @@ class Device:
 
     def flush(self) -> None:
         self._recorder.write()
-
-    def add_source(self, file: str) -> None:
-        self._recorder.add_source(file, read_source(file))
-
-    def name_module(self) -> str:
-        """A name for PTX that has no file."""
-        return f"module{next(self._modules)}.ptx"
 
     def load(self, modules: Sequence[Module]) -> Image:
         return Image(modules, self.memory, next(self._images))
@@ -106,7 +99,7 @@ class Device:
         domain: int | None = None,
     ) -> Outcome:
         """Runs a launch that `Kernel.refusal` accepts, to its end. `announce` gets its number before it starts."""
-        program, number, blocks = kernel.program, next(self._launches), math.prod(shape.grid)
+        program, number, blocks = kernel.program, self._trace.next_launch, math.prod(shape.grid)
         self._running = running = _Running(kernel, shape, Outcome(number))
         self._parameters[: len(parameters)] = np.frombuffer(parameters, np.uint8)
         with interrupts_held():  # The host's call and the launch refer to each other.
@@ -114,7 +107,15 @@ class Device:
             shared_allocation = self._describe(running, domain)
         shared_bytes = program.shared.bytes + shape.dynamic_shared
         running.engines = Launch(
-            self._core, self.memory, self._regions, program, shape, self._parameters, shared_allocation
+            self._core,
+            self.memory,
+            self._trace.regions,
+            program.kernel.module,
+            program.shared,
+            program.register_bytes,
+            shape,
+            self._parameters,
+            shared_allocation,
         )
         if blocks > MAX_GRID[0]:
             self._give_up(f"its {blocks} blocks are above racetrace's limit of {MAX_GRID[0]}")
@@ -168,36 +169,26 @@ class Device:
 
     def _select(self, running: _Running) -> bool:
         """Returns whether the launch is traced."""
-        kernel, number, blocks = running.kernel, running.outcome.launch, self.selector.blocks
-        if not self.selector.takes(kernel.program.kernel.function.name):
+        kernel, number, selector = running.kernel, running.outcome.launch, self._trace.selector
+        if not selector.takes(kernel.program.kernel.function.name):
             self._recorder.add_filter(RowFilter(number, (), running.shape))
             return False
-        if blocks:
+        if selector.blocks:
             first = int(kernel.tables.spec[0]["first_instruction"])
-            self._recorder.add_filter(RowFilter.for_blocks(number, blocks, running.shape, kernel.program, first))
-            self.writer.add_unchecked(f"blocks other than {self.selector.selection.blocks}, as --only-blocks asked")
-        return not blocks or any(chosen.start < math.prod(running.shape.grid) for chosen in blocks)
-
-    def note_launch(self, symbol: str, shape: Shape, **columns: object) -> int:
-        """Adds a launch that runs somewhere else to the trace, and returns its number."""
-        self._add_launch(number := next(self._launches), symbol, shape, **columns)
-        return number
-
-    def _add_launch(self, number: int, symbol: str, shape: Shape, **columns: object) -> None:
-        dimensions = zip(("grid", "block", "cluster"), (shape.grid, shape.block, shape.cluster_shape), strict=True)
-        columns |= {f"{level}_{axis}": n for level, sizes in dimensions for axis, n in zip("xyz", sizes, strict=True)}
-        self.writer.add("launches", launch=number, kernel=function_name(symbol), symbol=symbol, **columns)
+            effects = [step.effect or effect_of(step.origin) for step in kernel.program.steps]
+            self._recorder.add_filter(RowFilter.for_blocks(number, selector.blocks, running.shape, effects, first))
+        self._trace.note_block_selection()
+        return selector.takes_a_block_of(running.shape)
 
     def _describe(self, running: _Running, domain: int | None) -> int:
         """Adds the launch and its shared memory to the trace, and returns the id of that allocation."""
         program, shape, number = running.kernel.program, running.shape, running.outcome.launch
         shared_bytes = program.shared.bytes + shape.dynamic_shared
-        self._add_launch(
-            number,
+        self._trace.add_launch(
             program.kernel.function.name,
             shape,
-            module=self._recorder.module_id(program.kernel.module),
-            shared_bytes=shared_bytes,
+            shared_bytes,
+            module=program.kernel.module,
             filtered=not self._select(running),
             domain=domain,
             arguments=[
@@ -210,11 +201,17 @@ class Device:
         start = abi.Layout.SHARED_START
         if RESERVED_SHARED.keys() & program.specials.keys():
             first, end = abi.Layout.RESERVED_START, abi.Layout.RESERVED_END
-            self.memory.describe(Space.SHARED, "variable", first, end - first, "%reserved_smem", number)
+            self._trace.add_allocation(Space.SHARED, "variable", first, end - first, "%reserved_smem", number)
         for variable, offset in program.shared.offsets.items():
             size = variable.bytes or shape.dynamic_shared
-            self.memory.describe(Space.SHARED, "variable", start + offset, size, variable_name(variable.name), number)
-        return self.memory.describe(Space.SHARED, "window", start, shared_bytes, None, number) if shared_bytes else -1
+            self._trace.add_allocation(
+                Space.SHARED, "variable", start + offset, size, variable_name(variable.name), number
+            )
+        return (
+            self._trace.add_allocation(Space.SHARED, "window", start, shared_bytes, None, number)
+            if shared_bytes
+            else -1
+        )
 
     def _serve(self, request: np.void) -> bool:
         running = self._running
@@ -260,4 +257,4 @@ class Device:
 
     def _give_up(self, reason: str) -> None:
         self._running.outcome.finished = False
-        self.writer.add_gap(f"kernel {self._running.kernel.name} did not finish: {reason}")
+        self._trace.add_gap(f"kernel {self._running.kernel.name} did not finish: {reason}")

@@ -3,31 +3,23 @@
 import math
 import struct
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
 from racetrace_collector.executor.abi import Layout
-from racetrace_collector.executor.memory import Allocation, Memory, MemoryKind
+from racetrace_collector.executor.memory import Allocation, Memory
 from racetrace_collector.ptx.demangle import variable_name
-from racetrace_collector.ptx.syntax import Function, Immediate, Initializer, Module, PtxError, TooLargeError, Variable
+from racetrace_collector.ptx.linkage import Linkage
+from racetrace_collector.ptx.syntax import Immediate, Initializer, Module, PtxError, TooLargeError, Variable
 from racetrace_collector.ptx.types import Type
+from racetrace_collector.recording.memory_kinds import MemoryKind
 
 _FUNCTION_SPACING = 16
 
 
-@dataclass(frozen=True)
-class Routine:
-    """A function with a body, and the module whose names and files it uses."""
-
-    module: Module
-    function: Function
-
-
-class Image:
+class Image(Linkage):
     def __init__(self, modules: Sequence[Module], memory: Memory, index: int) -> None:
-        self.modules = modules
-        self.routines = [Routine(m, f) for m in modules for f in dict.fromkeys(m.functions.values()) if f.parse_body]
+        super().__init__(modules)
         code = Layout.CODE_WINDOW + (index << 32)
         self.addresses = {routine: code + i * _FUNCTION_SPACING for i, routine in enumerate(self.routines)}
         self._storage: dict[Variable, Allocation] = {}
@@ -44,12 +36,6 @@ class Image:
         self._storage.update((variable, self._storage[chosen[variable.name]]) for variable in by_size)
         for module, variable in placed:
             self._initialize(module, variable)
-
-    def routine(self, name: str, home: Module | None = None) -> Routine | None:
-        for module in [home, *self.modules] if home else self.modules:
-            if (function := module.functions.get(name)) and function.parse_body:
-                return Routine(module, function)
-        return None
 
     def variable(self, name: str, home: Module | None = None) -> Allocation | None:
         for module in [home, *self.modules] if home else self.modules:

@@ -7,22 +7,23 @@ from itertools import chain, repeat
 from racetrace_collector.executor.abi import Flag, Kind, Layout
 from racetrace_collector.executor.assembler import Assembler
 from racetrace_collector.executor.engines import RegisterWatch
-from racetrace_collector.executor.image import Image, Routine
+from racetrace_collector.executor.image import Image
 from racetrace_collector.executor.lowering import (
     barriers,  # noqa: F401 (they register their lowerings)
     fences,  # noqa: F401 (they register their lowerings)
 )
 from racetrace_collector.executor.lowering.accesses import memory
 from racetrace_collector.executor.lowering.table import lowering_for, operands_of
-from racetrace_collector.executor.op import OperandError, UnsupportedError
+from racetrace_collector.executor.op import OperandError
 from racetrace_collector.executor.opcodes.registry import known_words_only
-from racetrace_collector.executor.program import Program, Service, Step, Value
+from racetrace_collector.executor.program import Program, Service, Step
 from racetrace_collector.executor.provenance import Owners, find_owners
-from racetrace_collector.executor.storage import Area, RegisterFile
+from racetrace_collector.executor.storage import Area, RegisterFile, Value
 from racetrace_collector.ptx.callgraph import CallGraph, parse_call
 from racetrace_collector.ptx.dataflow import find_facts
 from racetrace_collector.ptx.flow import Block, branch_labels
-from racetrace_collector.ptx.modifiers import Modifiers
+from racetrace_collector.ptx.linkage import Routine
+from racetrace_collector.ptx.modifiers import Modifiers, UnsupportedError
 from racetrace_collector.ptx.syntax import (
     Address,
     Immediate,
@@ -62,7 +63,7 @@ def link(image: Image, kernel: Routine) -> Program:
     owners = find_owners(calls, list(program.shared.offsets))
     depth: dict[Routine, int] = {}
     for routine in calls.routines:
-        linker = _FunctionLinker(program, calls, registers, routine, numbers, owners)
+        linker = _FunctionLinker(program, image, calls, registers, routine, numbers, owners)
         program.functions.insert(0, linker.link())
         deepest = max((depth.get(callee, 0) for callee in calls.callees[routine]), default=0)
         depth[routine] = linker.asm.frame.bytes + _CALL_BYTES + deepest
@@ -92,6 +93,7 @@ class _FunctionLinker:
     def __init__(
         self,
         program: Program,
+        image: Image,
         calls: CallGraph,
         registers: RegisterFile,
         routine: Routine,
@@ -109,7 +111,7 @@ class _FunctionLinker:
             )
         if any(isinstance(p, Register) for p in function.parameters) and function.is_entry:
             raise PtxError(routine.module.name, function.line, "a kernel's parameters must be .param")
-        self.asm = Assembler(program, calls.image, registers, routine, frame, owners)
+        self.asm = Assembler(program, image, registers, routine, frame, owners)
         self.watch = RegisterWatch(self.asm, calls.instructions(routine))
         self.jumps: list[tuple[Step, Block, int]] = []
         self.tables: list[int] = []
@@ -144,7 +146,7 @@ class _FunctionLinker:
         save_area = program.append_operands(sum(max(1, bits // 8) for bits in saved.values()), len(saved), *pairs)
         lists = ((), ()) if function.is_entry else (function.parameters, function.results)
         signature = self._signature(*([self.homes[p] if isinstance(p, Register) else p for p in ps] for ps in lists))
-        return self.calls.image.addresses[self.routine], entry, asm.frame.bytes, signature, save_area
+        return self.asm.image.addresses[self.routine], entry, asm.frame.bytes, signature, save_area
 
     def _refuse_unknown_directives(self) -> None:
         """A function that has one stops its launch on entry, as an unknown instruction would."""

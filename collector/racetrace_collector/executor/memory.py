@@ -8,17 +8,16 @@ import mmap
 import os
 from bisect import bisect_right
 from dataclasses import dataclass, field
-from enum import StrEnum
-from itertools import count
 
 import numpy as np
 from numpy.typing import NDArray
 
 from racetrace_collector.executor import abi
 from racetrace_collector.executor.core import Core, record
+from racetrace_collector.recording.builder import TraceBuilder
+from racetrace_collector.recording.memory_kinds import MemoryKind
 from racetrace_trace.errors import RacetraceError
 from racetrace_trace.vocabulary import Space
-from racetrace_trace.writer import TraceWriter
 
 HOST_VISIBLE_START = 0x2000_0000_0000
 HOST_VISIBLE_BYTES = 1 << 40
@@ -27,21 +26,6 @@ MAX_ALLOCATION = 1 << 37
 DEFAULT_HEAP_BYTES = 8 << 20
 _DEVICE_START = 0x3000_0000_0000
 _GAP = 1 << 20
-
-
-class MemoryKind(StrEnum):
-    DEVICE = "device"
-    MANAGED = "managed"
-    PINNED = "pinned"
-    REGISTERED = "registered"
-    VARIABLE = "variable"
-    CONSTANT = "constant"
-    HEAP = "heap"
-    TENSOR = "tensor"
-
-    @property
-    def space(self) -> Space:
-        return Space.CONSTANT if self == MemoryKind.CONSTANT else Space.GLOBAL
 
 
 _HOST_VISIBLE = (MemoryKind.MANAGED, MemoryKind.PINNED)
@@ -60,9 +44,8 @@ class Allocation:
 
 
 class Memory:
-    def __init__(self, core: Core, writer: TraceWriter) -> None:
-        self._core, self._writer = core, writer
-        self._ids = count()
+    def __init__(self, core: Core, trace: TraceBuilder) -> None:
+        self._core, self._trace = core, trace
         self.heap_room = DEFAULT_HEAP_BYTES
         """What kernels may still take with malloc."""
         self._live: list[Allocation] = []
@@ -110,7 +93,8 @@ class Memory:
 
     def adopt(self, address: int, data: NDArray[np.uint8], kind: MemoryKind, name: str | None = None) -> Allocation:
         """Makes `data` appear to kernels at `address`."""
-        allocation = Allocation(self.describe(kind.space, kind, address, len(data), name), kind, address, data)
+        number = self._trace.add_allocation(kind.space, kind, address, len(data), name)
+        allocation = Allocation(number, kind, address, data)
         self.show(allocation)
         return allocation
 
@@ -128,23 +112,6 @@ class Memory:
             self._core.map(
                 record(abi.REGION, start=address, end=end, host=data.ctypes.data, allocation=allocation, space=space)
             )
-
-    def describe(
-        self, space: Space, kind: str, address: int, size: int, name: str | None, launch: int | None = None
-    ) -> int:
-        """Adds a row to the trace's allocations and returns its id."""
-        allocation = next(self._ids)
-        self._writer.add(
-            "allocations",
-            allocation=allocation,
-            space=space,
-            kind=kind,
-            address=address,
-            bytes=size,
-            name=name,
-            launch=launch,
-        )
-        return allocation
 
     def free(self, allocation: Allocation) -> None:
         self.hide(allocation)

@@ -3,18 +3,12 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from racetrace_collector.executor.lanes import Code, Lanes
+from racetrace_collector.ptx.modifiers import Modifiers, UnsupportedError
 from racetrace_collector.ptx.types import TYPES, Type
 from racetrace_trace.vocabulary import WARP_SIZE
-
-if TYPE_CHECKING:
-    from racetrace_collector.ptx.modifiers import Modifiers
-
-
-class UnsupportedError(Exception):
-    """The instruction may be valid PTX, but the executor does not implement it."""
 
 
 class OperandError(Exception):
@@ -51,7 +45,7 @@ def number_kind(kind: Type) -> Literal["u", "s", "f"]:
 class Op:
     """Emits the handler of one form: `i32 handler(ptr registers, ptr operands, i32 mask, ptr lanes)`."""
 
-    def __init__(self, form: Form, words: "Modifiers") -> None:
+    def __init__(self, form: Form, words: Modifiers) -> None:
         """`words` holds the form's modifiers. One that no description asks for makes it unsupported."""
         self.name, self.operands, self._type = form.name, form.operands, form.type
         self.choice, self.flag, self.required = words.choice, words.flag, words.required

@@ -2,28 +2,17 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from racetrace_collector.executor import abi
 from racetrace_collector.executor.core import record
-from racetrace_collector.executor.image import Routine
-from racetrace_collector.executor.storage import Area
+from racetrace_collector.executor.request import Request
+from racetrace_collector.executor.storage import Area, Value
 from racetrace_collector.ptx.dataflow import Facts
 from racetrace_collector.ptx.effects import Effect
+from racetrace_collector.ptx.linkage import Routine
 from racetrace_collector.ptx.syntax import Instruction
-
-if TYPE_CHECKING:
-    from racetrace_collector.executor.engines.request import Request
-
-
-@dataclass(frozen=True)
-class Value:
-    """A constant, or a register's offset and its width in bytes."""
-
-    value: int = 0
-    width: int = 0
 
 
 @dataclass(frozen=True)
@@ -53,10 +42,10 @@ class Step:
     size: int = 0
     flags: int = 0
     offset: int = 0
-    x: Value = Value()
-    y: Value = Value()
+    x: Value = field(default_factory=Value)
+    y: Value = field(default_factory=Value)
     service: Service | None = None
-    engine: "Callable[[Request], None] | None" = None
+    engine: Callable[[Request], None] | None = None
     effect: Effect | None = None
     """What its rows in the trace mean, where that is not plain from the instruction."""
 

@@ -11,10 +11,9 @@ from enum import Enum, auto
 from functools import reduce
 from typing import NamedTuple
 
-from racetrace_collector.executor.abi import Window
-from racetrace_collector.executor.image import Routine
 from racetrace_collector.ptx.callgraph import CallGraph, parse_call
-from racetrace_collector.ptx.effects import destination, effect_of, sources
+from racetrace_collector.ptx.effects import Window, destination, effect_of, sources
+from racetrace_collector.ptx.linkage import Routine
 from racetrace_collector.ptx.syntax import Address, Immediate, Instruction, Offset, Operand, Register, Variable, leaves
 
 

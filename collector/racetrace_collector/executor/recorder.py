@@ -1,6 +1,5 @@
 """Moves the core's rows into the trace, and describes the sites that they name."""
 
-import time
 from bisect import bisect_right
 from dataclasses import dataclass
 from itertools import pairwise
@@ -15,16 +14,15 @@ from racetrace_collector.executor.program import Program, Step
 from racetrace_collector.ptx.dataflow.facts import Lineage
 from racetrace_collector.ptx.effects import effect_of
 from racetrace_collector.ptx.pointers import Pointers
-from racetrace_collector.ptx.syntax import Function, Module
+from racetrace_collector.ptx.syntax import Function
+from racetrace_collector.recording.builder import PART_ROWS, TraceBuilder
 from racetrace_collector.recording.filters import RowFilter, apply_filters
-from racetrace_collector.recording.locations import Frame, frames_of, read_source, user_frame
+from racetrace_collector.recording.locations import Frame, frames_of, user_frame
+from racetrace_collector.recording.rows import Fault, Site, StoredValue
 from racetrace_trace.schema import TABLES
 from racetrace_trace.system.interrupts import interrupts_held
 from racetrace_trace.vocabulary import Engine
-from racetrace_trace.writer import TraceWriter
 
-PART_ROWS = 1 << 19
-_PART_SECONDS = 2.0
 _REMEMBERED_OFFSETS = 1 << 16
 _ROW_TABLES = {
     "accesses": (Table.GLOBAL_ACCESSES, Table.SHARED_ACCESSES, Table.TENSOR_ACCESSES),
@@ -39,22 +37,21 @@ class _Loaded:
     first_instruction: int
     program: Program
 
-    def columns_of(self, lineage: Lineage) -> dict[str, object]:
-        lists = {name: getattr(lineage, name) for name in ("inputs", "own_inputs", "carried_inputs")}
-        first, pcs = self.first_instruction, self.program.pcs
-        return vars(lineage) | {name: [first + pcs[load] for load in loads] for name, loads in lists.items()}
+    def numbered(self, lineage: Lineage) -> StoredValue:
+        inputs, own, carried = (
+            [self.first_instruction + self.program.pcs[load] for load in loads]
+            for loads in (lineage.inputs, lineage.own_inputs, lineage.carried_inputs)
+        )
+        return StoredValue(inputs, own, carried, lineage.spread, lineage.dealt, lineage.literal)
 
 
 class Recorder:
-    def __init__(self, core: Core, writer: TraceWriter) -> None:
-        self._core, self._writer = core, writer
+    def __init__(self, core: Core, trace: TraceBuilder) -> None:
+        self._core, self._trace = core, trace
         self._programs: list[_Loaded] = []
-        self._modules: dict[Module, int] = {}
-        self._files: set[str] = set()
         self._pointers: dict[Function, Pointers] = {}
         self._sites = self._patterns = self._remembered = 0
         self._filters: list[RowFilter] = []
-        self._written_at = time.monotonic()
 
     def add_program(self, program: Program) -> int:
         """Returns the trace's number for the program's first instruction."""
@@ -65,14 +62,6 @@ class Recorder:
     def add_filter(self, row_filter: RowFilter) -> None:
         self._filters.append(row_filter)
 
-    def module_id(self, module: Module) -> int:
-        if module not in self._modules:
-            self._modules[module] = len(self._modules)
-            self._writer.add(
-                "modules", module=self._modules[module], name=module.name, target=module.target, ptx=module.text
-            )
-        return self._modules[module]
-
     def frame_at(self, site: int) -> Frame:
         return self._describe(site)[0]
 
@@ -81,11 +70,11 @@ class Recorder:
         faults = self._core.rows(Table.FAULTS)
         for fault in faults:
             row = dict(zip(fault.dtype.names, fault.tolist(), strict=True))
-            self._writer.add("faults", **row, message=messages.get((row["site"], row["kind"])))
+            self._trace.add_fault(Fault(**row, message=messages.get((row["site"], row["kind"]))))
         return faults
 
     def write_if_due(self) -> None:
-        if self._core.buffered_rows() >= PART_ROWS or time.monotonic() - self._written_at > _PART_SECONDS:
+        if self._core.buffered_rows() >= PART_ROWS or self._trace.part_is_due:
             self.write(wait=False)
 
     @interrupts_held()
@@ -109,9 +98,8 @@ class Recorder:
             used += [piece["operand"] for piece in tables["syncs"]]
             patterns = patterns.filter(np.isin(patterns["pattern"], np.concatenate(used)))
             del self._filters[:-1]
-        self._writer.write_part({**tables, "patterns": [patterns]}, wait)
+        self._trace.write_part({**tables, "patterns": [patterns]}, wait)
         self._core.clear_rows(forget)
-        self._written_at = time.monotonic()
 
     def _pattern_table(self) -> pa.Table:
         ends = self._core.rows(Table.PATTERN_ENDS)
@@ -141,41 +129,31 @@ class Recorder:
         frame = user_frame(stack, tuple(step.routine.module.name for step in steps))
         for step in steps:
             if step.routine.module.name == frame.file:
-                self.add_source(frame.file, step.routine.module.text)
+                self._trace.add_source(frame.file, step.routine.module.text)
         return frame, stack
 
-    def _add_site(self, site: int) -> None:
-        instruction = int(self._core.rows(Table.SITES)[site]["instruction"])
-        (loaded, step), (frame, stack) = self._step(instruction), self._describe(site)
-        for file in {frame.file, *(other.file for other in stack if not other.toolkit)} - self._files:
-            self.add_source(file, read_source(file))
+    def _add_site(self, number: int) -> None:
+        instruction = int(self._core.rows(Table.SITES)[number]["instruction"])
+        loaded, step = self._step(instruction)
+        frame, stack = self._describe(number)
         origin, facts, effect = step.origin, loaded.program.facts, step.effect or effect_of(step.origin)
         lineage = facts.lineages.get(origin) if step.effect is None or effect.engine == Engine.WARP else None
-        calls = [(call.origin, inner.routine) for inner, call in pairwise(self._path(site))]
-        self._writer.add(
-            "sites",
-            site=site,
-            instruction=instruction,
-            opcode=origin.opcode,
-            op=effect.op,
-            semantics=effect.semantics,
-            scope=effect.scope,
-            bytes=effect.bytes,
-            element_bytes=effect.element_bytes,
-            engine=effect.engine,
-            proxy=effect.proxy,
-            file=frame.file,
-            line=frame.line,
-            stack=[vars(other) for other in stack],
-            module=self.module_id(step.routine.module),
+        calls = [(call.origin, inner.routine) for inner, call in pairwise(self._path(number))]
+        site = Site(
+            number,
+            instruction,
+            origin.opcode,
+            effect,
+            frame,
+            stack,
+            module=step.routine.module,
             ptx_line=origin.line,
-            aligned=effect.aligned,
+            reading=facts.reading(origin, calls[::-1]),
+            stored=loaded.numbered(lineage) if lineage else StoredValue(),
             parameters=self._parameters(step),
-            noncoherent=effect.noncoherent,
             pooled=origin in facts.pooled,
-            **vars(facts.reading(origin, calls[::-1])),
-            **(loaded.columns_of(lineage) if lineage else {}),
         )
+        self._trace.add_site(site)
 
     def _parameters(self, step: Step) -> list[int] | None:
         function = step.routine.function
@@ -184,8 +162,3 @@ class Recorder:
         if function not in self._pointers:
             self._pointers[function] = Pointers(function.body.instructions)
         return self._pointers[function].parameters(step.origin, function.parameters)
-
-    def add_source(self, file: str, text: str | None) -> None:
-        if file not in self._files and text is not None:
-            self._writer.add("sources", file=file, text=text)
-        self._files.add(file)

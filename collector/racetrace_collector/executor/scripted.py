@@ -14,14 +14,14 @@ from weakref import WeakKeyDictionary
 
 from racetrace_collector.executor.abi import Layout
 from racetrace_collector.executor.assembler import Assembler
-from racetrace_collector.executor.engines.mbarrier import COMPLETION, complete
+from racetrace_collector.executor.engines.mbarrier import complete
 from racetrace_collector.executor.engines.operands import call_engine, items
-from racetrace_collector.executor.engines.request import FaultError, Request
 from racetrace_collector.executor.lowering.table import lowers
-from racetrace_collector.executor.op import UnsupportedError
 from racetrace_collector.executor.program import Step
+from racetrace_collector.executor.request import FaultError, Request
 from racetrace_collector.executor.script import BARRIER_BYTES, Script, ScriptStep
-from racetrace_collector.ptx.effects import Effect
+from racetrace_collector.ptx.effects import COMPLETION, Effect
+from racetrace_collector.ptx.modifiers import UnsupportedError
 from racetrace_collector.ptx.parser import parse_module
 from racetrace_collector.ptx.syntax import Instruction, Module
 from racetrace_trace.vocabulary import RANK_SHIFT, Engine, FaultKind, Op, Proxy, Space, SyncKind
@@ -115,7 +115,7 @@ def forget(module: Module) -> None:
 
 
 def _script(request: Request) -> Script:
-    return _scripts[request.launch.program.kernel.module]
+    return _scripts[request.launch.module]
 
 
 def _step(request: Request) -> ScriptStep:

@@ -9,10 +9,11 @@ from numpy.typing import NDArray
 
 from racetrace_collector.executor.abi import Layout
 from racetrace_collector.executor.core import view
-from racetrace_collector.executor.memory import Memory, MemoryKind
+from racetrace_collector.executor.memory import Memory
 from racetrace_collector.executor.printf import format_printf
 from racetrace_collector.executor.program import Service
-from racetrace_collector.executor.specials import Shape
+from racetrace_collector.recording.memory_kinds import MemoryKind
+from racetrace_collector.recording.shape import Shape
 from racetrace_trace.vocabulary import WARP_SIZE, lanes_of
 
 _MAX_STRING = 1 << 16

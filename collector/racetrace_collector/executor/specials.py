@@ -1,11 +1,10 @@
 """The values of special registers (ISA 10)."""
 
 import math
-from dataclasses import dataclass
 
 from racetrace_collector.executor.abi import Layout, Source
+from racetrace_collector.recording.shape import Shape
 
-Dim3 = tuple[int, int, int]
 CLOCKS = ("%clock", "%clock_hi", "%clock64", "%globaltimer", "%globaltimer_lo", "%globaltimer_hi")
 MULTIPROCESSORS = 108
 _SHARED_UNIT = 128
@@ -38,20 +37,6 @@ RESERVED_SHARED = {
     "%reserved_smem_offset_end": Layout.RESERVED_END,
     "%reserved_smem_offset_cap": Layout.SHARED_START,
 }
-
-
-@dataclass(frozen=True)
-class Shape:
-    grid: Dim3
-    block: Dim3
-    dynamic_shared: int = 0
-    workspace: int = 0
-    """Where a cooperative launch keeps its grid barrier."""
-    cluster: Dim3 | None = None
-
-    @property
-    def cluster_shape(self) -> Dim3:
-        return self.cluster or (1, 1, 1)
 
 
 def special_value(name: str, shape: Shape, launch: int, static_shared: int) -> tuple[Source, int]:

@@ -2,10 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 
 from racetrace_collector.executor.abi import Layout
 from racetrace_collector.ptx.demangle import variable_name
-from racetrace_collector.ptx.effects import destination, sources
+from racetrace_collector.ptx.effects import CARRY, destination, sources
 from racetrace_collector.ptx.flow import Flow
 from racetrace_collector.ptx.syntax import Instruction, Operand, Register, Variable, leaves
 from racetrace_collector.ptx.types import B32, B64, PRED
@@ -14,7 +15,14 @@ from racetrace_trace.vocabulary import WARP_SIZE
 FRAME_POINTER = Register("%frame", B32)
 STACK_POINTER = Register("%stack", B32)
 STAGES = {1: Register("%stage", PRED), 32: Register("%stage", B32), 64: Register("%stage", B64)}
-CARRY = Register("%carry", PRED)
+
+
+@dataclass(frozen=True)
+class Value:
+    """A constant, or a register's offset and its width in bytes."""
+
+    value: int = 0
+    width: int = 0
 
 
 def storage_bits(register: Register) -> int:

@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from racetrace_collector.executor.device import Device
 from racetrace_collector.frontends import command, nvcc, python
 from racetrace_collector.options import DEFAULT_ARCH, Backend, Build, Options, SingleLaunch
+from racetrace_collector.recording.builder import TraceBuilder
 from racetrace_trace.errors import RacetraceError
 from racetrace_trace.system.progress import Progress
 
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 def prepare(
     program: str, arguments: Sequence["str | HostValue"], options: Options, progress: Progress
-) -> Callable[[Device], int]:
+) -> Callable[[TraceBuilder], int]:
     """Builds and checks all that it can, and returns what runs the program and gives its exit status."""
     path, single = Path(program), options.launch != SingleLaunch()
     kind, words = path.suffix.lower(), [str(argument) for argument in arguments]
@@ -38,10 +38,12 @@ def prepare(
     if single or kind == ".ptx":
         from racetrace_collector.frontends import single_launch
 
-        return single_launch.prepare(program if kind == ".ptx" else f"{path.stem}.ptx", built, arguments, options)
+        return single_launch.prepare(
+            program if kind == ".ptx" else f"{path.stem}.ptx", built, arguments, options, progress
+        )
     if kind == ".cu":
-        return command.prepare(built, [path.stem, *words], options)
+        return command.prepare(built, [path.stem, *words], options, progress)
     if kind == ".py":
         interpreter = python.find_interpreter(options.python)
-        return command.prepare(interpreter, [str(interpreter), "--", program, *words], options)
-    return command.prepare(command.find_executable(program), [program, *words], options)
+        return command.prepare(interpreter, [str(interpreter), "--", program, *words], options, progress)
+    return command.prepare(command.find_executable(program), [program, *words], options, progress)

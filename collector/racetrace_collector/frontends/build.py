@@ -9,10 +9,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from racetrace_collector.executor.limits import check_architecture
 from racetrace_collector.frontends import nvcc_arguments
 from racetrace_collector.frontends.command import exit_status
 from racetrace_collector.frontends.nvcc import find_compiler
+from racetrace_collector.ptx.architecture import check_architecture
 from racetrace_collector.standin.libraries import driver_library, runtime_library
 from racetrace_trace.errors import RacetraceError
 from racetrace_trace.system.cache import cache_folder, digest

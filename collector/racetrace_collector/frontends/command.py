@@ -11,20 +11,23 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from racetrace_collector.executor.device import Device
-from racetrace_collector.executor.limits import Architecture
 from racetrace_collector.frontends.executables import read_executable
+from racetrace_collector.frontends.nvcc import extension_toolchain
 from racetrace_collector.frontends.python import hook_rule
 from racetrace_collector.options import Options
 from racetrace_collector.process import escapes, watchdog
+from racetrace_collector.process.channel import GRACE_SECONDS
 from racetrace_collector.process.inheritance import RULE_START, RULES_VARIABLE, Action, Rule, encode, traced_environment
+from racetrace_collector.ptx.architecture import Architecture
+from racetrace_collector.recording.builder import TraceBuilder
 from racetrace_collector.standin.libraries import RUNTIME_VERSIONS, closed_libraries, driver_library, runtime_library
-from racetrace_collector.standin.server import GRACE_SECONDS, Server
+from racetrace_collector.standin.server import Server
 from racetrace_collector.standin.state import Process, Runtime
 from racetrace_trace.errors import RacetraceError
 from racetrace_trace.system.native import build_library
+from racetrace_trace.system.progress import Progress
 from racetrace_trace.system.scratch import scratch_folder
 from racetrace_trace.vocabulary import NO_KERNELS
-from racetrace_trace.writer import TraceWriter
 
 _SIGNALLED = 128
 
@@ -104,7 +107,7 @@ def supervise(
     program: Program,
     server: tuple[str, str],
     folder: Path,
-    writer: TraceWriter,
+    trace: TraceBuilder,
     serve: "Callable[[subprocess.Popen[bytes], Callable[[], object]], None]",
 ) -> int:
     """Runs a program while `serve` does, and returns its exit status.
@@ -129,13 +132,13 @@ def supervise(
         try:
             serve(child, lambda: watchdog.traced_processes(mark))
             if watchdog.traced_processes(mark):
-                writer.add_gap(f"the program left processes running, which were killed after {GRACE_SECONDS:g} seconds")
+                trace.add_gap(f"the program left processes running, which were killed after {GRACE_SECONDS:g} seconds")
             else:
                 # The exit status tells how the program itself ended.
                 for gap in watchdog.killed_processes(str(roll), spared=lambda pid: pid == child.pid):
-                    writer.add_gap(gap)
+                    trace.add_gap(gap)
             for gap in escapes.escaped_programs(departed):
-                writer.add_gap(gap)
+                trace.add_gap(gap)
         finally:
             child.kill()
             status = child.wait()
@@ -150,20 +153,26 @@ def _has_no_kernels(traced: Sequence[Process]) -> bool:
     return bool(traced) and all(executable and executable.only_moves_memory for executable in executables)
 
 
-def prepare(executable: Path, command: Sequence[str], options: Options) -> Callable[[Device], int]:
+def prepare(
+    executable: Path, command: Sequence[str], options: Options, progress: Progress
+) -> Callable[[TraceBuilder], int]:
     libraries = [*map(runtime_library, RUNTIME_VERSIONS), driver_library(), closed_libraries()]
+    architecture = Architecture.parse(options.arch or "")
 
-    def run(device: Device) -> int:
-        runtime = Runtime(device, Architecture.parse(options.arch or ""))
-        with scratch_folder() as folder, closing(Server(runtime)) as server:
+    def run(trace: TraceBuilder) -> int:
+        with (
+            closing(Device(trace, options.max_steps, progress, options.seed)) as device,
+            scratch_folder() as folder,
+            closing(Server(Runtime(trace, device, architecture, extension_toolchain))) as server,
+        ):
 
             def serve(child: "subprocess.Popen[bytes]", others: Callable[[], object]) -> None:
-                device.writer.begin()
+                trace.begin()
                 server.serve(child, others)
                 if _has_no_kernels(server.processes):
-                    device.writer.add_unchecked(NO_KERNELS)
+                    trace.add_unchecked(NO_KERNELS)
 
             program = Program(executable, command, {}, options.quiet, libraries, [hook_rule(folder)])
-            return supervise(program, ("RACETRACE_SOCKET", server.name), folder, device.writer, serve)
+            return supervise(program, ("RACETRACE_SOCKET", server.name), folder, trace, serve)
 
     return run

@@ -17,12 +17,16 @@ from racetrace_collector.gpu.toolkit import find_files, find_nvdisasm
 from racetrace_collector.nvbit import session as nvbit
 from racetrace_collector.nvbit.build import build_tool, find_sdk
 from racetrace_collector.options import Backend, Options, SingleLaunch
+from racetrace_collector.recording.builder import TraceBuilder
+from racetrace_collector.standin.libraries import driver_library
 from racetrace_trace.errors import RacetraceError
 from racetrace_trace.system.progress import Progress
 from racetrace_trace.system.scratch import scratch_folder
 
 
-def prepare(program: str, arguments: Sequence[str], options: Options, progress: Progress) -> Callable[[Device], int]:
+def prepare(
+    program: str, arguments: Sequence[str], options: Options, progress: Progress
+) -> Callable[[TraceBuilder], int]:
     """Builds and checks all that it can, and returns what runs the program and gives its exit status."""
     if Path(program).suffix.lower() == ".ptx" or options.launch != SingleLaunch():
         raise RacetraceError(
@@ -36,22 +40,29 @@ def prepare(program: str, arguments: Sequence[str], options: Options, progress: 
         nvbit.log_bytes()
         settings = {"NOBANNER": "1", "PATH": _appended("PATH", find_nvdisasm().parent)}
     progress(f"building the {options.backend} backend", 0, 1)
-    library = build_tool(gpu.number) if options.backend == Backend.NVBIT else build_injection()
+    library = build_nvbit_tool(gpu) if options.backend == Backend.NVBIT else build_injection()
     progress(f"building the {options.backend} backend", 1, 1)
     native = native_program(program, arguments, options, gpu, progress)
     native = replace(native, environment={**native.environment, **settings, INJECTION_VARIABLE: str(library)})
 
-    def run(device: Device) -> int:
+    def run(trace: TraceBuilder) -> int:
         with ExitStack() as stack:
             if options.backend == Backend.NVBIT:
-                watches = stack.enter_context(closing(nvbit.Session(device, progress))).watches
+                watches = stack.enter_context(closing(nvbit.Session(trace, progress))).watches
+                checkpoint = trace.checkpoint
             else:
-                watches = cupti.Session(device).watches
-            server = stack.enter_context(closing(Server(device, watches, explain_refusal)))
+                device = stack.enter_context(closing(Device(trace, options.max_steps, progress, options.seed)))
+                watches, checkpoint = cupti.Session(device).watches, device.checkpoint
+            server = stack.enter_context(closing(Server(trace, watches, explain_refusal, checkpoint)))
             folder = stack.enter_context(scratch_folder())
-            return command.supervise(native, (SOCKET_VARIABLE, server.name), folder, device.writer, server.serve)
+            return command.supervise(native, (SOCKET_VARIABLE, server.name), folder, trace, server.serve)
 
     return run
+
+
+def build_nvbit_tool(gpu: Gpu) -> Path:
+    compiler = nvcc.find_compiler()
+    return build_tool(gpu.number, compiler.path, compiler.identity, driver_library())
 
 
 def native_program(
@@ -91,5 +102,5 @@ def describe_backend(backend: Backend) -> str:
         return f"it is built against {find_cupti()[1]}, and there is an sm_{gpu.number} GPU"
     version = find_sdk()[1]
     find_nvdisasm()
-    build_tool(gpu.number)
+    build_nvbit_tool(gpu)
     return f"it is built against NVBit {version} for this sm_{gpu.number} GPU"

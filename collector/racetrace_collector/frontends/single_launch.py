@@ -3,6 +3,7 @@
 import re
 import sys
 from collections.abc import Callable, Sequence
+from contextlib import closing
 from dataclasses import dataclass, replace
 from itertools import count
 from pathlib import Path
@@ -10,17 +11,21 @@ from pathlib import Path
 import numpy as np
 
 from racetrace_collector.executor.device import Device
-from racetrace_collector.executor.image import Routine
-from racetrace_collector.executor.limits import Architecture
 from racetrace_collector.executor.linker import parameter_area
-from racetrace_collector.executor.memory import MAX_ALLOCATION, MemoryKind
-from racetrace_collector.executor.specials import Dim3, Shape
+from racetrace_collector.executor.memory import MAX_ALLOCATION
 from racetrace_collector.frontends.values import HostArrays, HostValue, misfit
 from racetrace_collector.options import Options
+from racetrace_collector.ptx.architecture import Architecture
 from racetrace_collector.ptx.demangle import demangle, function_name
+from racetrace_collector.ptx.linkage import Routine
 from racetrace_collector.ptx.parser import parse_file
 from racetrace_collector.ptx.syntax import Function, Module, Variable
+from racetrace_collector.recording.builder import TraceBuilder
+from racetrace_collector.recording.memory_kinds import MemoryKind
+from racetrace_collector.recording.rows import HostCall
+from racetrace_collector.recording.shape import Dim3, Shape
 from racetrace_trace.errors import RacetraceError
+from racetrace_trace.system.progress import Progress
 from racetrace_trace.vocabulary import LEGACY_STREAM, CallKind
 
 _SCALARS = {
@@ -38,7 +43,9 @@ class _Buffer:
     content: bytes = b""
 
 
-def prepare(name: str, path: Path, arguments: Sequence[str | HostValue], options: Options) -> Callable[[Device], int]:
+def prepare(
+    name: str, path: Path, arguments: Sequence[str | HostValue], options: Options, progress: Progress
+) -> Callable[[TraceBuilder], int]:
     launch, module = options.launch, parse_file(name, path)
     for function in module.functions.values():
         _ = function.parse_body and function.body  # A user's own PTX is checked whole.
@@ -60,7 +67,11 @@ def prepare(name: str, path: Path, arguments: Sequence[str | HostValue], options
         for n, given, variable in zip(count(1), arguments, layout.offsets)
     ]
 
-    def run(device: Device) -> int:
+    def run(trace: TraceBuilder) -> int:
+        with closing(Device(trace, options.max_steps, progress, options.seed)) as device:
+            return run_on(device, trace)
+
+    def run_on(device: Device, trace: TraceBuilder) -> int:
         kernel = device.kernel(device.load([module]), routine)
         cluster = _size("--cluster", launch.cluster) if launch.cluster else None
         shape = kernel.shape_for(replace(wanted, cluster=cluster))
@@ -74,10 +85,9 @@ def prepare(name: str, path: Path, arguments: Sequence[str | HostValue], options
             parameters[offset : offset + len(data)] = data
 
         def announce(number: int) -> None:
-            place = {"call": 0, "process": 0, "thread": 0, "stream": LEGACY_STREAM, "blocking": True}
-            device.writer.add("host_calls", **place, name="launch", kind=CallKind.LAUNCH, launch=number)
+            trace.add_call(HostCall("launch", CallKind.LAUNCH, stream=LEGACY_STREAM, blocking=True, launch=number))
 
-        device.writer.begin()
+        trace.begin()
         outcome = device.launch(kernel, shape, bytes(parameters), architecture, announce)
         arrays.copy_back()
         for stream, text in ((sys.stdout, outcome.output.out), (sys.stderr, outcome.output.err)):

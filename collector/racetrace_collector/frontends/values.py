@@ -6,8 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from racetrace_collector.executor.memory import Allocation, Memory, MemoryKind
+from racetrace_collector.executor.memory import Allocation, Memory
 from racetrace_collector.ptx.syntax import Variable
+from racetrace_collector.recording.memory_kinds import MemoryKind
 from racetrace_trace.errors import RacetraceError
 
 _POINTER_BYTES = 8

@@ -9,10 +9,8 @@ from elftools.common.exceptions import ELFError
 from elftools.elf.elffile import ELFFile
 from elftools.elf.sections import SymbolTableSection
 
-from racetrace_collector.executor.image import Image
 from racetrace_collector.gpu.sass import Sass, parse_listing
 from racetrace_collector.gpu.toolkit import find_nvdisasm
-from racetrace_collector.ptx.syntax import Module, Variable
 from racetrace_trace.system.scratch import scratch_folder
 
 
@@ -63,13 +61,3 @@ class Cubin:
 
     def _elf(self) -> ELFFile:
         return ELFFile(io.BytesIO(self._data))
-
-
-class CodeImage(Image):
-    """Modules that are linked to be read, not run: their variables have no memory."""
-
-    def _allocate(self, variable: Variable) -> None:
-        pass
-
-    def _initialize(self, module: Module, variable: Variable) -> None:
-        pass

@@ -4,13 +4,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from racetrace_collector.cuda.blocking import Location, Wait, copy_wait, free_waits_for_device, location_of, memset_wait
-from racetrace_collector.executor.memory import MemoryKind
+from racetrace_collector.cuda.unchecked import HOST_FUNCTIONS
 from racetrace_collector.gpu.process import Call, Stream
 from racetrace_collector.gpu.structs import CONSTANTS, COPY_2D, COPY_3D
 from racetrace_collector.gpu.watches import Watches
 from racetrace_collector.ptx.demangle import variable_name
-from racetrace_collector.standin.calls.registration import HOST_ACCESSES, HOST_KINDS
-from racetrace_collector.standin.calls.streams import HOST_FUNCTIONS
+from racetrace_collector.recording.memory_kinds import MemoryKind
 from racetrace_trace.vocabulary import CallKind
 
 WATCHES = Watches()
@@ -24,8 +23,7 @@ _KINDS = {
 
 def _allocated(call: Call, address: int, size: int, stream: int | None = None) -> None:
     kind = _KINDS.get(call.name, MemoryKind.DEVICE)
-    if kind in HOST_KINDS:
-        call.device.writer.add_unchecked(HOST_ACCESSES.format(kind))
+    call.trace.note_host_access(kind)
     span, queue = call.allocate(kind, address, size), None if stream is None else call.stream(stream)
     if queue:
         call.process.pooled.add(span.id)
@@ -62,7 +60,7 @@ def find_variable(call: Call, address: int, size: int, module: int, name: int) -
 
 @WATCHES.after("Q", "cuIpcOpenMemHandle", "cuIpcOpenMemHandle_v2")
 def open_shared(call: Call, result: int) -> None:
-    call.device.writer.add_unchecked("races between processes that share device memory")
+    call.trace.add_unchecked("races between processes that share device memory")
     _allocated(call, *call.driver.range("cuMemGetAddressRange_v2", call.word(result)))
 
 
@@ -221,7 +219,7 @@ def await_event(call: Call, stream: int, handle: int) -> None:
 
 @WATCHES.after("", "cuLaunchHostFunc", "cuStreamAddCallback")
 def call_host_function(call: Call) -> None:
-    call.device.writer.add_unchecked(HOST_FUNCTIONS)
+    call.trace.add_unchecked(HOST_FUNCTIONS)
 
 
 @WATCHES.before("Q", "cuStreamDestroy_v2")

@@ -5,12 +5,12 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
-from racetrace_collector.executor.specials import Shape
 from racetrace_collector.gpu.link import DriverError
 from racetrace_collector.gpu.process import Call, Stream
 from racetrace_collector.gpu.structs import CONSTANTS, LAUNCH_CONFIG
 from racetrace_collector.gpu.watches import Finish, Watches
 from racetrace_collector.ptx.demangle import function_name
+from racetrace_collector.recording.shape import Shape
 from racetrace_trace.vocabulary import CallKind
 
 _EARLY_STARTS = ("PROGRAMMATIC_STREAM_SERIALIZATION", "PROGRAMMATIC_EVENT", "LAUNCH_COMPLETION_EVENT")
@@ -75,10 +75,10 @@ def wait_until_idle(call: Call) -> None:
 
 def pass_over(call: Call, symbol: str, shape: Shape, stream: Stream, why: Exception | None) -> None:
     """Records a launch that is not traced. Unless the user left it out, that makes the run incomplete."""
-    wanted = call.device.selector.takes(symbol)
+    wanted = call.trace.selector.takes(symbol)
     if wanted:
         call.gap(f"kernel {function_name(symbol)} was not checked: {why}")
-    number = call.device.note_launch(symbol, shape, shared_bytes=shape.dynamic_shared, filtered=not wanted)
+    number = call.trace.add_launch(symbol, shape, shape.dynamic_shared, filtered=not wanted)
     call.record(CallKind.LAUNCH, stream, launch=number)
 
 
@@ -105,5 +105,5 @@ def watch_launches(watches: Watches, check: Callable[[Call, Request, Stream], Fi
             elif key == CONSTANTS["CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION"] and x:
                 request = replace(request, shape=replace(request.shape, cluster=(x, y, z)))
             elif (x or y) and key in (CONSTANTS[f"CU_LAUNCH_ATTRIBUTE_{name}"] for name in _EARLY_STARTS):
-                call.device.writer.add_unchecked("the overlap of programmatic dependent launches")
+                call.trace.add_unchecked("the overlap of programmatic dependent launches")
         return start(call, request, config.hStream)

@@ -5,8 +5,8 @@ import subprocess
 import sys
 from dataclasses import dataclass
 
-from racetrace_collector.executor.limits import Architecture
 from racetrace_collector.gpu.structs import CONSTANTS
+from racetrace_collector.ptx.architecture import Architecture
 from racetrace_trace.errors import RacetraceError
 
 INJECTION_VARIABLE = "CUDA_INJECTION64_PATH"

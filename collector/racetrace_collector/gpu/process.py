@@ -2,18 +2,20 @@
 
 import ctypes
 from bisect import bisect_right
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from itertools import count
 from typing import Any
 
-from racetrace_collector.executor.device import Device
-from racetrace_collector.executor.limits import Architecture
-from racetrace_collector.executor.memory import MemoryKind
+from racetrace_collector.cuda.names import PER_THREAD_HANDLE
+from racetrace_collector.cuda.unchecked import HOST_THREADS
 from racetrace_collector.gpu.link import Driver, Link
 from racetrace_collector.gpu.structs import CONSTANTS, parse
 from racetrace_collector.process.callers import Callers
-from racetrace_collector.standin.call import HOST_THREADS, PER_THREAD_HANDLE
+from racetrace_collector.ptx.architecture import Architecture
+from racetrace_collector.recording.builder import TraceBuilder
+from racetrace_collector.recording.memory_kinds import MemoryKind
+from racetrace_collector.recording.rows import HostCall
 from racetrace_trace.vocabulary import LEGACY_STREAM, CallKind
 
 
@@ -66,12 +68,11 @@ class Process:
     """The threads that have queued work."""
 
 
-@dataclass
 class Timeline:
-    device: Device
-    handles: Iterator[int] = field(default_factory=lambda: count(0x100, 0x10))
-    calls: int = 0
-    callers: Callers = field(default_factory=Callers)
+    def __init__(self, trace: TraceBuilder) -> None:
+        self.trace = trace
+        self.handles = count(0x100, 0x10)
+        self.callers = Callers(trace)
 
 
 @dataclass(frozen=True)
@@ -82,7 +83,7 @@ class Call:
     thread: int
     name: str
     per_thread: bool
-    placement: Mapping[str, object] = field(default_factory=dict)
+    placement: Mapping[str, Any] = field(default_factory=dict)
     """For a node of a graph, its columns in `host_calls`."""
 
     @property
@@ -90,8 +91,8 @@ class Call:
         return self.process.link
 
     @property
-    def device(self) -> Device:
-        return self.timeline.device
+    def trace(self) -> TraceBuilder:
+        return self.timeline.trace
 
     @property
     def architecture(self) -> Architecture:
@@ -102,7 +103,7 @@ class Call:
             major, minor = (driver.first("cuDeviceGetAttribute", key, device) for key in keys)
             known[driver.context] = Architecture(10 * major + minor)
             if len(known) > 1:
-                self.device.writer.add_unchecked("races between the launches of different contexts or GPUs")
+                self.trace.add_unchecked("races between the launches of different contexts or GPUs")
         return known[driver.context]
 
     def word(self, address: int) -> int:
@@ -127,26 +128,24 @@ class Call:
         return self.process.events[handle]
 
     def allocate(self, kind: MemoryKind, address: int, size: int, name: str | None = None) -> Span:
-        span = Span(self.device.memory.describe(kind.space, kind, address, size, name), kind, address, address + size)
+        span = Span(self.trace.add_allocation(kind.space, kind, address, size, name), kind, address, address + size)
         if size:
             self.process.spans.add(span)
         return span
 
-    def record(self, kind: CallKind, stream: Stream | None = None, **columns: object) -> int:
+    def record(self, kind: CallKind, stream: Stream | None = None, **columns: Any) -> int:
         """Returns the number of the row. Work on a stream that is being captured does not run, and gets none."""
         timeline, process = self.timeline, self.process
         if stream in process.captures:
             return -1
-        row = {"call": timeline.calls, "process": process.number, "thread": self.thread, **self.placement, **columns}
+        row = {"process": process.number, "thread": self.thread, **self.placement, **columns}
         row |= {"stream": stream.id, "blocking": stream.blocking} if stream else {}
         if stream and not kind.startswith("sync"):
             process.workers.add(self.thread)
             if len(process.workers) > 1:
-                self.device.writer.add_unchecked(HOST_THREADS)
+                self.trace.add_unchecked(HOST_THREADS)
         caller = timeline.callers.number(process.number, self.link)
-        self.device.writer.add("host_calls", **row, name=self.name, kind=kind, caller=caller)
-        timeline.calls += 1
-        return timeline.calls - 1
+        return self.trace.add_call(HostCall(self.name, kind, caller=caller, **row))
 
     def gap(self, reason: str) -> None:
-        self.device.writer.add_gap(reason)
+        self.trace.add_gap(reason)

@@ -9,13 +9,12 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from itertools import count
 
-from racetrace_collector.executor.device import Device
+from racetrace_collector.cuda.names import base_name
 from racetrace_collector.gpu.link import Answer, Driver, DriverError, Link, Moment
 from racetrace_collector.gpu.process import Call, Process, Timeline
 from racetrace_collector.gpu.watches import Finish, Watch
-from racetrace_collector.process.channel import LOST, Command, listen
-from racetrace_collector.standin.registry import base_name
-from racetrace_collector.standin.server import GRACE_SECONDS
+from racetrace_collector.process.channel import GRACE_SECONDS, LOST, Command, listen
+from racetrace_collector.recording.builder import TraceBuilder
 from racetrace_trace.errors import RacetraceError
 
 _POLL_SECONDS = 0.05
@@ -30,10 +29,17 @@ class _Client:
 
 
 class Server:
-    def __init__(self, device: Device, watches: Mapping[str, Watch], refusal: Callable[[int], str]) -> None:
+    def __init__(
+        self,
+        trace: TraceBuilder,
+        watches: Mapping[str, Watch],
+        refusal: Callable[[int], str],
+        checkpoint: Callable[[], None],
+    ) -> None:
         """`refusal` explains the code with which a process says that the backend could not attach."""
         self.name, self._listener = listen()
-        self._timeline, self._watches, self._refusal = Timeline(device), watches, refusal
+        self._timeline, self._watches, self._refusal = Timeline(trace), watches, refusal
+        self._trace, self._checkpoint = trace, checkpoint
         self._selector = selectors.DefaultSelector()
         self._selector.register(self._listener, selectors.EVENT_READ)
         self._processes, self._threads = count(), count()
@@ -60,19 +66,17 @@ class Server:
                 last_heard = time.monotonic()
             elif not busy or time.monotonic() - last_heard > GRACE_SECONDS:
                 break
-            self._timeline.device.checkpoint()
+            self._checkpoint()
         if not self._begun:
-            self._timeline.device.writer.add_gap(
-                "the program did not start CUDA, or the driver did not load the backend"
-            )
+            self._trace.add_gap("the program did not start CUDA, or the driver did not load the backend")
         self._begin()
-        self._timeline.callers.write(self._timeline.device)
+        self._timeline.callers.write()
 
     def _begin(self) -> None:
         """Not before a process has attached, so that a refusal costs the user no older trace."""
         if not self._begun:
             self._begun = True
-            self._timeline.device.writer.begin()
+            self._trace.begin()
 
     def _accept(self) -> None:
         link = Link(self._listener.accept()[0])
@@ -89,7 +93,7 @@ class Server:
             link.send(Command.RETURN, self._hear(client, Moment(moment), *struct.unpack_from("6Q", words)))
         except ConnectionError:
             if not between_calls:
-                self._timeline.device.writer.add_gap(LOST)
+                self._trace.add_gap(LOST)
             self._selector.unregister(link.socket)
             link.socket.close()
 

@@ -7,12 +7,12 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from racetrace_collector.executor.abi import Layout, Window
-from racetrace_collector.executor.engines.request import OFFSET_MASK
 from racetrace_collector.nvbit.launch import Launch, Numbers
 from racetrace_collector.nvbit.log import Lanes
+from racetrace_collector.ptx.effects import Window
+from racetrace_collector.recording.regions import OFFSET_MASK
 from racetrace_trace.schema import TABLES
-from racetrace_trace.vocabulary import RANK_SHIFT, WARP_SIZE, FaultKind, Space
+from racetrace_trace.vocabulary import RANK_SHIFT, SHARED_START, WARP_SIZE, FaultKind, Space
 
 Flags = NDArray[np.bool_]
 _BITS = 1 << np.arange(WARP_SIZE)
@@ -67,7 +67,7 @@ class Accesses:
         active &= ~(generic & (addresses >= launch.windows.local) & (addresses < launch.windows.local + _WINDOW_BYTES))
         addresses = np.where(in_window, launch.shared_address(offsets), addresses)
         addresses = np.where(window == Window.SHARED, launch.shared_address(addresses, rank), addresses)
-        shared, start = in_window | (window == Window.SHARED), Layout.SHARED_START.value
+        shared, start = in_window | (window == Window.SHARED), SHARED_START
         active &= ~shared | (addresses & OFFSET_MASK >= start)  # What lies before is the compiler's own.
 
         allocations = np.full(addresses.shape, launch.shared_allocation)

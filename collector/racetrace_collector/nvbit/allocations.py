@@ -28,7 +28,7 @@ class Allocations:
         areas, inverse = np.unique(addresses[unknown] >> _AREA_BITS, return_inverse=True)
         for area in set(areas.tolist()) - self._areas.keys():
             start, size = area << _AREA_BITS, 1 << _AREA_BITS
-            self._areas[area] = call.device.memory.describe(Space.GLOBAL, "unknown", start, size, None)
+            self._areas[area] = call.trace.add_allocation(Space.GLOBAL, "unknown", start, size, None)
         ids[unknown] = np.array([self._areas[area] for area in areas.tolist()], np.int64)[inverse]
         ends[unknown] = np.iinfo(np.int64).max
         return ids, ends

@@ -5,11 +5,9 @@ import re
 import subprocess
 from pathlib import Path
 
-from racetrace_collector.frontends.nvcc import find_compiler
 from racetrace_collector.gpu import link
 from racetrace_collector.nvbit import log
 from racetrace_collector.nvbit.probes import MAX_ARGUMENTS, Source
-from racetrace_collector.standin.libraries import driver_library
 from racetrace_trace.errors import RacetraceError
 from racetrace_trace.system.cache import cache_folder, digest, digest_files, holds_build, store_build
 from racetrace_trace.system.scratch import scratch_folder
@@ -43,8 +41,9 @@ def plan_header() -> str:
     return f"enum {{ {sources} }};\nstruct Insertion {{ {fields} }};\n"
 
 
-def build_tool(gpu: int) -> Path:
-    (core, version), compiler = find_sdk(), find_compiler()
+def build_tool(gpu: int, nvcc: Path, nvcc_identity: str, driver_stub: Path) -> Path:
+    """`driver_stub` exports the driver's calls, so that linking needs no driver."""
+    core, version = find_sdk()
     files = {**device_sources(), **link.sources(), "tool.cu": (_HERE / "tool.cu").read_text(), "plan.h": plan_header()}
     arch = ["-O3", "-Xcompiler", "-fPIC", "-gencode", f"arch=compute_{gpu},code=sm_{gpu}"]
     steps = [
@@ -55,9 +54,7 @@ def build_tool(gpu: int) -> Path:
     # NVIDIA's wheels keep the static runtime where their nvcc does not look.
     steps[-1] += ["-Lwheel", "-Xlinker", "--no-undefined"]
     sdk = digest_files([core / "nvbit.h", core / "libnvbit.a"])
-    tool = (
-        cache_folder("native") / digest(compiler.identity, sdk, repr(steps), *files.values()) / "libracetrace_nvbit.so"
-    )
+    tool = cache_folder("native") / digest(nvcc_identity, sdk, repr(steps), *files.values()) / "libracetrace_nvbit.so"
     if holds_build(tool):
         return tool
     with scratch_folder() as scratch:
@@ -65,14 +62,14 @@ def build_tool(gpu: int) -> Path:
             (scratch / name).write_text(text)
         for name, target in (
             ("core", core),
-            ("libcuda.so", driver_library()),
-            ("wheel", compiler.path.parents[1] / "lib"),
+            ("libcuda.so", driver_stub),
+            ("wheel", nvcc.parents[1] / "lib"),
         ):
             (scratch / name).symlink_to(target)
         for step in steps:
             environment = {**os.environ, "TMPDIR": str(scratch), "NVCC_APPEND_FLAGS": "", "NVCC_PREPEND_FLAGS": ""}
             result = subprocess.run(
-                [compiler.path, *step], cwd=scratch, env=environment, capture_output=True, stdin=subprocess.DEVNULL
+                [nvcc, *step], cwd=scratch, env=environment, capture_output=True, stdin=subprocess.DEVNULL
             )
             if result.returncode:
                 words = (result.stdout + result.stderr).decode(errors="replace").strip()

@@ -4,13 +4,12 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import cast
 
-from racetrace_collector.executor.memory import Memory
-from racetrace_collector.gpu.cubin import CodeImage, Cubin
+from racetrace_collector.gpu.cubin import Cubin
 from racetrace_collector.gpu.sass import Sass
 from racetrace_collector.ptx.callgraph import CallGraph
 from racetrace_collector.ptx.dataflow import Facts, find_facts
+from racetrace_collector.ptx.linkage import Linkage
 from racetrace_collector.ptx.parser import parse_module
 from racetrace_collector.ptx.syntax import Instruction, Module, PtxError
 
@@ -75,10 +74,10 @@ def recover(name: str, instructions: Sequence[Sass], cubin: Cubin) -> Code:
         return code
     try:
         module = parse_module(f"{name}.ptx", text)
-        image = CodeImage([module], cast("Memory", None), 0)
-        if (routine := image.routine(name)) is None:
+        linkage = Linkage([module])
+        if (routine := linkage.routine(name)) is None:
             return code
-        calls, lines = CallGraph(image, routine), defaultdict(list)
+        calls, lines = CallGraph(linkage, routine), defaultdict(list)
         for instruction in (i for r in calls.routines for i in r.function.body.instructions):
             lines[instruction.line].append(instruction)
         return Code(name, code.instructions, module, find_facts(calls), dict(lines))

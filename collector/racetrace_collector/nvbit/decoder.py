@@ -6,19 +6,18 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from racetrace_collector.executor.abi import Window
-from racetrace_collector.executor.recorder import PART_ROWS
 from racetrace_collector.nvbit.accesses import Accesses, Batch, Patterns
 from racetrace_collector.nvbit.launch import Launch, Numbers
 from racetrace_collector.nvbit.log import HEADER, RECORD, Lanes, expand, pool_span
 from racetrace_collector.nvbit.probes import Action, Probe
 from racetrace_collector.nvbit.sites import Sites
 from racetrace_collector.nvbit.syncs import DecodeError, Event, Syncs
-from racetrace_collector.recording.regions import RegionPatterns
+from racetrace_collector.ptx.effects import Window
+from racetrace_collector.recording.builder import PART_ROWS, TraceBuilder
+from racetrace_collector.recording.rows import Fault
 from racetrace_trace.schema import TABLES
 from racetrace_trace.system.progress import Progress, no_progress
 from racetrace_trace.vocabulary import ALL_LANES, WARP_SIZE, Op, SyncKind
-from racetrace_trace.writer import TraceWriter
 
 LOG_SIZE_VARIABLE = "RACETRACE_NVBIT_LOG_MB"
 Read = Callable[[int, int], bytes]
@@ -28,17 +27,17 @@ _OTHER_BACKEND = "`--backend cupti` checks it if the kernel has PTX"
 
 
 class Decoder:
-    def __init__(self, writer: TraceWriter, progress: Progress = no_progress, chunk: int = _CHUNK) -> None:
-        self.sites = Sites(writer)
-        self._writer, self._progress, self._chunk = writer, progress, chunk
-        self._regions, self._patterns = RegionPatterns(writer), Patterns()
+    def __init__(self, trace: TraceBuilder, progress: Progress = no_progress, chunk: int = _CHUNK) -> None:
+        self.sites = Sites(trace)
+        self._trace, self._progress, self._chunk = trace, progress, chunk
+        self._patterns = Patterns()
         self._shuffles: dict[tuple[int, ...], int] = {}
         self._tables: dict[str, list[pa.Table]] = {"accesses": [], "syncs": []}
         self._seq = 0
 
     def decode(self, launch: Launch, log: int, read: Read) -> None:
         header = np.frombuffer(read(log, HEADER.itemsize), HEADER)[0]
-        syncs, accesses = Syncs(launch, self._regions, self._shuffle, self._seq), Accesses(launch, self._patterns)
+        syncs, accesses = Syncs(launch, self._trace.regions, self._shuffle, self._seq), Accesses(launch, self._patterns)
         total, done = int(min(header["next_record"], header["kept"])), 0
         problem = None
         while done < total and problem is None:
@@ -59,13 +58,13 @@ class Decoder:
         elif not total:
             problem = "its instrumentation did not run"
         if problem:
-            self._writer.add_gap(f"kernel {launch.kernel} was checked only in part: {problem}")
+            self._trace.add_gap(f"kernel {launch.kernel} was checked only in part: {problem}")
         for fault in accesses.faults.values():
-            self._writer.add("faults", **fault)
+            self._trace.add_fault(Fault(**fault, message=None))
         self._seq = syncs.seq
 
     def write(self) -> None:
-        self._writer.write_part({**self._tables, "patterns": self._patterns.tables})
+        self._trace.write_part({**self._tables, "patterns": self._patterns.tables})
         for pieces in (*self._tables.values(), self._patterns.tables):
             pieces.clear()
 
@@ -135,7 +134,7 @@ class Decoder:
         if probe.action == Action.UNDECODED:
             raise DecodeError(f"the instruction {probe.sass.opcode} cannot be decoded")
         if probe.action == Action.UNCHECKED:
-            self._writer.add_gap(f"kernel {launch.kernel} uses textures or surfaces ({self.sites.place(event.site)})")
+            self._trace.add_gap(f"kernel {launch.kernel} uses textures or surfaces ({self.sites.place(event.site)})")
         for lane in partial:  # At the edge of a tile, the low bits of a cp.async's source count the bytes it skips.
             size, issue = probe.effects[0].bytes, event._replace(mask=1 << lane)
             skipped = event.addresses[lane] % size

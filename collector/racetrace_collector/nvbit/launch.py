@@ -9,11 +9,10 @@ from typing import TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from racetrace_collector.executor.abi import Layout
-from racetrace_collector.executor.engines.request import OFFSET_MASK
-from racetrace_collector.executor.specials import Shape
 from racetrace_collector.recording.filters import RowFilter
-from racetrace_trace.vocabulary import RANK_SHIFT, WARP_SIZE
+from racetrace_collector.recording.regions import OFFSET_MASK
+from racetrace_collector.recording.shape import Shape
+from racetrace_trace.vocabulary import RANK_SHIFT, SHARED_START, WARP_SIZE
 
 Numbers = NDArray[np.int64]
 _Number = TypeVar("_Number", int, Numbers)
@@ -68,5 +67,5 @@ class Launch:
     def shared_address(self, address: _Number, rank: _Number | int | None = None) -> _Number:
         """In the trace's terms, where a block's memory starts at 1024, as it does on GPUs that have clusters."""
         if self.architecture < _FIRST_WITH_CLUSTERS:
-            return (address & OFFSET_MASK) + Layout.SHARED_START.value
+            return (address & OFFSET_MASK) + SHARED_START
         return address if rank is None else address & OFFSET_MASK | rank << RANK_SHIFT

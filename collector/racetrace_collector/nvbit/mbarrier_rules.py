@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
-from racetrace_collector.executor.engines.mbarrier import COMPLETION
 from racetrace_collector.gpu.sass import Sass
 from racetrace_collector.nvbit.code import Code
 from racetrace_collector.nvbit.log import Mode
@@ -20,7 +19,7 @@ from racetrace_collector.nvbit.probes import (
     value_of,
 )
 from racetrace_collector.nvbit.rules import plain, probes
-from racetrace_collector.ptx.effects import Effect, effect_of
+from racetrace_collector.ptx.effects import COMPLETION, Effect, effect_of
 from racetrace_collector.ptx.syntax import Instruction
 from racetrace_trace.vocabulary import Engine, Op, Scope, Semantics
 

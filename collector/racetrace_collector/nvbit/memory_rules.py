@@ -5,8 +5,6 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
-from racetrace_collector.executor.abi import Window
-from racetrace_collector.executor.engines.mbarrier import COMPLETION
 from racetrace_collector.gpu.sass import Sass
 from racetrace_collector.nvbit.code import Code
 from racetrace_collector.nvbit.log import Mode
@@ -28,7 +26,7 @@ from racetrace_collector.nvbit.probes import (
     value_of,
 )
 from racetrace_collector.nvbit.rules import plain, probes
-from racetrace_collector.ptx.effects import Effect, effect_of, is_plain_access
+from racetrace_collector.ptx.effects import COMPLETION, Effect, Window, effect_of, is_plain_access
 from racetrace_collector.ptx.syntax import Instruction
 from racetrace_trace.vocabulary import Engine, Op, Proxy, Scope, Semantics, SyncKind
 

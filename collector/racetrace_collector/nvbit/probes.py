@@ -4,10 +4,9 @@ import re
 from dataclasses import dataclass
 from enum import IntEnum, auto
 
-from racetrace_collector.executor.abi import Window
 from racetrace_collector.gpu.sass import Sass
 from racetrace_collector.nvbit.log import Mode
-from racetrace_collector.ptx.effects import Effect
+from racetrace_collector.ptx.effects import Effect, Window
 from racetrace_collector.ptx.syntax import Instruction
 from racetrace_trace.vocabulary import ALL_LANES, SyncKind
 

@@ -7,13 +7,9 @@ import struct
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
-from copy import copy
 from dataclasses import replace
 from functools import partial
 
-from racetrace_collector.executor.abi import Layout as SharedLayout
-from racetrace_collector.executor.device import Device
-from racetrace_collector.executor.specials import Shape
 from racetrace_collector.gpu import host_calls
 from racetrace_collector.gpu.cubin import Cubin
 from racetrace_collector.gpu.launches import Request, function_of, pass_over, wait_until_idle, watch_launches
@@ -29,10 +25,12 @@ from racetrace_collector.nvbit.launch import Launch, Windows
 from racetrace_collector.nvbit.log import HEADER, Layout, Mode
 from racetrace_collector.nvbit.probes import MAX_ARGUMENTS, Argument, Probe
 from racetrace_collector.ptx.demangle import function_name
+from racetrace_collector.recording.builder import TraceBuilder
+from racetrace_collector.recording.shape import Shape
 from racetrace_trace.errors import RacetraceError
 from racetrace_trace.system.progress import Progress
 from racetrace_trace.system.scratch import scratch_folder
-from racetrace_trace.vocabulary import WARP_SIZE, CallKind, Space
+from racetrace_trace.vocabulary import SHARED_START, WARP_SIZE, CallKind, Space
 
 _DEFAULT_LOG_MB = 1024
 _INSERTION = struct.Struct(f"<{3 + 2 * MAX_ARGUMENTS}I")
@@ -49,8 +47,8 @@ def log_bytes() -> int:
 
 
 class Session:
-    def __init__(self, device: Device, progress: Progress) -> None:
-        self._device, self._decoder, self._log_bytes = device, Decoder(device.writer, progress), log_bytes()
+    def __init__(self, trace: TraceBuilder, progress: Progress) -> None:
+        self._trace, self._decoder, self._log_bytes = trace, Decoder(trace, progress), log_bytes()
         self._instrumented: dict[tuple[Process, int, int], str] = {}
         """The names of functions, by context and handle."""
         self._allocations: dict[Process, Allocations] = defaultdict(Allocations)
@@ -66,8 +64,8 @@ class Session:
 
     def _launch(self, call: Call, request: Request, stream: Stream) -> Finish | None:
         driver, symbol = call.driver, _text(call, "name", request.function)
-        name, device = function_name(symbol), self._device
-        if not copy(device.selector).takes(symbol):
+        name, trace = function_name(symbol), self._trace
+        if not trace.selector.would_take(symbol):
             pass_over(call, symbol, request.shape, stream, None)
             return None
         try:
@@ -82,11 +80,11 @@ class Session:
         except DriverError as error:
             pass_over(call, symbol, request.shape, stream, error)
             return None
-        device.selector.takes(symbol)
+        trace.selector.takes(symbol)
         if any(_DEVICE_LAUNCH.match(function) for _, function in functions):
             call.gap(f"kernel {name} can launch kernels from the device, and those are not instrumented")
-        if blocks := device.selector.blocks:
-            device.writer.add_unchecked(f"blocks other than {device.selector.selection.blocks}, as --only-blocks asked")
+        trace.note_block_selection()
+        blocks = trace.selector.blocks
         driver.call("enable", request.function, log)
 
         def finish(launched: bool) -> None:
@@ -95,10 +93,10 @@ class Session:
                     call.gap(f"a launch of {name} failed. Instrumentation needs registers, so try `--backend cupti`")
                     return
                 shared = static + shape.dynamic_shared
-                filtered = bool(blocks) and all(chosen.start >= math.prod(shape.grid) for chosen in blocks or ())
-                number = device.note_launch(symbol, shape, shared_bytes=shared, arguments=arguments, filtered=filtered)
+                filtered = not trace.selector.takes_a_block_of(shape)
+                number = trace.add_launch(symbol, shape, shared, arguments=arguments, filtered=filtered)
                 call.record(CallKind.LAUNCH, stream, launch=number)
-                window = device.memory.describe(Space.SHARED, "window", SharedLayout.SHARED_START, shared, None, number)
+                window = trace.add_allocation(Space.SHARED, "window", SHARED_START, shared, None, number)
                 windows, allocations = Windows(shared_window, local_window), self._allocations[call.process]
                 launch = Launch(
                     number, name, shape, architecture, windows, shared, window, partial(allocations.of, call), blocks
@@ -133,7 +131,7 @@ class Session:
         address = driver.first("cuMemAlloc_v2", size)
         layout = Layout.of(address, size, math.prod(shape.grid) * -(-math.prod(shape.block) // WARP_SIZE))
         driver.call("cuMemsetD8_v2", address, 0, layout.records - address)
-        header = layout.header(shared_window, math.prod(shape.cluster_shape) > 1, self._device.selector.blocks)
+        header = layout.header(shared_window, math.prod(shape.cluster_shape) > 1, self._trace.selector.blocks)
         driver.call("cuMemcpyHtoD_v2", address, header, HEADER.itemsize)
         driver.call("cuCtxSynchronize")
         return address

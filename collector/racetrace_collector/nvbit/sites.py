@@ -1,18 +1,17 @@
 """Numbers the probes, and describes in the trace those that a log names."""
 
-from dataclasses import asdict, dataclass
-from itertools import count
+from dataclasses import dataclass, replace
 
-from racetrace_collector.executor.abi import Window
 from racetrace_collector.nvbit.classify import plan, uncertainty
 from racetrace_collector.nvbit.code import Code
 from racetrace_collector.nvbit.probes import Action, Probe
 from racetrace_collector.ptx.demangle import function_name
-from racetrace_collector.ptx.effects import effect_of
-from racetrace_collector.ptx.syntax import Instruction
-from racetrace_collector.recording.locations import Frame, read_source, source_frame, user_frame
+from racetrace_collector.ptx.effects import Window, effect_of
+from racetrace_collector.ptx.syntax import Instruction, Module
+from racetrace_collector.recording.builder import TraceBuilder
+from racetrace_collector.recording.locations import Frame, source_frame, user_frame
+from racetrace_collector.recording.rows import Site, StoredValue
 from racetrace_trace.vocabulary import Uncertain
-from racetrace_trace.writer import TraceWriter
 
 _NO_LINES = (
     "__syncwarp, volatile shared memory and cache operators in kernel {}, which its SASS does not show. "
@@ -29,22 +28,20 @@ class _Function:
 
 
 class Sites:
-    def __init__(self, writer: TraceWriter) -> None:
-        self._writer = writer
+    def __init__(self, trace: TraceBuilder) -> None:
+        self._trace = trace
         self.probes: dict[int, Probe] = {}
         self._functions: dict[int, _Function] = {}
         self._described: set[int] = set()
-        self._files: set[str] = set()
-        self._modules: dict[str, int] = {}
-        self._next_module, self._next_site = count(), 0
+        self._modules: dict[str, Module] = {}
+        """By their text, which is parsed anew for each function."""
 
     def add(self, code: Code) -> dict[int, Probe]:
         """Plans a function's probes, and returns them by their first site."""
         function, planned = _Function(code, uncertainty(code), {}), {}
         for probe in plan(code):
-            planned[site := self._next_site] = probe
+            planned[site := self._trace.reserve_sites(len(probe.effects))] = probe
             self._functions[site] = function
-            self._next_site += len(probe.effects)
             if probe.origin:
                 function.instructions.setdefault(probe.origin, site)
         self.probes |= planned
@@ -60,31 +57,16 @@ class Sites:
             return
         self._described.add(site)
         (frame, stack), code, origin = self._frames(site), function.code, probe.origin
-        for file in {frame.file, *(other.file for other in stack if not other.toolkit)} - self._files:
-            self._files.add(file)
-            if (text := read_source(file) if probe.sass.source else _listing(code)) is not None:
-                self._writer.add("sources", file=file, text=text)
+        if not probe.sass.source and not self._trace.has_source(frame.file):
+            self._trace.add_source(frame.file, _listing(code))
         if function.uncertain:
-            self._writer.add_unchecked(_NO_LINES.format(function_name(code.name)))
-        for part, effect in enumerate(probe.effects):
-            facts = asdict(effect)
-            del facts["window"]
-            self._writer.add(
-                "sites",
-                **facts,
-                site=site + part,
-                instruction=function.instructions[origin] if origin else site,
-                opcode=origin.opcode if origin else probe.sass.opcode.lower(),
-                file=frame.file,
-                line=frame.line,
-                stack=[asdict(other) for other in stack],
-                module=self._module(code),
-                ptx_line=origin and origin.line,
-                **(vars(code.facts.reading_anywhere(origin)) if origin else {}),
-                inputs=origin and _inputs(function, origin),
-                pooled=origin and origin in code.facts.pooled,
-                uncertain=function.uncertain,
+            self._trace.add_unchecked(_NO_LINES.format(function_name(code.name)))
+        module = self._modules.setdefault(code.module.text, code.module) if code.module else None
+        for number, effect in enumerate(probe.effects, site):
+            described = Site(
+                number, site, probe.sass.opcode.lower(), effect, frame, stack, module, uncertain=function.uncertain
             )
+            self._trace.add_site(_with_ptx(described, function, origin) if origin else described)
 
     def _frames(self, site: int) -> tuple[Frame, list[Frame]]:
         """Without line information, the SASS is the source."""
@@ -94,11 +76,18 @@ class Sites:
         stack = stack or [Frame(f"{code.name}.sass", code.index(sass) + 1, 0, name, False)]
         return user_frame(stack, ()), stack
 
-    def _module(self, code: Code) -> int | None:
-        if (module := code.module) and module.text not in self._modules:
-            number = self._modules[module.text] = next(self._next_module)
-            self._writer.add("modules", module=number, name=module.name, target=module.target, ptx=module.text)
-        return self._modules[module.text] if module else None
+
+def _with_ptx(site: Site, function: _Function, origin: Instruction) -> Site:
+    facts = function.code.facts
+    return replace(
+        site,
+        instruction=function.instructions[origin],
+        opcode=origin.opcode,
+        ptx_line=origin.line,
+        reading=facts.reading_anywhere(origin),
+        stored=StoredValue(_inputs(function, origin)),
+        pooled=origin in facts.pooled,
+    )
 
 
 def _inputs(function: _Function, store: Instruction) -> list[int] | None:

@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from racetrace_collector.executor.abi import Window
 from racetrace_collector.nvbit.launch import Launch
 from racetrace_collector.nvbit.probes import Action, Probe
+from racetrace_collector.ptx.effects import Window
 from racetrace_collector.recording.regions import Region, RegionPatterns
 from racetrace_trace.vocabulary import (
     ALL_LANES,

@@ -4,15 +4,14 @@ import re
 import subprocess
 from collections import defaultdict
 from contextlib import suppress
-from dataclasses import asdict
 from pathlib import PurePath
 
 from elftools.common.exceptions import ELFError
 from elftools.elf.elffile import ELFFile
 
-from racetrace_collector.executor.device import Device
 from racetrace_collector.process.channel import Channel
 from racetrace_collector.ptx.demangle import function_name
+from racetrace_collector.recording.builder import TraceBuilder
 from racetrace_collector.recording.locations import Frame, in_toolkit
 
 _STAND_INS = ("libcudart.so", "libcuda.so", "libracetrace")
@@ -24,7 +23,8 @@ Address = tuple[str, int]
 
 
 class Callers:
-    def __init__(self) -> None:
+    def __init__(self, trace: TraceBuilder) -> None:
+        self._trace = trace
         self._addresses: dict[tuple[int, int], Address] = {}
         self._numbers: dict[tuple[Address, ...], int] = {}
         self._python: dict[str, dict[int, list[Frame]]] = defaultdict(dict)
@@ -39,15 +39,20 @@ class Callers:
         return tuple(at for at in located if at[0] and not PurePath(at[0]).name.startswith(_STAND_INS))
 
     def number(self, process: int, channel: Channel) -> int:
-        return self._numbers.setdefault(self.stack(process, channel), len(self._numbers))
+        return self._number(self.stack(process, channel))
 
     def number_in_python(self, stack: list[Frame]) -> int:
         """A line stands for an address."""
         for frame in stack:
             self._python[frame.file][frame.line] = [frame]
-        return self._numbers.setdefault(tuple((frame.file, frame.line) for frame in stack), len(self._numbers))
+        return self._number(tuple((frame.file, frame.line) for frame in stack))
 
-    def write(self, device: Device) -> None:
+    def _number(self, addresses: tuple[Address, ...]) -> int:
+        if addresses not in self._numbers:
+            self._numbers[addresses] = self._trace.reserve_caller()
+        return self._numbers[addresses]
+
+    def write(self) -> None:
         """Reading debug information is slow, so it is done once, when the program has ended."""
         wanted: dict[str, set[int]] = defaultdict(set)
         for file, offset in (address for stack in self._numbers for address in stack):
@@ -55,11 +60,7 @@ class Callers:
         frames = {file: self._python.get(file) or _resolve(file, sorted(offsets)) for file, offsets in wanted.items()}
         for addresses, number in self._numbers.items():
             stack = _outside_launch_stubs([f for file, offset in addresses for f in frames[file].get(offset, ())])
-            own = next((frame for frame in stack if not frame.toolkit), None)
-            file, line = (own.file, own.line) if own else (_text(addresses[0][0]) if addresses else "", 0)
-            device.writer.add("callers", caller=number, file=file, line=line, stack=list(map(asdict, stack)))
-            for source in dict.fromkeys(frame.file for frame in stack if not frame.toolkit):
-                device.add_source(source)
+            self._trace.add_caller(number, stack, _text(addresses[0][0]) if addresses else "")
 
 
 def _text(path: str) -> str:

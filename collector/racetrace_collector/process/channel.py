@@ -13,6 +13,8 @@ HELLO = 0xFFFF
 """The function number of a connection's first request."""
 CALLER_FRAMES = 12
 HOST_FUNCTION_SECONDS = 10
+GRACE_SECONDS = 5.0
+"""How long processes that outlive the program may go without a CUDA call."""
 LOST = "a traced process was lost in the middle of a CUDA call"
 _REQUEST = struct.Struct(f"<Q{8 * REQUEST_WORDS}s")
 _COMMAND = struct.Struct("<4Q")

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from racetrace_collector.executor.image import Image, Routine
 from racetrace_collector.ptx.flow import Flow, build_flow, components
+from racetrace_collector.ptx.linkage import Linkage, Routine
 from racetrace_collector.ptx.syntax import Instruction, Operand, PtxError, Register, Symbol, Vector
 
 
@@ -26,8 +26,8 @@ def parse_call(routine: Routine, instruction: Instruction) -> Call:
 
 
 class CallGraph:
-    def __init__(self, image: Image, kernel: Routine) -> None:
-        self.image, self.kernel = image, kernel
+    def __init__(self, linkage: Linkage, kernel: Routine) -> None:
+        self.linkage, self.kernel = linkage, kernel
         self.flows: dict[Routine, Flow] = {}
         self.callees: dict[Routine, list[Routine]] = {}
         groups = components(kernel, self._visit)
@@ -41,11 +41,11 @@ class CallGraph:
             return []
         call = parse_call(routine, instruction)
         if isinstance(call.target, Symbol):
-            found = self.image.routine(call.target.name, routine.module)
+            found = self.linkage.routine(call.target.name, routine.module)
             return [found] if found and not found.function.is_entry else []
         return [
             other
-            for other in self.image.routines
+            for other in self.linkage.routines
             if not other.function.is_entry and len(other.function.parameters) == len(call.arguments)
         ]
 

@@ -1,11 +1,23 @@
 """What an instruction means to the memory model, read from its modifiers (ISA 8.4)."""
 
 from dataclasses import dataclass
+from enum import IntEnum
 
-from racetrace_collector.executor.abi import Window
-from racetrace_collector.ptx.syntax import Address, Instruction, Operand
-from racetrace_collector.ptx.types import TYPES
+from racetrace_collector.ptx.syntax import Address, Instruction, Operand, Register
+from racetrace_collector.ptx.types import PRED, TYPES
 from racetrace_trace.vocabulary import Engine, Op, Proxy, Scope, Semantics
+
+
+class Window(IntEnum):
+    """The state space that an instruction names."""
+
+    GENERIC = 0
+    GLOBAL = 1
+    SHARED = 2
+    LOCAL = 3
+    PARAM = 4
+    CLUSTER = 5
+
 
 MEMORY_OPS = {"ld": Op.READ, "ldu": Op.READ, "st": Op.WRITE, "atom": Op.ATOMIC, "red": Op.REDUCTION}
 COLLECTIVES = ("shfl", "vote", "match", "redux", "elect")
@@ -24,6 +36,9 @@ SEMANTICS = {semantics.value: semantics for semantics in Semantics}
 SCOPES = {"cta": Scope.CTA, "cluster": Scope.CLUSTER, "gpu": Scope.GPU, "gl": Scope.GPU, "sys": Scope.SYS}
 SCOPE_WORDS = ("cta", "cluster", "gpu", "sys")
 """Only membar says `gl`."""
+CARRY = Register("%carry", PRED)
+CARRYING = ("addc", "subc", "madc")
+"""These read the carry flag, and any opcode with .cc writes it (ISA 9.7.2)."""
 _NO_DESTINATION = ("bra", "brx", "call", "nanosleep", "stackrestore", "pmevent")
 
 
@@ -48,6 +63,10 @@ class Effect:
     @property
     def private(self) -> bool:
         return self.window in (Window.LOCAL, Window.PARAM)
+
+
+COMPLETION = Effect(Op.BARRIER, Semantics.RELEASE, Scope.CLUSTER, engine=Engine.BULK)
+"""What an engine does to an mbarrier when an operation ends."""
 
 
 def is_plain_access(instruction: Instruction) -> bool:

@@ -3,9 +3,11 @@
 from collections.abc import Collection, Iterable, Mapping
 from typing import TypeVar
 
-from racetrace_collector.executor.op import UnsupportedError
-
 _Meaning = TypeVar("_Meaning")
+
+
+class UnsupportedError(Exception):
+    """The instruction may be valid PTX, but the executor does not implement it."""
 
 
 class Modifiers:

@@ -2,15 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from racetrace_collector.executor.core import Columns
-from racetrace_collector.executor.program import Program
-from racetrace_collector.executor.specials import Shape
-from racetrace_collector.ptx.effects import effect_of
+from racetrace_collector.ptx.effects import Effect
+from racetrace_collector.recording.shape import Shape
 from racetrace_trace.vocabulary import Op, Space, SyncKind
+
+Columns = dict[str, NDArray[Any]]
 
 
 @dataclass(frozen=True)
@@ -25,8 +26,10 @@ class RowFilter:
     """If other blocks could pass a release on, their strong instructions, which are kept with their barriers."""
 
     @staticmethod
-    def for_blocks(launch: int, blocks: Sequence[range], shape: Shape, program: Program, first: int) -> "RowFilter":
-        effects = [step.effect or effect_of(step.origin) for step in program.steps]
+    def for_blocks(
+        launch: int, blocks: Sequence[range], shape: Shape, effects: Sequence[Effect], first: int
+    ) -> "RowFilter":
+        """`effects` are those of the kernel's instructions, which are numbered from `first`."""
         releases = any(effect.semantics.releases and effect.op != Op.BARRIER for effect in effects)
         strong = [first + pc for pc, effect in enumerate(effects) if releases and effect.scope]
         return RowFilter(launch, blocks, shape, strong)

@@ -5,9 +5,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from racetrace_trace.vocabulary import RANK_SHIFT
 from racetrace_trace.writer import TraceWriter
 
 Indices = NDArray[np.int64]
+OFFSET_MASK = (1 << RANK_SHIFT) - 1
+"""The part of a shared address that is not the rank of a block."""
 _REMEMBERED = 1 << 12
 
 

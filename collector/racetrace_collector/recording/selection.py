@@ -1,9 +1,12 @@
 """Decides which launches, and which of their blocks, are traced."""
 
+import math
 import re
+from copy import copy
 
 from racetrace_collector.options import Selection
 from racetrace_collector.ptx.demangle import demangle, function_name
+from racetrace_collector.recording.shape import Shape
 from racetrace_trace.errors import RacetraceError
 
 _RANGE = re.compile(r"\s*(\d{1,10})\s*(?:-\s*(\d{1,10})\s*)?", re.ASCII)
@@ -42,3 +45,10 @@ class Selector:
             return False
         self._matches += 1
         return skip < self._matches and (count is None or self._matches <= skip + count)
+
+    def would_take(self, symbol: str) -> bool:
+        """As `takes`, without counting the launch."""
+        return copy(self).takes(symbol)
+
+    def takes_a_block_of(self, shape: Shape) -> bool:
+        return not self.blocks or any(chosen.start < math.prod(shape.grid) for chosen in self.blocks)

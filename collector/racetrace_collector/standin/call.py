@@ -3,22 +3,25 @@
 import struct
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 from racetrace_collector.cuda.backlog import Backlog
 from racetrace_collector.cuda.graph import Capture, Edge, Edges, Graph, Node, NodeType, Work, merged
+from racetrace_collector.cuda.names import PER_THREAD_HANDLE
+from racetrace_collector.cuda.unchecked import HOST_THREADS
 from racetrace_collector.executor.device import Device
-from racetrace_collector.executor.limits import Architecture
 from racetrace_collector.executor.memory import HOST_VISIBLE_BYTES, HOST_VISIBLE_START
 from racetrace_collector.executor.services import Output
 from racetrace_collector.process.channel import Channel, Command
+from racetrace_collector.ptx.architecture import Architecture
+from racetrace_collector.recording.builder import TraceBuilder
+from racetrace_collector.recording.rows import HostCall
 from racetrace_collector.standin.errors import Code, CudaError, look_up, require
 from racetrace_collector.standin.state import Event, HostThread, Process, Runtime, Stream
 from racetrace_trace.vocabulary import CallKind
 
 _DEFAULT_ARCHITECTURE = 80
-PER_THREAD_HANDLE = 2
 _WAITS = (CallKind.SYNC_STREAM, CallKind.SYNC_EVENT, CallKind.SYNC_DEVICE)
-HOST_THREADS = "how host threads order each other: what one has waited for counts for all"
 
 
 @dataclass(frozen=True)
@@ -46,6 +49,10 @@ class Call:
     @property
     def process(self) -> Process:
         return self.thread.process
+
+    @property
+    def trace(self) -> TraceBuilder:
+        return self.runtime.trace
 
     @property
     def device(self) -> Device:
@@ -134,7 +141,7 @@ class Call:
         stream: Stream | None = None,
         edges: dict[int, Edge] | None = None,
         serialized: bool = False,
-        **columns: object,
+        **columns: Any,
     ) -> None:
         """Adds a row to `host_calls`. `edges` lead to the calls that it follows beside those of its stream."""
         place, edges = self.placement, edges or {}
@@ -149,26 +156,24 @@ class Call:
             self._note_wait(kind, stream, after)
         elif stream:
             self._note_work(kind, stream, after + overlaps if kind == CallKind.LAUNCH else after, serialized)
-        self.device.writer.add(
-            "host_calls",
-            call=self.runtime.calls,
+        row = HostCall(
             process=self.process.number,
             thread=self.thread.number,
             name=self.name,
             kind=kind,
-            stream=stream and stream.id,
-            blocking=stream and stream.blocking,
-            per_thread=stream and stream is self.thread.stream,
+            stream=stream.id if stream else None,
+            blocking=stream.blocking if stream else None,
+            per_thread=stream is self.thread.stream if stream else None,
             after=after or None,
             overlaps=overlaps or None,
             after_start=[call for call, edge in edges.items() if edge >= Edge.BLOCK_START] or None,
             serialized=serialized or None,
-            graph=place and place.graph,
-            node=place and place.node,
+            graph=place.graph if place else None,
+            node=place.node if place else None,
             caller=place.caller if place else self.caller,
             **columns,
         )
-        self.runtime.calls += 1
+        self.trace.add_call(row)
 
     def _note_wait(self, kind: CallKind, stream: Stream | None, after: list[int]) -> None:
         backlog = self.process.backlog
@@ -178,7 +183,7 @@ class Call:
             backlog.complete(after + backlog.ahead_of(stream.id, stream.blocking) if stream else after)
 
     def _note_work(self, kind: CallKind, stream: Stream, after: list[int], serialized: bool) -> None:
-        process, number = self.process, self.runtime.calls
+        process, number = self.process, self.trace.next_call
         process.backlog.add(number, stream.id, stream.blocking, after, serialized)
         stream.last_launch = None
         if kind == CallKind.LAUNCH:
@@ -186,7 +191,7 @@ class Call:
         if process.first_worker is None:
             process.first_worker = self.thread.number
         elif process.first_worker != self.thread.number:
-            self.device.writer.add_unchecked(HOST_THREADS)
+            self.trace.add_unchecked(HOST_THREADS)
 
     def record_wait(self, kind: CallKind, event: Event, stream: Stream | None = None) -> None:
         """An event that fires during a launch has no record in the trace, so a wait for it names only the launch."""
@@ -221,5 +226,5 @@ class Call:
 
     def refuse(self, reason: str, code: Code = Code.NotSupported) -> CudaError:
         """Marks the run as incomplete, and returns the error to raise."""
-        self.device.writer.add_gap(reason)
+        self.trace.add_gap(reason)
         return CudaError(code, reported=True)

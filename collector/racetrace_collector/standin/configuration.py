@@ -6,7 +6,8 @@ from enum import IntEnum
 
 from racetrace_collector.cuda.graph import Edge
 from racetrace_collector.executor.limits import DEFAULT_SHARED_BYTES, NEEDS_CLUSTER, Kernel
-from racetrace_collector.executor.specials import MULTIPROCESSORS, Dim3, Shape
+from racetrace_collector.executor.specials import MULTIPROCESSORS
+from racetrace_collector.recording.shape import Dim3, Shape
 from racetrace_collector.standin import domains
 from racetrace_collector.standin.call import Call
 from racetrace_collector.standin.errors import Code, CudaError, look_up
@@ -76,7 +77,7 @@ class Configuration:
             self.domain = self.domain.with_attribute(attribute, x)
         elif attribute == _PREFERRED_CLUSTER:
             if x * y * z > 1:
-                call.device.writer.add_unchecked(PREFERRED_CLUSTERS)
+                call.trace.add_unchecked(PREFERRED_CLUSTERS)
         elif x and attribute not in _SCHEDULING_HINTS:
             raise call.refuse(f"the program used launch attribute {attribute}, which is not supported")
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from racetrace_collector.executor.limits import Architecture
+from racetrace_collector.ptx.architecture import Architecture
 
 MAP_ATTRIBUTE, DOMAIN_ATTRIBUTE = 9, 10
 ATTRIBUTES = (MAP_ATTRIBUTE, DOMAIN_ATTRIBUTE)

@@ -3,10 +3,10 @@
 from functools import cache
 from pathlib import Path
 
+from racetrace_collector.cuda.names import base_name
 from racetrace_collector.process import channel
 from racetrace_collector.standin.calls import ENTRIES
 from racetrace_collector.standin.calls.closed import ENTRY_POINTS
-from racetrace_collector.standin.registry import base_name
 from racetrace_collector.standin.symbols import DRIVER, RUNTIME
 from racetrace_trace.system.native import build_library
 

@@ -1,7 +1,6 @@
 """The table of implemented API calls. A function's annotations give the C signature of its stub."""
 
 import inspect
-import re
 import struct
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -27,7 +26,6 @@ Extent = Annotated[tuple[int, int, int], CType("Extent", "3Q")]
 Pitched = Annotated[tuple[int, int, int, int], CType("Pitched", "4Q")]
 WORD = CType("uint64_t", "Q")
 """A plain `int` is a pointer, a handle or a size."""
-_PER_THREAD_SUFFIX = re.compile(r"_pt(sz|ds)$")
 
 
 @dataclass(frozen=True)
@@ -68,8 +66,3 @@ def api(*names: str, needs_device: bool = True) -> Callable[[_Function], _Functi
 def both(*names: str) -> list[str]:
     """Each name as the runtime and as the driver spell it."""
     return [prefix + name for name in names for prefix in ("cuda", "cu")]
-
-
-def base_name(symbol: str) -> str:
-    """Each call that takes a stream has a twin for the per-thread default stream."""
-    return _PER_THREAD_SUFFIX.sub("", symbol)

@@ -14,19 +14,17 @@ from dataclasses import dataclass, replace
 from itertools import count
 from pathlib import Path
 
-from racetrace_collector.process.channel import HELLO, LOST, Channel, Command, listen
+from racetrace_collector.cuda.names import base_name
+from racetrace_collector.process.channel import GRACE_SECONDS, HELLO, LOST, Channel, Command, listen
 from racetrace_collector.standin.call import Call
 from racetrace_collector.standin.calls import ENTRIES
 from racetrace_collector.standin.calls.contexts import enter
 from racetrace_collector.standin.errors import Code, CudaError
 from racetrace_collector.standin.libraries import SYMBOLS, VERSION_SHIFT
-from racetrace_collector.standin.registry import base_name
 from racetrace_collector.standin.state import HostThread, Process, Runtime, Stream
 
 _IDLE_SECONDS = 1.0
 _POLL_SECONDS = 0.05
-GRACE_SECONDS = 5.0
-"""How long processes that outlive the program may go without a CUDA call."""
 _WORK = ("Launch", "GraphLaunch", "Memcpy", "Memset")
 """If one of these fails, for whatever reason, work that the program meant to do goes unchecked."""
 _Identity = tuple[int, str]
@@ -60,7 +58,7 @@ class Server:
             if isinstance(key.fileobj, socket.socket):
                 key.fileobj.close()
         self._selector.close()
-        self._runtime.callers.write(self._runtime.device)
+        self._runtime.callers.write()
 
     def serve(self, child: "subprocess.Popen[bytes]", others_run: Callable[[], object] = bool) -> None:
         """Returns when the child has ended, and the processes that it left have ended too or fallen silent."""
@@ -127,7 +125,7 @@ class Server:
             channel.send(Command.RETURN, result, process.number + 1 << 1 | process.initialized)
         except ConnectionError:
             if words and len(process.threads) == 1:  # With several, one may just be polling while another exits.
-                self._runtime.device.writer.add_gap(LOST)
+                self._runtime.trace.add_gap(LOST)
             self._selector.unregister(channel.socket)
             channel.socket.close()
             self._connections[process] -= 1
@@ -184,7 +182,7 @@ def _dispatch(call: Call, words: bytes) -> int:
         return entry.function(call, *entry.decode(words)) or 0
     except CudaError as error:
         if not error.reported and call.name.lstrip("_").removeprefix("cuda").removeprefix("cu").startswith(_WORK):
-            call.device.writer.add_gap(f"{call.name} failed: {error.code.text}")
+            call.trace.add_gap(f"{call.name} failed: {error.code.text}")
         if call.driver:
             return error.code.in_driver
         if error.code != Code.NotReady:

@@ -1,6 +1,6 @@
 """What the runtime remembers of the traced processes."""
 
-from collections.abc import Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from itertools import count
 from pathlib import Path
@@ -10,11 +10,13 @@ from racetrace_collector.cuda.backlog import Backlog
 from racetrace_collector.cuda.graph import Capture, Edge, Edges, Graph, Node
 from racetrace_collector.executor.device import Device
 from racetrace_collector.executor.image import Image
-from racetrace_collector.executor.limits import Architecture
-from racetrace_collector.executor.memory import Allocation, MemoryKind
+from racetrace_collector.executor.memory import Allocation
 from racetrace_collector.executor.services import Output
 from racetrace_collector.process.callers import Callers
 from racetrace_collector.process.fatbin import EmbeddedPtx
+from racetrace_collector.ptx.architecture import Architecture
+from racetrace_collector.recording.builder import TraceBuilder
+from racetrace_collector.recording.memory_kinds import MemoryKind
 from racetrace_collector.standin.domains import DomainChoice
 from racetrace_collector.standin.errors import Code
 from racetrace_collector.standin.tensors import Tensors
@@ -151,15 +153,22 @@ class HostThread:
     """Where the next call that is recorded comes from, if the hooks have said."""
 
 
-@dataclass
 class Runtime:
-    device: Device
-    architecture: Architecture | None
-    """None for each program's own newest PTX."""
-    handles: Iterator[int] = field(default_factory=lambda: count(0x100, 0x10))
-    calls: int = 0
-    callers: Callers = field(default_factory=Callers)
-    _current: Process | None = None
+    def __init__(
+        self,
+        trace: TraceBuilder,
+        device: Device,
+        architecture: Architecture | None,
+        toolchain: Callable[[], object] = dict,
+    ) -> None:
+        self.trace, self.device = trace, device
+        self.architecture = architecture
+        """None for each program's own newest PTX."""
+        self.toolchain = toolchain
+        """Tells the hooks what to build an extension with."""
+        self.handles = count(0x100, 0x10)
+        self.callers = Callers(trace)
+        self._current: Process | None = None
 
     def switch_to(self, process: Process) -> None:
         """Processes may register the same host addresses, so only one's are mapped at a time."""

@@ -10,9 +10,11 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
-from racetrace_collector.executor.memory import Allocation, Memory, MemoryKind
+from racetrace_collector.executor.memory import Allocation, Memory
 from racetrace_collector.executor.storage import Area
 from racetrace_collector.process.channel import Channel
+from racetrace_collector.recording.builder import TraceBuilder
+from racetrace_collector.recording.memory_kinds import MemoryKind
 from racetrace_trace.vocabulary import Space
 
 _WORD = 8
@@ -134,14 +136,14 @@ class Loan:
             self._translated[tensor] = positions, words[positions]
         return allocation
 
-    def end(self, launch: int) -> None:
+    def end(self, trace: TraceBuilder, launch: int) -> None:
         for tensor, (allocation, original) in self._borrowed.items():
             self._memory.hide(allocation)
             # An allocation has the name of the first argument that it was given as. Any other holds for one launch.
             if tensor.name != tensor.first_name:
-                self._memory.describe(Space.GLOBAL, "argument", allocation.address, tensor.size, tensor.name, launch)
+                trace.add_allocation(Space.GLOBAL, "argument", allocation.address, tensor.size, tensor.name, launch)
             for offset, name in tensor.views.items():
-                self._memory.describe(
+                trace.add_allocation(
                     Space.GLOBAL, "view", allocation.address + offset, tensor.size - offset, name, launch
                 )
             tensor.views.clear()

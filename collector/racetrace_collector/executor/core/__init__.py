@@ -10,10 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from racetrace_collector.executor import abi
+from racetrace_collector.recording.filters import Columns
 from racetrace_trace.system.interrupts import interrupts_held
 from racetrace_trace.system.native import build_library
-
-Columns = dict[str, NDArray[Any]]
 
 _POINTER, _INT = ctypes.c_void_p, ctypes.c_int64
 _HOST_HANDLER = ctypes.CFUNCTYPE(ctypes.c_int, _POINTER)

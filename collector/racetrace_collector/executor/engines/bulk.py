@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from racetrace_collector.executor.abi import Window
 from racetrace_collector.executor.assembler import Assembler
 from racetrace_collector.executor.engines.deliveries import (
     READ,
@@ -22,11 +21,12 @@ from racetrace_collector.executor.engines.operands import (
     pointer,
     window_among,
 )
-from racetrace_collector.executor.engines.request import Place, Request, demand
 from racetrace_collector.executor.lowering.table import lowers, operands_of
 from racetrace_collector.executor.op import OperandError
-from racetrace_collector.executor.program import Step, Value
-from racetrace_collector.ptx.effects import Effect
+from racetrace_collector.executor.program import Step
+from racetrace_collector.executor.request import Place, Request, demand
+from racetrace_collector.executor.storage import Value
+from racetrace_collector.ptx.effects import Effect, Window
 from racetrace_collector.ptx.syntax import Instruction
 from racetrace_collector.recording.regions import Region
 from racetrace_trace.vocabulary import Op, first_lane

@@ -7,7 +7,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from racetrace_collector.executor.abi import Window
 from racetrace_collector.executor.assembler import Assembler
 from racetrace_collector.executor.engines.operands import (
     OWN_SHARED,
@@ -17,12 +16,12 @@ from racetrace_collector.executor.engines.operands import (
     is_predicate,
     pointer,
 )
-from racetrace_collector.executor.engines.request import Request, demand
 from racetrace_collector.executor.lowering.accesses import memory
 from racetrace_collector.executor.lowering.table import lowers, mark, operands_of
 from racetrace_collector.executor.op import OperandError
 from racetrace_collector.executor.program import Step
-from racetrace_collector.ptx.effects import Effect
+from racetrace_collector.executor.request import Request, demand
+from racetrace_collector.ptx.effects import Effect, Window
 from racetrace_collector.ptx.syntax import Immediate, Instruction, Negated, Operand, Vector
 from racetrace_collector.ptx.types import B32, PRED
 from racetrace_collector.recording.regions import Region

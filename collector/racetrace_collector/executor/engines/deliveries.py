@@ -4,15 +4,14 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from racetrace_collector.executor.abi import Window
 from racetrace_collector.executor.assembler import Assembler
-from racetrace_collector.executor.engines.mbarrier import COMPLETION, barrier_of, barrier_pointer, complete
+from racetrace_collector.executor.engines.mbarrier import barrier_of, barrier_pointer, complete
 from racetrace_collector.executor.engines.numbers import BITS, combine
 from racetrace_collector.executor.engines.operands import ANY_SHARED
-from racetrace_collector.executor.engines.request import Bytes, FaultError, Place, Pointer, Request
-from racetrace_collector.executor.op import UnsupportedError
-from racetrace_collector.executor.program import Value
-from racetrace_collector.ptx.effects import WINDOWS, Effect
+from racetrace_collector.executor.request import Bytes, FaultError, Place, Pointer, Request
+from racetrace_collector.executor.storage import Value
+from racetrace_collector.ptx.effects import COMPLETION, WINDOWS, Effect, Window
+from racetrace_collector.ptx.modifiers import UnsupportedError
 from racetrace_collector.ptx.syntax import Operand
 from racetrace_collector.recording.regions import Region
 from racetrace_trace.vocabulary import MAX_CLUSTER, Engine, FaultKind, Op, Proxy, Scope, Semantics, SyncKind, first_lane

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from racetrace_collector.executor.abi import Layout
-from racetrace_collector.executor.engines.request import Bytes, Request, demand
 from racetrace_collector.executor.engines.tiles import swizzle
+from racetrace_collector.executor.request import Bytes, Request, demand
 from racetrace_collector.recording.regions import Indices, Region
 from racetrace_trace.vocabulary import RANK_SHIFT
 

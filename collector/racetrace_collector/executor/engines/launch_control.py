@@ -8,9 +8,10 @@ from racetrace_collector.executor.assembler import Assembler
 from racetrace_collector.executor.engines.deliveries import ON_MBARRIER, Delivery, copy_effects, each_lane
 from racetrace_collector.executor.engines.mbarrier import barrier_pointer
 from racetrace_collector.executor.engines.operands import OWN_SHARED, call_engine, own_pointer, window_among
-from racetrace_collector.executor.engines.request import Request, demand
 from racetrace_collector.executor.lowering.table import lowers, operands_of
-from racetrace_collector.executor.program import Step, Value
+from racetrace_collector.executor.program import Step
+from racetrace_collector.executor.request import Request, demand
+from racetrace_collector.executor.storage import Value
 from racetrace_collector.ptx.syntax import Instruction, Negated
 from racetrace_trace.vocabulary import first_lane
 

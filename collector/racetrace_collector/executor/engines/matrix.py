@@ -4,10 +4,11 @@ from racetrace_collector.executor.abi import Layout
 from racetrace_collector.executor.assembler import Assembler
 from racetrace_collector.executor.engines.copies import access
 from racetrace_collector.executor.engines.operands import OWN_SHARED, call_engine, items, sync_aligned
-from racetrace_collector.executor.engines.request import FaultError, Request
 from racetrace_collector.executor.lowering.table import lowers, operands_of
-from racetrace_collector.executor.op import OperandError, UnsupportedError
+from racetrace_collector.executor.op import OperandError
 from racetrace_collector.executor.program import Step
+from racetrace_collector.executor.request import FaultError, Request
+from racetrace_collector.ptx.modifiers import UnsupportedError
 from racetrace_collector.ptx.syntax import Address, Immediate, Instruction, Operand, Register, Special, Vector
 from racetrace_collector.ptx.types import B64, PRED, TYPES
 from racetrace_trace.vocabulary import Engine, FaultKind, Space

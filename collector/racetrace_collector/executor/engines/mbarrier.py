@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from racetrace_collector.executor.abi import Patience, Window
+from racetrace_collector.executor.abi import Patience
 from racetrace_collector.executor.assembler import Assembler
 from racetrace_collector.executor.engines.operands import (
     ANY_SHARED,
@@ -13,27 +13,25 @@ from racetrace_collector.executor.engines.operands import (
     shared_pointer,
     window_among,
 )
-from racetrace_collector.executor.engines.request import OFFSET_MASK, FaultError, Place, Pointer, Request
 from racetrace_collector.executor.lowering.table import lowers, operands_of
-from racetrace_collector.executor.program import Step, Value
-from racetrace_collector.ptx.effects import Effect, effect_of
+from racetrace_collector.executor.program import Step
+from racetrace_collector.executor.request import FaultError, Place, Pointer, Request
+from racetrace_collector.executor.storage import Value
+from racetrace_collector.ptx.effects import COMPLETION, Window, effect_of
 from racetrace_collector.ptx.syntax import Immediate, Instruction, Operand, Sink
-from racetrace_collector.recording.regions import Region
+from racetrace_collector.recording.regions import OFFSET_MASK, Region
 from racetrace_trace.vocabulary import (
     MAX_CLUSTER,
     RANK_SHIFT,
     Engine,
     FaultKind,
-    Op,
     Scope,
-    Semantics,
     Space,
     SyncKind,
     lanes_of,
 )
 
 _MAX_COUNT = (1 << 20) - 1
-COMPLETION = Effect(Op.BARRIER, Semantics.RELEASE, Scope.CLUSTER, engine=Engine.BULK)
 
 
 @dataclass
@@ -242,7 +240,7 @@ def _missing(request: Request, place: Place, barrier: _Barrier) -> str:
     if request.patience != Patience.GIVE_UP:
         return ""
     offset = place.address & OFFSET_MASK
-    name = request.launch.program.shared.describe(offset - (place.origin & OFFSET_MASK))
+    name = request.launch.static_shared.describe(offset - (place.origin & OFFSET_MASK))
     owner = f" of cluster rank {place.rank}" if request.launch.cluster_size > 1 else ""
     lacking = []
     if barrier.pending:

@@ -11,10 +11,10 @@ from racetrace_collector.executor.assembler import Assembler
 from racetrace_collector.executor.engines.fragments import from_matrix, layout, to_matrix
 from racetrace_collector.executor.engines.numbers import BITS, decode, encode
 from racetrace_collector.executor.engines.operands import call_engine, fragment, items, sync_aligned
-from racetrace_collector.executor.engines.request import Request
 from racetrace_collector.executor.lowering.table import lowers, operands_of
-from racetrace_collector.executor.op import UnsupportedError
 from racetrace_collector.executor.program import Step
+from racetrace_collector.executor.request import Request
+from racetrace_collector.ptx.modifiers import UnsupportedError
 from racetrace_collector.ptx.syntax import Instruction, Operand, Vector
 from racetrace_collector.ptx.types import B64
 from racetrace_collector.recording.regions import Indices

@@ -5,14 +5,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from racetrace_collector.executor.abi import Kind, Window
+from racetrace_collector.executor.abi import Kind
 from racetrace_collector.executor.assembler import Assembler
-from racetrace_collector.executor.engines.request import Pointer, Request
 from racetrace_collector.executor.lowering.table import converge
 from racetrace_collector.executor.op import OperandError
-from racetrace_collector.executor.program import Step, Value
-from racetrace_collector.executor.storage import storage_bits
-from racetrace_collector.ptx.effects import WINDOWS, Effect
+from racetrace_collector.executor.program import Step
+from racetrace_collector.executor.request import Pointer, Request
+from racetrace_collector.executor.storage import Value, storage_bits
+from racetrace_collector.ptx.effects import WINDOWS, Effect, Window
 from racetrace_collector.ptx.syntax import Address, Immediate, Negated, Operand, Register, Sink, Vector
 from racetrace_collector.ptx.types import B32, B64, PRED
 from racetrace_collector.recording.regions import Indices

@@ -11,9 +11,9 @@ from functools import partial
 
 from racetrace_collector.executor.assembler import Assembler
 from racetrace_collector.executor.engines.operands import call_engine
-from racetrace_collector.executor.engines.request import Request
 from racetrace_collector.executor.engines.wgmma import report_in_flight, written_tag
-from racetrace_collector.executor.program import Value
+from racetrace_collector.executor.request import Request
+from racetrace_collector.executor.storage import Value
 from racetrace_collector.ptx.effects import Effect, destination, sources
 from racetrace_collector.ptx.syntax import Immediate, Instruction, Operand, Register, Vector, leaves
 from racetrace_collector.ptx.types import PRED

@@ -21,10 +21,10 @@ from racetrace_collector.executor.engines.operands import (
     shared_pointer,
     window_among,
 )
-from racetrace_collector.executor.engines.request import Request
 from racetrace_collector.executor.lowering.accesses import memory
 from racetrace_collector.executor.lowering.table import lowers, operands_of
 from racetrace_collector.executor.program import Step
+from racetrace_collector.executor.request import Request
 from racetrace_collector.ptx.effects import SCOPE_WORDS, effect_of
 from racetrace_collector.ptx.syntax import Instruction
 from racetrace_trace.vocabulary import Proxy, first_lane

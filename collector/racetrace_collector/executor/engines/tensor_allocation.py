@@ -12,7 +12,6 @@ from racetrace_collector.executor.engines.operands import (
     sync_aligned,
     window_among,
 )
-from racetrace_collector.executor.engines.request import Request, demand
 from racetrace_collector.executor.engines.tensor_memory import (
     COLUMNS,
     LANES,
@@ -23,7 +22,9 @@ from racetrace_collector.executor.engines.tensor_memory import (
     touch,
 )
 from racetrace_collector.executor.lowering.table import lowers, operands_of
-from racetrace_collector.executor.program import Step, Value
+from racetrace_collector.executor.program import Step
+from racetrace_collector.executor.request import Request, demand
+from racetrace_collector.executor.storage import Value
 from racetrace_collector.ptx.effects import Effect
 from racetrace_collector.ptx.syntax import Instruction
 from racetrace_collector.recording.regions import Region

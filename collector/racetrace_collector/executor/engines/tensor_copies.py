@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from racetrace_collector.executor.abi import Window
 from racetrace_collector.executor.assembler import Assembler
 from racetrace_collector.executor.engines.deliveries import (
     MAP,
@@ -30,15 +29,17 @@ from racetrace_collector.executor.engines.operands import (
     sync_aligned,
     window_among,
 )
-from racetrace_collector.executor.engines.request import OFFSET_MASK, Place, Pointer, Request, demand
 from racetrace_collector.executor.engines.tiles import Tile, locate_tile
 from racetrace_collector.executor.lowering.table import lowers, mark, operands_of
-from racetrace_collector.executor.op import OperandError, UnsupportedError
-from racetrace_collector.executor.program import Step, Value
+from racetrace_collector.executor.op import OperandError
+from racetrace_collector.executor.program import Step
+from racetrace_collector.executor.request import Place, Pointer, Request, demand
+from racetrace_collector.executor.storage import Value
 from racetrace_collector.executor.tensor_map import TENSOR_MAP
-from racetrace_collector.ptx.effects import SCOPE_WORDS, SCOPES, Effect
+from racetrace_collector.ptx.effects import SCOPE_WORDS, SCOPES, Effect, Window
+from racetrace_collector.ptx.modifiers import UnsupportedError
 from racetrace_collector.ptx.syntax import Address, Instruction
-from racetrace_collector.recording.regions import Indices, Region
+from racetrace_collector.recording.regions import OFFSET_MASK, Indices, Region
 from racetrace_trace.vocabulary import Engine, Op, Proxy, Semantics, Space, SyncKind, first_lane
 
 _RANKS = {f"{rank}d": rank for rank in range(1, 6)}

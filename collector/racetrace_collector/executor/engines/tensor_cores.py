@@ -5,17 +5,18 @@ from functools import cache
 
 import numpy as np
 
-from racetrace_collector.executor.abi import Window
 from racetrace_collector.executor.assembler import Assembler
 from racetrace_collector.executor.engines.descriptors import Operand, read_operand
 from racetrace_collector.executor.engines.numbers import BITS, Numbers, decode, encode
 from racetrace_collector.executor.engines.operands import call_engine, flag, items, pointer
-from racetrace_collector.executor.engines.request import Bytes, Pointer, Request, demand
 from racetrace_collector.executor.engines.tensor_memory import LANES, Cells, address_of, ranks_of, take_pairing, touch
 from racetrace_collector.executor.lowering.table import lowers, operands_of
-from racetrace_collector.executor.op import OperandError, UnsupportedError
-from racetrace_collector.executor.program import Step, Value
-from racetrace_collector.ptx.effects import Effect
+from racetrace_collector.executor.op import OperandError
+from racetrace_collector.executor.program import Step
+from racetrace_collector.executor.request import Bytes, Pointer, Request, demand
+from racetrace_collector.executor.storage import Value
+from racetrace_collector.ptx.effects import Effect, Window
+from racetrace_collector.ptx.modifiers import UnsupportedError
 from racetrace_collector.ptx.syntax import Address, Instruction, Vector
 from racetrace_collector.recording.regions import Indices
 from racetrace_trace.vocabulary import Engine, Op, Proxy, Space, SyncKind

@@ -9,11 +9,10 @@ from functools import cache, lru_cache
 import numpy as np
 from numpy.typing import NDArray
 
-from racetrace_collector.executor.abi import Window
 from racetrace_collector.executor.assembler import Assembler
 from racetrace_collector.executor.engines.deliveries import ranks_in
 from racetrace_collector.executor.engines.descriptors import Operand, read_operand
-from racetrace_collector.executor.engines.mbarrier import COMPLETION, arrive, barrier_of, barrier_pointer
+from racetrace_collector.executor.engines.mbarrier import arrive, barrier_of, barrier_pointer
 from racetrace_collector.executor.engines.operands import (
     ANY_SHARED,
     call_engine,
@@ -23,10 +22,10 @@ from racetrace_collector.executor.engines.operands import (
     sync_aligned,
     window_among,
 )
-from racetrace_collector.executor.engines.request import Place, Pointer, Request, demand
 from racetrace_collector.executor.lowering.table import lowers, mark, operands_of
 from racetrace_collector.executor.program import Step
-from racetrace_collector.ptx.effects import Effect
+from racetrace_collector.executor.request import Place, Pointer, Request, demand
+from racetrace_collector.ptx.effects import COMPLETION, Effect, Window
 from racetrace_collector.ptx.syntax import Instruction
 from racetrace_collector.recording.regions import Indices, Region
 from racetrace_trace.vocabulary import (

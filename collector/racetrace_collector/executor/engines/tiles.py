@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from racetrace_collector.executor.engines.numbers import BITS
-from racetrace_collector.executor.engines.request import Bytes, demand
-from racetrace_collector.executor.op import UnsupportedError
+from racetrace_collector.executor.request import Bytes, demand
 from racetrace_collector.executor.tensor_map import ELEMENT_TYPES, PADDED_U4, TENSOR_MAP
+from racetrace_collector.ptx.modifiers import UnsupportedError
 from racetrace_collector.recording.regions import Indices
 from racetrace_trace.vocabulary import Space
 

@@ -20,12 +20,14 @@ from racetrace_collector.executor.engines.mma import (
 )
 from racetrace_collector.executor.engines.numbers import BITS, decode, encode
 from racetrace_collector.executor.engines.operands import call_engine, constant, flag, fragment, items, sync_aligned
-from racetrace_collector.executor.engines.request import FaultError, Request
 from racetrace_collector.executor.lowering.table import lowers, operands_of
-from racetrace_collector.executor.op import OperandError, UnsupportedError
-from racetrace_collector.executor.program import Step, Value
+from racetrace_collector.executor.op import OperandError
+from racetrace_collector.executor.program import Step
+from racetrace_collector.executor.request import FaultError, Request
+from racetrace_collector.executor.storage import Value
 from racetrace_collector.ptx import syntax
 from racetrace_collector.ptx.effects import Effect
+from racetrace_collector.ptx.modifiers import UnsupportedError
 from racetrace_collector.ptx.syntax import Instruction, Register, Vector
 from racetrace_collector.ptx.types import B32
 from racetrace_collector.recording.regions import Indices

@@ -28,11 +28,12 @@ from racetrace_collector.executor.engines.operands import (
     sync_aligned,
     window_among,
 )
-from racetrace_collector.executor.engines.request import Place, Request, demand
 from racetrace_collector.executor.lowering.table import lowers, operands_of
-from racetrace_collector.executor.op import UnsupportedError
-from racetrace_collector.executor.program import Step, Value
+from racetrace_collector.executor.program import Step
+from racetrace_collector.executor.request import Place, Request, demand
+from racetrace_collector.executor.storage import Value
 from racetrace_collector.ptx.effects import Effect
+from racetrace_collector.ptx.modifiers import UnsupportedError
 from racetrace_collector.ptx.syntax import Instruction, Operand
 from racetrace_collector.recording.regions import Indices, Region
 from racetrace_trace.vocabulary import WARP_SIZE, Engine, Op, SyncKind

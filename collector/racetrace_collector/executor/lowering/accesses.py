@@ -2,11 +2,12 @@
 
 from dataclasses import replace
 
-from racetrace_collector.executor.abi import Flag, Kind, Layout, Window
+from racetrace_collector.executor.abi import Flag, Kind, Layout
 from racetrace_collector.executor.assembler import Assembler
 from racetrace_collector.executor.op import OperandError
-from racetrace_collector.executor.program import Step, Value
-from racetrace_collector.ptx.effects import SCOPE_WORDS, WINDOWS, Effect, effect_of
+from racetrace_collector.executor.program import Step
+from racetrace_collector.executor.storage import Value
+from racetrace_collector.ptx.effects import SCOPE_WORDS, WINDOWS, Effect, Window, effect_of
 from racetrace_collector.ptx.modifiers import Modifiers
 from racetrace_collector.ptx.syntax import Address, Immediate, Instruction, Operand, Register, Sink, Variable, Vector
 from racetrace_collector.ptx.types import PRED, TYPES

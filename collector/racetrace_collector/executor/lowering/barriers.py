@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from racetrace_collector.executor.abi import Flag, Kind
 from racetrace_collector.executor.assembler import Assembler
 from racetrace_collector.executor.lowering.table import converge, lowers, meeting, operands_of
-from racetrace_collector.executor.op import UnsupportedError
 from racetrace_collector.executor.program import Step
 from racetrace_collector.executor.storage import STAGES
 from racetrace_collector.ptx.effects import COLLECTIVES
+from racetrace_collector.ptx.modifiers import UnsupportedError
 from racetrace_collector.ptx.syntax import Immediate, Instruction, Operand
 from racetrace_trace.vocabulary import SyncKind
 

@@ -2,13 +2,13 @@
 
 from dataclasses import replace
 
-from racetrace_collector.executor.abi import Kind, Window
+from racetrace_collector.executor.abi import Kind
 from racetrace_collector.executor.assembler import Assembler
 from racetrace_collector.executor.lowering.table import lowers, mark, operands_of
-from racetrace_collector.executor.op import OperandError, UnsupportedError
+from racetrace_collector.executor.op import OperandError
 from racetrace_collector.executor.program import Step
-from racetrace_collector.ptx.effects import SCOPE_WORDS, Effect, effect_of
-from racetrace_collector.ptx.modifiers import Modifiers
+from racetrace_collector.ptx.effects import SCOPE_WORDS, Effect, Window, effect_of
+from racetrace_collector.ptx.modifiers import Modifiers, UnsupportedError
 from racetrace_collector.ptx.syntax import Address, Immediate, Instruction
 from racetrace_trace.vocabulary import Covers, Proxy, Semantics, SyncKind
 

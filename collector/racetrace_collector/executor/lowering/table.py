@@ -12,11 +12,10 @@ from racetrace_collector.executor.abi import Kind, Layout, Rounding
 from racetrace_collector.executor.assembler import Assembler
 from racetrace_collector.executor.lowering.accesses import check_alignment, memory
 from racetrace_collector.executor.op import OperandError
-from racetrace_collector.executor.opcodes.integer import CARRYING
-from racetrace_collector.executor.program import Step, Value
+from racetrace_collector.executor.program import Step
 from racetrace_collector.executor.specials import SHARED_BASE
-from racetrace_collector.executor.storage import CARRY, STACK_POINTER, STAGES
-from racetrace_collector.ptx.effects import MEMORY_OPS, Effect, effect_of
+from racetrace_collector.executor.storage import STACK_POINTER, STAGES, Value
+from racetrace_collector.ptx.effects import CARRY, CARRYING, MEMORY_OPS, Effect, effect_of
 from racetrace_collector.ptx.syntax import Address, Immediate, Instruction, Operand, Special, Vector
 from racetrace_trace.system.cache import digest
 from racetrace_trace.vocabulary import ALL_LANES, FaultKind, Op, SyncKind

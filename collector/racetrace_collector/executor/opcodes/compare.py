@@ -4,10 +4,11 @@ import operator
 from collections.abc import Callable
 
 from racetrace_collector.executor.lanes import Lanes, pack
-from racetrace_collector.executor.op import Op, UnsupportedError
+from racetrace_collector.executor.op import Op
 from racetrace_collector.executor.opcodes.bits import LOGIC
 from racetrace_collector.executor.opcodes.formats import elements, flush
 from racetrace_collector.executor.opcodes.registry import BITS, HALVES, INTEGERS, opcode
+from racetrace_collector.ptx.modifiers import UnsupportedError
 from racetrace_collector.ptx.types import F32, PRED
 
 _Relations = dict[str, Callable[[Lanes, Lanes], Lanes]]

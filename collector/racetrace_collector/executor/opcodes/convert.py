@@ -1,7 +1,7 @@
 """Conversions (ISA 9.7.9.21 and 9.7.9.22)."""
 
 from racetrace_collector.executor.lanes import Lanes, pack
-from racetrace_collector.executor.op import Op, OperandError, UnsupportedError, number_kind
+from racetrace_collector.executor.op import Op, OperandError, number_kind
 from racetrace_collector.executor.opcodes.formats import (
     ROUNDINGS,
     assemble,
@@ -12,6 +12,7 @@ from racetrace_collector.executor.opcodes.formats import (
     rectify,
 )
 from racetrace_collector.executor.opcodes.registry import opcode
+from racetrace_collector.ptx.modifiers import UnsupportedError
 from racetrace_collector.ptx.types import B32, F32, S32, TYPES, Type
 
 _TO_WHOLE = {"rni": "roundeven", "rzi": "trunc", "rmi": "floor", "rpi": "ceil"}

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from racetrace_collector.executor.lanes import Lanes, pack
-from racetrace_collector.executor.op import UnsupportedError
+from racetrace_collector.ptx.modifiers import UnsupportedError
 from racetrace_collector.ptx.types import Type
 
 ROUNDINGS = ("rn", "rz", "rm", "rp")

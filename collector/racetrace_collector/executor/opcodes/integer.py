@@ -1,12 +1,11 @@
 """Integer arithmetic (ISA 9.7.1 and 9.7.2)."""
 
 from racetrace_collector.executor.lanes import Lanes, pack
-from racetrace_collector.executor.op import Op, UnsupportedError
+from racetrace_collector.executor.op import Op
 from racetrace_collector.executor.opcodes.registry import INTEGERS, PACKED_INTEGERS, SIGNED, opcode
+from racetrace_collector.ptx.effects import CARRYING
+from racetrace_collector.ptx.modifiers import UnsupportedError
 from racetrace_collector.ptx.types import PRED, S32, TYPES
-
-CARRYING = ("addc", "subc", "madc")
-"""These and any opcode with .cc get the carry flag as an extra, last operand."""
 
 
 def _add_with_carry(op: Op, a: Lanes, b: Lanes, subtract: bool, carry_out: bool) -> None:

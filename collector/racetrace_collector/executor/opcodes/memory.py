@@ -6,11 +6,12 @@ The core has already checked each lane's address. Lowering has taken the modifie
 from collections.abc import Callable
 
 from racetrace_collector.executor.lanes import Lanes
-from racetrace_collector.executor.op import Op, OperandError, Slot, UnsupportedError, number_kind
+from racetrace_collector.executor.op import Op, OperandError, Slot, number_kind
 from racetrace_collector.executor.opcodes.bits import LOGIC
 from racetrace_collector.executor.opcodes.floating import extreme
 from racetrace_collector.executor.opcodes.formats import assemble, elements, flush
 from racetrace_collector.executor.opcodes.registry import BITS, HALVES, INTEGERS, SCALARS, opcode
+from racetrace_collector.ptx.modifiers import UnsupportedError
 from racetrace_collector.ptx.types import F32, PRED
 
 _DATA = f"{SCALARS} b128 {HALVES}"

@@ -2,8 +2,9 @@
 
 from racetrace_collector.executor.abi import Layout
 from racetrace_collector.executor.lanes import Lanes, pack
-from racetrace_collector.executor.op import Op, OperandError, UnsupportedError
+from racetrace_collector.executor.op import Op, OperandError
 from racetrace_collector.executor.opcodes.registry import ANY, opcode
+from racetrace_collector.ptx.modifiers import UnsupportedError
 from racetrace_collector.ptx.types import TYPES, U32, U64
 
 # Global, constant and kernel-parameter addresses are generic addresses as they are.

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from racetrace_collector.executor.op import Form, Op, OperandError, UnsupportedError
-from racetrace_collector.ptx.modifiers import Modifiers
+from racetrace_collector.executor.op import Form, Op, OperandError
+from racetrace_collector.ptx.modifiers import Modifiers, UnsupportedError
 from racetrace_collector.ptx.types import TYPES
 
 Description = Callable[[Op], None]

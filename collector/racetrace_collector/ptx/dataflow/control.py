@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import reduce
 
-from racetrace_collector.executor.image import Routine
 from racetrace_collector.ptx.dataflow.graph import BRANCHES, Context, Graph, Loop, Operation, Value
 from racetrace_collector.ptx.flow import Block, Flow
+from racetrace_collector.ptx.linkage import Routine
 
 _Edge = tuple[Block, Block]
 _MAX_LATCHES = 64

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from racetrace_collector.executor.image import Routine
 from racetrace_collector.ptx.dataflow.graph import Entered, Operation
 from racetrace_collector.ptx.flow import Block
+from racetrace_collector.ptx.linkage import Routine
 from racetrace_collector.ptx.syntax import Instruction
 
 

@@ -9,12 +9,10 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
-from racetrace_collector.executor.image import Routine
-from racetrace_collector.executor.opcodes.integer import CARRYING
-from racetrace_collector.executor.storage import CARRY
 from racetrace_collector.ptx.callgraph import CallGraph, parse_call
-from racetrace_collector.ptx.effects import COLLECTIVES, destination, is_plain_access
+from racetrace_collector.ptx.effects import CARRY, CARRYING, COLLECTIVES, destination, is_plain_access
 from racetrace_collector.ptx.flow import Block, Flow
+from racetrace_collector.ptx.linkage import Routine
 from racetrace_collector.ptx.syntax import Address, Instruction, Operand, Register, Variable, Vector, leaves
 
 BRANCHES = ("bra", "brx", "ret", "exit", "trap")

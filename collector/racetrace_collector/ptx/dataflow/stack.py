@@ -3,12 +3,11 @@
 from collections import defaultdict
 from dataclasses import dataclass
 
-from racetrace_collector.executor.abi import Window
 from racetrace_collector.ptx.dataflow.control import Control
 from racetrace_collector.ptx.dataflow.graph import Graph, Operation, Role, Value
 from racetrace_collector.ptx.dataflow.marks import data_of, marks_on, propagate
 from racetrace_collector.ptx.dataflow.terms import Private, Terms
-from racetrace_collector.ptx.effects import effect_of, is_plain_access
+from racetrace_collector.ptx.effects import Window, effect_of, is_plain_access
 from racetrace_collector.ptx.syntax import Variable, Vector
 
 _WIDEST_ACCESS = 32

@@ -6,9 +6,10 @@ import numpy as np
 
 from racetrace_collector.cuda.blocking import free_waits_for_device
 from racetrace_collector.cuda.graph import RELAXED_CAPTURE, NodeType, Work
-from racetrace_collector.executor.memory import MAX_ALLOCATION, Allocation, MemoryKind
+from racetrace_collector.executor.memory import MAX_ALLOCATION, Allocation
+from racetrace_collector.recording.memory_kinds import MemoryKind
 from racetrace_collector.standin.call import Call
-from racetrace_collector.standin.calls.registration import HOST_ACCESSES, find_variable
+from racetrace_collector.standin.calls.registration import find_variable
 from racetrace_collector.standin.errors import Code, CudaError, look_up, require
 from racetrace_collector.standin.properties import TOTAL_MEMORY
 from racetrace_collector.standin.registry import Extent, Int, Unsigned, api
@@ -28,7 +29,7 @@ def _own(call: Call, allocation: Allocation, stream: Stream | None = None) -> No
     if stream:
         call.process.pooled.add(allocation)
     if allocation.kind != MemoryKind.DEVICE:
-        call.device.writer.add_unchecked(HOST_ACCESSES.format(allocation.kind))
+        call.trace.note_host_access(allocation.kind)
     call.record(
         CallKind.ALLOCATE, stream, allocation=allocation.id, target=allocation.address, bytes=len(allocation.data)
     )

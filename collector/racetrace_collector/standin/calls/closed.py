@@ -32,7 +32,7 @@ def library_in(file: str) -> str | None:
 
 
 def _refuse(call: Call, library: str) -> None:
-    call.device.writer.add_gap(
+    call.trace.add_gap(
         f"the program uses {library}, a closed library whose kernels racetrace cannot execute. "
         "To check it on a GPU, use --backend nvbit, or --backend cupti for the program's own kernels"
     )

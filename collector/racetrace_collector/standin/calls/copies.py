@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from racetrace_collector.cuda.blocking import Location, Wait, copy_wait, location_of, memset_wait
 from racetrace_collector.cuda.graph import NodeType, Work
-from racetrace_collector.executor.memory import MemoryKind
+from racetrace_collector.recording.memory_kinds import MemoryKind
 from racetrace_collector.standin.call import Call
 from racetrace_collector.standin.calls.registration import find_variable
 from racetrace_collector.standin.errors import Code, require

@@ -24,7 +24,7 @@ def _capture(call: Call, capture: Capture, stream: Stream, copies: list[Copy]) -
 def _run(call: Call, stream: Stream, copies: list[Copy], orders: list[int]) -> None:
     """Each copy gets a stream of its own between two markers, as the nodes of a graph do."""
     waits = any(copy.usual_wait(call) == Wait.OWN_WORK for copy in copies)
-    caller, start = call.caller, call.runtime.calls
+    caller, start = call.caller, call.trace.next_call
     call.record(CallKind.MARKER, stream)
     while len(stream.side_streams) < len(copies):
         stream.side_streams.append(Stream(-call.new_handle(), blocking=False))
@@ -34,7 +34,7 @@ def _run(call: Call, stream: Stream, copies: list[Copy], orders: list[int]) -> N
             _read_ahead(replace(call, placement=Placement(start, index, caller, {})), side, copy, order)
             copy = replace(copy, read_ahead=True)
         copy.run(replace(call, placement=Placement(start, index, caller, {start: Edge.FULL})), side)
-        ends[call.runtime.calls - 1] = Edge.FULL
+        ends[call.trace.next_call - 1] = Edge.FULL
     call.record(CallKind.MARKER, stream, ends)
     if waits:
         call.synchronize(CallKind.SYNC_STREAM, stream)

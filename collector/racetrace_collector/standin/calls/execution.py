@@ -8,8 +8,9 @@ import numpy as np
 
 from racetrace_collector.cuda.graph import Edge, NodeType, Work
 from racetrace_collector.executor.limits import Kernel
-from racetrace_collector.executor.memory import DEFAULT_HEAP_BYTES, MemoryKind
-from racetrace_collector.executor.specials import Shape
+from racetrace_collector.executor.memory import DEFAULT_HEAP_BYTES
+from racetrace_collector.recording.memory_kinds import MemoryKind
+from racetrace_collector.recording.shape import WORKSPACE_BYTES, Shape
 from racetrace_collector.standin.call import Call
 from racetrace_collector.standin.calls.registration import find_kernel
 from racetrace_collector.standin.calls.streams import mark_event
@@ -34,7 +35,6 @@ _FAULT_CODES = {
     FaultKind.BAD_FREE: Code.LaunchFailure,
     FaultKind.STUCK: Code.LaunchFailure,
 }
-WORKSPACE_BYTES = 8
 
 
 @contextmanager
@@ -91,7 +91,7 @@ class Launch(Work):
                 lambda number: call.record(CallKind.LAUNCH, stream, edges, launch=number),
                 self.configuration.domain.physical(call.architecture),
             )
-        loan.end(outcome.launch)
+        loan.end(call.trace, outcome.launch)
         process.services_used |= self.kernel.services
         process.output, process.heap_used = outcome.output, heap - memory.heap_room
         codes = [_FAULT_CODES[fault] for fault in outcome.faults if fault in _FAULT_CODES]

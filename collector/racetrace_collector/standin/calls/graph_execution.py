@@ -73,21 +73,20 @@ class Executable(Work):
 
     def run(self, call: Call, stream: Stream) -> None:
         """A launch also follows the earlier launches of the same executable graph."""
-        runtime = call.runtime
         self._free_leftovers(call, stream)
         call.record(CallKind.MARKER, stream, self.last_end)
-        start = runtime.calls - 1
+        start = call.trace.next_call - 1
         ends: dict[int, int] = {}
         try:
             for index, step in self.steps.items():
                 edges = {ends[source]: edge if step.enabled else Edge.FULL for source, edge in step.edges.items()}
                 place = Placement(start, index, step.caller, edges or {start: Edge.FULL})
-                inner, before = replace(call, name=step.name, placement=place), runtime.calls
+                inner, before = replace(call, name=step.name, placement=place), call.trace.next_call
                 if step.enabled:
                     step.work.run(inner, step.chain)
-                if runtime.calls == before:
+                if call.trace.next_call == before:
                     inner.record(CallKind.MARKER, step.chain)
-                ends[index] = runtime.calls - 1
+                ends[index] = call.trace.next_call - 1
         except CudaError:
             if not call.process.fault:  # As on a GPU, a kernel's fault is for the next wait to report.
                 raise
@@ -95,7 +94,7 @@ class Executable(Work):
         finally:
             tails = {self.steps[index].chain: end for index, end in ends.items()}
             call.record(CallKind.MARKER, stream, dict.fromkeys(tails.values(), Edge.FULL))
-            self.last_end = {runtime.calls - 1: Edge.FULL}
+            self.last_end = {call.trace.next_call - 1: Edge.FULL}
 
     def _free_leftovers(self, call: Call, stream: Stream) -> None:
         for step in self.steps.values():

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import TypeVar
 
 from racetrace_collector.cuda.graph import NodeType, Work
-from racetrace_collector.executor.specials import Shape
+from racetrace_collector.recording.shape import Shape
 from racetrace_collector.standin.call import Call
 from racetrace_collector.standin.calls import copies
 from racetrace_collector.standin.calls.allocation import Allocate, Free

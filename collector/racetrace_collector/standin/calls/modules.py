@@ -3,10 +3,10 @@
 import struct
 from pathlib import Path
 
-from racetrace_collector.executor.memory import MemoryKind
 from racetrace_collector.process.fatbin import ELF_MAGIC, MAGIC, EmbeddedPtx, plain_ptx, ptx_in, read_module
+from racetrace_collector.recording.memory_kinds import MemoryKind
 from racetrace_collector.standin.call import Call
-from racetrace_collector.standin.calls.registration import HOST_ACCESSES, add_binary, image_of
+from racetrace_collector.standin.calls.registration import add_binary, image_of
 from racetrace_collector.standin.errors import Code, CudaError, look_up, require
 from racetrace_collector.standin.registry import Int, Unsigned, api
 from racetrace_collector.standin.state import Binary, DeviceName
@@ -130,7 +130,7 @@ def get_variable(call: Call, address: int, size: int, module: int, name: int) ->
         raise CudaError(Code.SymbolNotFound)
     if variable.kind == MemoryKind.MANAGED:
         call.share_host_memory()
-        call.device.writer.add_unchecked(HOST_ACCESSES.format(variable.kind))
+        call.trace.note_host_access(variable.kind)
     call.put_if_asked(address, "Q", variable.address)
     call.put_if_asked(size, "Q", len(variable.data))
 

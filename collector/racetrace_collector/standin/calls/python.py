@@ -3,15 +3,13 @@
 import json
 
 from racetrace_collector.executor import scripted
-from racetrace_collector.executor.image import Routine
-from racetrace_collector.executor.memory import MemoryKind
 from racetrace_collector.executor.script import Script
-from racetrace_collector.executor.specials import Shape
+from racetrace_collector.ptx.linkage import Routine
 from racetrace_collector.recording.locations import Frame, in_toolkit
+from racetrace_collector.recording.memory_kinds import MemoryKind
+from racetrace_collector.recording.shape import Shape
 from racetrace_collector.standin.call import Call
 from racetrace_collector.standin.registry import api
-from racetrace_trace.errors import RacetraceError
-from racetrace_trace.system.cache import cache_folder
 from racetrace_trace.vocabulary import WARP_SIZE, CallKind, Space
 
 FRAMEWORK_ACCESSES = "what PyTorch or NumPy itself does to tensors"
@@ -19,7 +17,7 @@ FRAMEWORK_ACCESSES = "what PyTorch or NumPy itself does to tensors"
 
 @api("racetraceGap", needs_device=False)
 def add_gap(call: Call, reason: int) -> None:
-    call.device.writer.add_gap(call.channel.read_string(reason))
+    call.trace.add_gap(call.channel.read_string(reason))
 
 
 @api("racetraceCaller", needs_device=False)
@@ -37,7 +35,7 @@ def declare_tensor(call: Call, key: int, address: int, size: int, holds_pointers
         tensor.name = call.channel.read_string(name)
         if address != tensor.address:
             tensor.views[address - tensor.address] = tensor.name
-    call.device.writer.add_unchecked(FRAMEWORK_ACCESSES)
+    call.trace.add_unchecked(FRAMEWORK_ACCESSES)
 
 
 @api("racetraceForgetTensor", needs_device=False)
@@ -54,7 +52,7 @@ def flush(call: Call) -> None:
 @api("racetraceResume", needs_device=False)
 def resume(call: Call, gaps: int) -> None:
     """The caller has dealt with the first `gaps` gaps and with any fault, and what follows is judged afresh."""
-    call.device.writer.forget_gaps(gaps)
+    call.trace.forget_gaps(gaps)
     call.process.fault, call.process.fault_seen = None, False
 
 
@@ -62,7 +60,7 @@ def resume(call: Call, gaps: int) -> None:
 def play_script(call: Call, text: int) -> None:
     """The kernel has had its effects already, so a fault here fails nothing in the program."""
     device, script = call.device, Script.from_json(json.loads(call.channel.read_string(text)))
-    module = scripted.module_for(script, device.name_module())
+    module = scripted.module_for(script, call.trace.name_module())
     kernel = device.kernel(device.load([module]), Routine(module, *module.entries.values()))
     grid, block = (script.clusters * script.cluster, 1, 1), (WARP_SIZE * script.warps, 1, 1)
     shape, allocations = Shape(grid, block, script.dynamic_shared, cluster=(script.cluster, 1, 1)), []
@@ -75,7 +73,7 @@ def play_script(call: Call, text: int) -> None:
         call.record(CallKind.LAUNCH, call.stream(0), launch=launch)
         for buffer in script.buffers:
             if buffer.space == Space.SHARED:
-                device.memory.describe(Space.SHARED, "variable", buffer.address, buffer.bytes, buffer.name, launch)
+                call.trace.add_allocation(Space.SHARED, "variable", buffer.address, buffer.bytes, buffer.name, launch)
 
     device.launch(kernel, shape, b"", call.architecture, announce)
     scripted.forget(module)
@@ -96,16 +94,4 @@ def current_stream(call: Call, out: int) -> None:
 
 @api("racetraceToolchain", needs_device=False)
 def toolchain(call: Call, out: int) -> None:
-    """What an extension is built with, as JSON."""
-    # Both of these import this table of calls.
-    from racetrace_collector.frontends.nvcc import find_compiler
-    from racetrace_collector.standin.libraries import driver_library, runtime_library
-
-    answer: dict[str, object] = {"cache": str(cache_folder("extensions"))}
-    try:
-        compiler = find_compiler()
-        libraries = [str(runtime_library(compiler.major)), str(driver_library())]
-        answer.update(nvcc=str(compiler.path), libraries=libraries)
-    except RacetraceError as error:
-        answer.update(problem=str(error))
-    call.put(out, "Q", call.text(json.dumps(answer)))
+    call.put(out, "Q", call.text(json.dumps(call.runtime.toolchain())))

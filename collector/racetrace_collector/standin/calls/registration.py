@@ -2,17 +2,15 @@
 
 from racetrace_collector.executor.image import Image
 from racetrace_collector.executor.limits import Kernel
-from racetrace_collector.executor.memory import Allocation, MemoryKind
+from racetrace_collector.executor.memory import Allocation
 from racetrace_collector.process.fatbin import REBUILD_WITH_PTX, EmbeddedPtx, has_machine_code, ptx_in, read_module
 from racetrace_collector.ptx.parser import parse_module
 from racetrace_collector.ptx.syntax import PtxError
+from racetrace_collector.recording.memory_kinds import MemoryKind
 from racetrace_collector.standin.call import Call
 from racetrace_collector.standin.errors import Code, CudaError, look_up
 from racetrace_collector.standin.registry import api
 from racetrace_collector.standin.state import Binary, DeviceName
-
-HOST_KINDS = (MemoryKind.PINNED, MemoryKind.REGISTERED, MemoryKind.MANAGED)
-HOST_ACCESSES = "the host's own loads and stores to {} memory"
 
 
 def add_binary(call: Call, units: list[list[EmbeddedPtx]]) -> Binary:
@@ -65,7 +63,7 @@ def register_managed_variable(call: Call, handle: int, pointer: int, _: int, nam
     address = find_variable(call, pointer).address
     call.process.variables[address] = call.process.variables[pointer]
     call.share_host_memory()
-    call.device.writer.add_unchecked(HOST_ACCESSES.format(MemoryKind.MANAGED))
+    call.trace.note_host_access(MemoryKind.MANAGED)
     call.put(pointer, "Q", address)
 
 
@@ -85,7 +83,7 @@ def image_of(call: Call, binary: Binary) -> Image:
             )
             raise call.refuse(f"the program launches code that {reason}", Code.NoKernelImageForDevice)
         try:
-            modules = [parse_module(call.device.name_module(), ptx.text()) for ptx in chosen if ptx]
+            modules = [parse_module(call.trace.name_module(), ptx.text()) for ptx in chosen if ptx]
             binary.image = call.device.load(modules)
         except (PtxError, ValueError, MemoryError) as error:
             raise call.refuse(f"the program's PTX cannot be loaded: {error}", Code.InvalidPtx) from error

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from racetrace_collector.cuda.graph import Edge, NodeType, Work, merged
+from racetrace_collector.cuda.unchecked import HOST_FUNCTIONS
 from racetrace_collector.process.channel import HOST_FUNCTION_SECONDS
 from racetrace_collector.standin import domains
 from racetrace_collector.standin.call import Call
@@ -13,7 +14,6 @@ from racetrace_collector.standin.registry import Int, api, both
 from racetrace_collector.standin.state import Event, Stream
 from racetrace_trace.vocabulary import CallKind
 
-HOST_FUNCTIONS = "what host functions do, and what the host learns from them"
 _NON_BLOCKING = 1
 _DISABLE_TIMING = 2
 _EVENT_FLAGS = 7
@@ -34,10 +34,10 @@ class HostFunction(Work):
         call.flush_output()
         call.record(CallKind.HOST_FUNCTION, stream)
         if not call.channel.call(self.function, self.data, self.stream):
-            call.device.writer.add_gap(
+            call.trace.add_gap(
                 f"a host function did not return within {HOST_FUNCTION_SECONDS} seconds, and later work ran without it"
             )
-        call.device.writer.add_unchecked(HOST_FUNCTIONS)
+        call.trace.add_unchecked(HOST_FUNCTIONS)
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ class WaitEvent(Work):
 
 def _stand_for_last_call(call: Call, event: Event, stream: Stream, edge: Edge) -> None:
     event.recorded_at, event.captured = time.monotonic(), None
-    event.edges, event.stream = {call.runtime.calls - 1: edge}, stream
+    event.edges, event.stream = {call.trace.next_call - 1: edge}, stream
 
 
 def mark_event(call: Call, event: Event, stream: Stream, edge: Edge = Edge.FULL) -> None:

@@ -9,16 +9,18 @@ from typing import Any, NamedTuple, TypeVar, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from racetrace_collector.executor.abi import Layout, Patience, Window
+from racetrace_collector.executor.abi import Layout, Patience
 from racetrace_collector.executor.core import Core, reused_view
-from racetrace_collector.executor.memory import Memory, MemoryKind
-from racetrace_collector.executor.program import Program, Value
-from racetrace_collector.executor.specials import Shape
-from racetrace_collector.recording.regions import Region, RegionPatterns
+from racetrace_collector.executor.memory import Memory
+from racetrace_collector.executor.storage import Area, Value
+from racetrace_collector.ptx.effects import Window
+from racetrace_collector.ptx.syntax import Module
+from racetrace_collector.recording.memory_kinds import MemoryKind
+from racetrace_collector.recording.regions import OFFSET_MASK, Region, RegionPatterns
+from racetrace_collector.recording.shape import Shape
 from racetrace_trace.vocabulary import RANK_SHIFT, WARP_SIZE, FaultKind, Space, SyncKind, first_lane, lanes_of
 
 Bytes = NDArray[np.uint8]
-OFFSET_MASK = (1 << RANK_SHIFT) - 1
 _State = TypeVar("_State")
 
 
@@ -90,7 +92,9 @@ class Launch:
     core: Core
     memory: Memory
     patterns: RegionPatterns
-    program: Program
+    module: Module
+    static_shared: Area
+    register_bytes: int
     shape: Shape
     parameters: Bytes
     shared_allocation: int
@@ -100,7 +104,7 @@ class Launch:
 
     @cached_property
     def shared_bytes(self) -> int:
-        return self.program.shared.bytes + self.shape.dynamic_shared
+        return self.static_shared.bytes + self.shape.dynamic_shared
 
     @cached_property
     def cluster_size(self) -> int:
@@ -113,7 +117,7 @@ class Request:
         registers, _, self._shared, self._cluster, self.rank, self.block, self.warp, _, self.mask, self.patience = cast(
             "tuple[int, ...]", call.item()
         )[:10]
-        self.words: NDArray[np.uint32] = reused_view(registers, np.uint32, launch.program.register_bytes // 4)
+        self.words: NDArray[np.uint32] = reused_view(registers, np.uint32, launch.register_bytes // 4)
 
     @property
     def lanes(self) -> tuple[int, ...]:

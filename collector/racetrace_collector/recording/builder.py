@@ -1,0 +1,204 @@
+"""Numbers and describes everything that a trace's events refer to, for any backend."""
+
+import time
+from collections.abc import Mapping, Sequence
+from itertools import count
+
+import pyarrow as pa
+
+from racetrace_collector.options import Selection
+from racetrace_collector.ptx.demangle import function_name
+from racetrace_collector.ptx.syntax import Module
+from racetrace_collector.recording.locations import Frame, read_source
+from racetrace_collector.recording.memory_kinds import MemoryKind
+from racetrace_collector.recording.regions import RegionPatterns
+from racetrace_collector.recording.rows import Fault, HostCall, Site
+from racetrace_collector.recording.selection import Selector
+from racetrace_collector.recording.shape import Shape
+from racetrace_trace.system.interrupts import interrupts_held
+from racetrace_trace.vocabulary import Space
+from racetrace_trace.writer import TraceWriter
+
+PART_ROWS = 1 << 19
+"""How many events a backend gathers before it writes a part."""
+_PART_SECONDS = 2.0
+
+
+class TraceBuilder:
+    """Descriptions are queued, and go out with the next part. Events come in bulk, through `write_part`."""
+
+    def __init__(self, writer: TraceWriter, selector: Selector | None = None) -> None:
+        self.selector = selector or Selector(Selection())
+        self.regions = RegionPatterns(writer)
+        self.next_launch = 0
+        self.next_call = 0
+        self._writer = writer
+        self._next_site = 0
+        self._allocations, self._callers, self._module_names = count(), count(), count()
+        self._modules: dict[Module, int] = {}
+        self._files: set[str] = set()
+        self._written_at = time.monotonic()
+
+    def begin(self) -> None:
+        """Nothing is written before this, so input that is refused costs the user no older trace."""
+        self._writer.begin()
+
+    @property
+    def part_is_due(self) -> bool:
+        """A run that is killed should lose no more than its last few seconds."""
+        return time.monotonic() - self._written_at > _PART_SECONDS
+
+    @interrupts_held()
+    def write_part(self, events: Mapping[str, Sequence[pa.Table]] | None = None, wait: bool = True) -> None:
+        """`events` has pieces of tables, by name. Without `wait`, another thread writes them."""
+        self._writer.write_part(events, wait)
+        self._written_at = time.monotonic()
+
+    def checkpoint(self) -> None:
+        if self.part_is_due:
+            self.write_part(wait=False)
+
+    def add_gap(self, reason: str) -> None:
+        """Something that should have been checked was not, so the run is incomplete."""
+        self._writer.add_gap(reason)
+
+    def forget_gaps(self, seen: int) -> None:
+        """For a reader that takes the trace in pieces, and has seen the first gaps."""
+        self._writer.forget_gaps(seen)
+
+    def add_unchecked(self, what: str) -> None:
+        """Something that racetrace does not set out to check. The run stays complete."""
+        self._writer.add_unchecked(what)
+
+    def note_host_access(self, kind: MemoryKind) -> None:
+        """The host has been given a pointer to memory of this kind."""
+        if kind.host_can_access:
+            self.add_unchecked(f"the host's own loads and stores to {kind} memory")
+
+    def note_block_selection(self) -> None:
+        """A launch is being traced, perhaps in only some of its blocks."""
+        if self.selector.blocks:
+            self.add_unchecked(f"blocks other than {self.selector.selection.blocks}, as --only-blocks asked")
+
+    def add_launch(
+        self,
+        symbol: str,
+        shape: Shape,
+        shared_bytes: int,
+        *,
+        filtered: bool = False,
+        module: Module | None = None,
+        arguments: Sequence[int | None] | None = None,
+        domain: int | None = None,
+    ) -> int:
+        """Returns its number. `arguments` has the value of each parameter that could be a pointer."""
+        levels = {"grid": shape.grid, "block": shape.block, "cluster": shape.cluster_shape}
+        sizes = {f"{level}_{axis}": n for level, size in levels.items() for axis, n in zip("xyz", size, strict=True)}
+        self._writer.add(
+            "launches",
+            launch=self.next_launch,
+            kernel=function_name(symbol),
+            symbol=symbol,
+            **sizes,
+            shared_bytes=shared_bytes,
+            filtered=filtered,
+            module=self._module_id(module),
+            arguments=arguments,
+            domain=domain,
+        )
+        self.next_launch += 1
+        return self.next_launch - 1
+
+    def add_call(self, call: HostCall) -> int:
+        """Returns its number."""
+        self._writer.add("host_calls", call=self.next_call, **vars(call))
+        self.next_call += 1
+        return self.next_call - 1
+
+    def add_allocation(
+        self, space: Space, kind: str, address: int, size: int, name: str | None = None, launch: int | None = None
+    ) -> int:
+        """Returns its id. With a `launch`, it is shared memory or a name that holds for that launch only."""
+        number = next(self._allocations)
+        self._writer.add(
+            "allocations",
+            allocation=number,
+            space=space,
+            kind=kind,
+            address=address,
+            bytes=size,
+            name=name,
+            launch=launch,
+        )
+        return number
+
+    def reserve_sites(self, amount: int = 1) -> int:
+        """Returns the first of so many numbers. The executor's core numbers its sites itself, as it meets them."""
+        self._next_site += amount
+        return self._next_site - amount
+
+    def add_site(self, site: Site) -> None:
+        self.add_source(site.frame.file)
+        self._add_sources(site.stack)
+        effect = dict(vars(site.effect))
+        del effect["window"]  # Each access has its own space.
+        self._writer.add(
+            "sites",
+            site=site.number,
+            instruction=site.instruction,
+            opcode=site.opcode,
+            file=site.frame.file,
+            line=site.frame.line,
+            stack=[vars(frame) for frame in site.stack],
+            module=self._module_id(site.module),
+            ptx_line=site.ptx_line,
+            parameters=site.parameters,
+            pooled=site.pooled,
+            uncertain=site.uncertain,
+            **effect,
+            **vars(site.stored),
+            **(vars(site.reading) if site.reading else {}),
+        )
+
+    def add_fault(self, fault: Fault) -> None:
+        self._writer.add("faults", **vars(fault))
+
+    def reserve_caller(self) -> int:
+        return next(self._callers)
+
+    def add_caller(self, number: int, stack: Sequence[Frame], binary: str) -> None:
+        """If no frame is in the user's source, the `binary` that made the call stands for one."""
+        own = next((frame for frame in stack if not frame.toolkit), None)
+        file, line = (own.file, own.line) if own else (binary, 0)
+        self._writer.add("callers", caller=number, file=file, line=line, stack=[vars(frame) for frame in stack])
+        self._add_sources(stack)
+
+    def has_source(self, file: str) -> bool:
+        return file in self._files
+
+    def add_source(self, file: str, text: str | None = None) -> None:
+        """The first text for a file counts. With none given, the file is read, if it can be."""
+        if self.has_source(file):
+            return
+        self._files.add(file)
+        if text is None:
+            text = read_source(file)
+        if text is not None:
+            self._writer.add("sources", file=file, text=text)
+
+    def name_module(self) -> str:
+        """A name for PTX that has no file."""
+        return f"module{next(self._module_names)}.ptx"
+
+    def _add_sources(self, stack: Sequence[Frame]) -> None:
+        for frame in stack:
+            if not frame.toolkit:
+                self.add_source(frame.file)
+
+    def _module_id(self, module: Module | None) -> int | None:
+        if module is None:
+            return None
+        if module not in self._modules:
+            number = self._modules[module] = len(self._modules)
+            self._writer.add("modules", module=number, name=module.name, target=module.target, ptx=module.text)
+        return self._modules[module]

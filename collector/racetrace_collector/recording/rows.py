@@ -1,0 +1,88 @@
+"""What a backend tells the builder. docs/trace.md explains each field, as a column."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from racetrace_collector.ptx.dataflow.facts import Reading
+from racetrace_collector.ptx.effects import Effect
+from racetrace_collector.ptx.syntax import Module
+from racetrace_collector.recording.locations import Frame
+from racetrace_trace.vocabulary import CallKind, Uncertain
+
+
+@dataclass(frozen=True)
+class StoredValue:
+    """Where a store's value comes from: a `Lineage`, with instructions by number. None is for what is not known."""
+
+    inputs: Sequence[int] | None = None
+    own_inputs: Sequence[int] | None = None
+    carried_inputs: Sequence[int] | None = None
+    spread: int | None = None
+    dealt: bool | None = None
+    literal: str | None = None
+
+
+@dataclass(frozen=True)
+class Site:
+    """An instruction, on one call path."""
+
+    number: int
+    instruction: int
+    opcode: str
+    effect: Effect
+    frame: Frame
+    """The one of `stack` that a report points at."""
+    stack: Sequence[Frame]
+    module: Module | None = None
+    ptx_line: int | None = None
+    reading: Reading | None = None
+    stored: StoredValue = StoredValue()
+    parameters: Sequence[int] | None = None
+    pooled: bool | None = None
+    uncertain: Uncertain | None = None
+
+
+@dataclass(frozen=True)
+class Fault:
+    seq: int
+    launch: int
+    block: int
+    warp: int
+    epoch: int
+    site: int
+    mask: int
+    kind: int
+    space: int
+    address: int
+    expected: int
+    actual: int
+    threads: int
+    message: str | None = None
+
+
+@dataclass(frozen=True)
+class HostCall:
+    name: str
+    kind: CallKind
+    process: int = 0
+    thread: int = 0
+    caller: int | None = None
+    stream: int | None = None
+    blocking: bool | None = None
+    per_thread: bool | None = None
+    event: int | None = None
+    launch: int | None = None
+    allocation: int | None = None
+    target: int | None = None
+    source: int | None = None
+    bytes: int | None = None
+    rows: int | None = None
+    target_pitch: int | None = None
+    source_pitch: int | None = None
+    staged: bool | None = None
+    serialized: bool | None = None
+    after: Sequence[int] | None = None
+    overlaps: Sequence[int] | None = None
+    after_start: Sequence[int] | None = None
+    graph: int | None = None
+    node: int | None = None

@@ -1,0 +1,20 @@
+"""The dimensions of a launch."""
+
+from dataclasses import dataclass
+
+Dim3 = tuple[int, int, int]
+WORKSPACE_BYTES = 8
+
+
+@dataclass(frozen=True)
+class Shape:
+    grid: Dim3
+    block: Dim3
+    dynamic_shared: int = 0
+    workspace: int = 0
+    """Where a cooperative launch keeps its grid barrier."""
+    cluster: Dim3 | None = None
+
+    @property
+    def cluster_shape(self) -> Dim3:
+        return self.cluster or (1, 1, 1)
