@@ -14,7 +14,7 @@ from racetrace_analyzer.findings import Report
 from racetrace_collector.collect import collect
 from racetrace_collector.options import Build, Options, SingleLaunch
 from racetrace_trace.reader import Trace, open_trace
-from racetrace_trace.system.cache import cache_folder, digest, write_atomically
+from racetrace_trace.system.cache import cache_entry, digest, write_atomically
 
 PROGRAMS = Path(__file__).parent / "programs"
 SAMPLES = Path(__file__).parents[1] / "samples"
@@ -37,7 +37,7 @@ mov.u32 %t, %tid.x; mov.u32 %b, %ctaid.x; mov.u32 %s, s; ld.param.u64 %g, [g];
 
 def stable_file(name, text):
     """A path that depends only on the text, so that the build cache serves later runs."""
-    path = cache_folder(f"sources/{digest(text)}") / name
+    path = cache_entry("sources", digest(text)) / name
     write_atomically(path, text.encode())
     return path
 

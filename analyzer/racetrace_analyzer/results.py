@@ -16,7 +16,7 @@ from racetrace_analyzer.findings import SEARCH_FAILED, Report
 from racetrace_analyzer.records import restore
 from racetrace_trace.errors import RacetraceError, TraceError
 from racetrace_trace.reader import Trace
-from racetrace_trace.system.cache import cache_folder, digest, digest_files, write_atomically
+from racetrace_trace.system.cache import cache_entry, digest, digest_files, write_atomically
 from racetrace_trace.system.interrupts import pass_on_interrupt
 from racetrace_trace.system.progress import Progress, no_progress
 
@@ -73,7 +73,7 @@ def remember(trace: Trace, report: Report) -> None:
 
 
 def _cached(trace: Trace) -> Path:
-    return cache_folder("reports") / f"{digest(code_digest(), trace.fingerprint)}.json"
+    return cache_entry("reports", digest(code_digest(), trace.fingerprint)) / "report.json"
 
 
 def _examine_stored(trace: Trace, progress: Progress, scheduler: str | None) -> Report:

@@ -28,6 +28,7 @@ from racetrace_collector.options import DEFAULT_MAX_STEPS, Options, SingleLaunch
 from racetrace_trace.errors import RacetraceError
 from racetrace_trace.manifest import load_manifest
 from racetrace_trace.reader import open_trace
+from racetrace_trace.system.log import start_log
 
 Argument = NDArray[Any] | np.generic | int | float | bytes | None
 
@@ -166,12 +167,14 @@ def launch(
 
 def analyze(trace: PathLike, *, pedantic: bool = False) -> Report:
     """Checks a trace as `racetrace analyze` does, with the current project's suppressions and baseline."""
+    start_log()
     return Report(load_policy(Path.cwd()).apply(report_for(open_trace(Path(trace)))), pedantic)
 
 
 @contextmanager
 def connect(trace: PathLike) -> Iterator[duckdb.DuckDBPyConnection]:
     """A DuckDB connection with the views of `racetrace sql`, for a `with` statement."""
+    start_log()
     opened = open_trace(Path(trace))
     with opened.connect() as db:
         add_findings(db, report_for(opened))
@@ -181,6 +184,7 @@ def connect(trace: PathLike) -> Iterator[duckdb.DuckDBPyConnection]:
 def _collect(
     program: PathLike, arguments: Sequence[str | HostValue], output: PathLike | None, options: Options
 ) -> Trace:
+    start_log()
     folder = Path(tempfile.mkdtemp(prefix="racetrace-") if output is None else output)
     try:
         collector.collect(os.fspath(program), arguments, folder, options)

@@ -9,9 +9,11 @@ from typing import Annotated
 
 import typer
 
-from racetrace.commands import analyze, build, collect, demo, doctor, run, sql, tui
+from racetrace.commands import analyze, build, cache, collect, demo, doctor, run, sql, tui
 from racetrace_trace.errors import RacetraceError
+from racetrace_trace.system.cache import cache_limit
 from racetrace_trace.system.interrupts import end_on_sigterm, interrupts_passed_on, watch_for_interrupts
+from racetrace_trace.system.log import log_command, start_log
 
 _BAD_INPUT = 2
 _PROGRAM_FOLLOWS = {"allow_interspersed_args": False}
@@ -24,6 +26,7 @@ app.command("tui")(tui.command)
 app.command("sql")(sql.command)
 app.command("build", context_settings=_PROGRAM_FOLLOWS)(build.command)
 app.command("doctor")(doctor.command)
+app.command("cache")(cache.command)
 app.command("demo")(demo.command)
 
 
@@ -51,7 +54,13 @@ def _options(
     \b
     run and analyze exit with 0 if all was checked and is clean, 1 for findings,
     2 for bad input, and 3 if nothing was found but not everything was checked.
+
+    \b
+    RACETRACE_LOG=debug, or RACETRACE_LOG=FILE, logs what racetrace does.
     """
+    start_log()
+    log_command(["racetrace", *sys.argv[1:]])
+    cache_limit()  # A mistake in it is told now. An analysis would just go on without the cache.
 
 
 def _words(error: Exception) -> str:

@@ -13,6 +13,7 @@ from racetrace_analyzer.policy.settings import load_policy
 from racetrace_analyzer.results import examine
 from racetrace_collector.frontends.attach import Attachment
 from racetrace_trace.errors import RacetraceError
+from racetrace_trace.system.log import start_log
 
 _MARKER = "racetrace_expect"
 _NOTHING = model.Report((), (), (), 0, 0)
@@ -22,6 +23,7 @@ _attachments: list[Attachment] = []
 
 def attach(arch: str | None) -> Attachment:
     try:
+        start_log()
         _attachments[:] = _attachments or [Attachment(arch)]
     except RacetraceError as error:
         raise pytest.UsageError(f"racetrace: {str(error).replace('--arch', '--racetrace-arch')}") from None

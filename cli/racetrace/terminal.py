@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, TextIO
 
+from racetrace_trace.system.log import logs_to_stderr
 from racetrace_trace.system.progress import Progress, no_progress
 
 if TYPE_CHECKING:
@@ -65,7 +66,7 @@ def _start_bar() -> "Bar":
 
 @contextmanager
 def progress_bar() -> Iterator[Progress]:
-    if is_plain(sys.stderr):
+    if is_plain(sys.stderr) or logs_to_stderr():
         yield no_progress
         return
     display = _Display()

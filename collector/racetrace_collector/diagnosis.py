@@ -28,7 +28,7 @@ from racetrace_collector.standin.calls.closed import library_in
 from racetrace_collector.standin.libraries import IN_CLIENT, driver_library
 from racetrace_collector.standin.symbols import DRIVER, RUNTIME
 from racetrace_trace.errors import RacetraceError
-from racetrace_trace.system.cache import cache_folder
+from racetrace_trace.system.cache import cache_entry, digest
 from racetrace_trace.system.scratch import scratch_folder
 from racetrace_trace.writer import TraceWriter
 
@@ -57,7 +57,7 @@ def attempt(subject: str, probe: Callable[[], str], otherwise: Health = Health.P
 
 
 def check_machine() -> Iterator[Check]:
-    yield attempt("cache", lambda: str(cache_folder("native").parent))
+    yield attempt("cache", lambda: str(cache_entry("native", digest("doctor")).parents[1]))
     yield attempt("C++ compiler", lambda: f"it built the stand-in {driver_library().name}")
     yield attempt("nvcc", lambda: f"{nvcc.find_compiler().path}, CUDA {nvcc.find_compiler().major}", Health.NOTE)
     if shutil.which("addr2line"):

@@ -39,6 +39,17 @@ def test_a_cmake_project_is_built_and_its_tests_are_checked():
     assert "did not run nvcc" in racetrace("build", "--", "cmake", "--build", "build").stderr
 
 
+@pytest.mark.slow
+def test_a_build_and_its_programs_survive_the_clearing_of_the_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("RACETRACE_CACHE_DIR", str(tmp_path / "cache"))
+    for step in (["-S", PROJECT, "-B", "build"], ["--build", "build"]):
+        assert racetrace("build", "--", "cmake", *step).returncode == 0
+    racetrace("cache", "clear")
+    assert not list(tmp_path.glob("cache/[a-z]*/*"))
+    assert racetrace("run", "ctest", "--test-dir", "build", "-R", "with_barrier").returncode == 0
+    assert racetrace("build", "--", "cmake", "--build", "build", "--clean-first").returncode == 0
+
+
 def test_a_makefile_that_links_statically_is_converted_and_doctor_tells_the_difference():
     rule = f"app:\n\t{find_compiler().path} -gencode arch=compute_80,code=sm_80 {SAMPLES / 'histogram.cu'} -o app\n"
     Path("Makefile").write_text(rule)

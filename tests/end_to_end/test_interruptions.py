@@ -40,7 +40,7 @@ KILLED_CHILD = "the child process {} was killed or crashed, so it may have left 
 
 @pytest.fixture
 def no_reports_yet(tmp_path, monkeypatch):
-    monkeypatch.setattr("racetrace_analyzer.results.cache_folder", lambda _: tmp_path)
+    monkeypatch.setattr("racetrace_analyzer.results.cache_entry", lambda *_: tmp_path)
 
 
 def seeds(quick, slow=16):

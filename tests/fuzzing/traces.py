@@ -120,7 +120,7 @@ def _read(trace, scratch, seed):
         return explain(trace, first) if seed % 16 == 15 else report
 
     with (
-        patch("racetrace_analyzer.results.cache_folder", lambda _: scratch),
+        patch("racetrace_analyzer.results.cache_entry", lambda *_: scratch),
         patch("racetrace_analyzer.explain.explain", explain_one),
     ):
         if seed % 4 == 0:

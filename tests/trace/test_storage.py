@@ -20,7 +20,7 @@ from racetrace_collector.frontends import nvcc
 from racetrace_collector.options import Build
 from racetrace_trace.errors import TraceError
 from racetrace_trace.reader import open_trace
-from racetrace_trace.system.cache import cache_folder
+from racetrace_trace.system.cache import cache_root
 from racetrace_trace.system.native import build_library
 from racetrace_trace.writer import TraceWriter
 
@@ -47,7 +47,7 @@ def own_cache(shop, monkeypatch):
     """Empty but for the native libraries, which take long to build."""
     shop.ptx("")
     shutil.copytree(
-        cache_folder("native"), shop.folder / AWKWARD / "native", ignore=shutil.ignore_patterns(".partial-*")
+        cache_root() / "native", shop.folder / AWKWARD / "native", ignore=shutil.ignore_patterns(".partial-*")
     )
     monkeypatch.setenv("RACETRACE_CACHE_DIR", str(shop.folder / AWKWARD))
     return shop.folder / AWKWARD
@@ -96,7 +96,7 @@ def test_two_runs_share_an_empty_cache_and_survive_damage_to_all_of_it(shop):
 
     first, second = together(run)
     assert (first[0], first) == (1, second)
-    assert list(folder.glob("cache/sweep/*"))
+    assert list(folder.glob("cache/sweep/*/sweep.o"))
     for path in filter(Path.is_file, folder.glob("cache/**/*")):
         path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
     assert run() == first
@@ -107,7 +107,7 @@ def test_a_damaged_report_in_the_cache_is_made_again(shop, monkeypatch, damage):
     trace = shop.ptx("").trace
     monkeypatch.setenv("RACETRACE_CACHE_DIR", str(shop.folder / "cache"))
     fresh = report_for(trace)
-    (stored,) = shop.folder.glob("cache/reports/*.json")
+    (stored,) = shop.folder.glob("cache/reports/*/report.json")
     intact = stored.read_bytes()
     stored.write_bytes(damage or intact.replace(b'"launches": 1', b'"launches": 7'))
     assert (report_for(trace), stored.read_bytes()) == (fresh, intact)

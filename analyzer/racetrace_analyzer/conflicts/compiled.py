@@ -12,7 +12,7 @@ import numpy as np
 from racetrace_analyzer.conflicts.precedence import Order, Table
 from racetrace_trace import vocabulary
 from racetrace_trace.errors import RacetraceError
-from racetrace_trace.system.cache import cache_folder, digest, digest_files, holds_build, store_build
+from racetrace_trace.system.cache import cache_entry, digest, digest_files, holds_build, store_build
 
 _SYMBOL = "racetrace_sweep"
 _SOURCES = ("columns.py", "compiled.py", "compiler.py", "precedence.py", "sweep.py", "../ordering/clocks.py")
@@ -60,7 +60,7 @@ def _cached_code() -> bytes | None:
 
 
 def _path() -> Path:
-    return cache_folder("sweep") / _key()
+    return cache_entry("sweep", _key()) / "sweep.o"
 
 
 @cache

@@ -1,6 +1,5 @@
 """Options that several commands share."""
 
-import re
 from collections.abc import Callable
 from inspect import Parameter, Signature, signature
 from pathlib import Path
@@ -11,7 +10,7 @@ import typer
 from racetrace.reporting import ReportFormat, Reporting
 from racetrace_analyzer.findings import FailOn
 from racetrace_collector.options import DEFAULT_MAX_STEPS, Backend, Build, Options, Selection, SingleLaunch
-from racetrace_trace.errors import RacetraceError
+from racetrace_trace.system.sizes import parse_size
 
 _Result = TypeVar("_Result")
 
@@ -125,10 +124,7 @@ ReportFile = Annotated[Path | None, typer.Option("--report", metavar="FILE", hel
 
 
 def memory_limit(text: str) -> int:
-    match = re.fullmatch(r"\s*(\d{1,9}(?:\.\d{1,9})?)\s*([KMGT])(?:I?B)?\s*", text.upper(), re.ASCII)
-    if not match or not float(match[1]):
-        raise RacetraceError(f"--memory-limit {text} is not a size such as 512MB or 2GB")
-    return int(float(match[1]) * (1 << 10 * ("KMGT".index(match[2]) + 1)))
+    return parse_size(text, "--memory-limit")
 
 
 def with_groups(**groups: Callable[..., object]) -> Callable[[Callable[..., _Result]], Callable[..., _Result]]:

@@ -4,6 +4,7 @@ from pathlib import Path
 from racetrace.commands import options as o
 from racetrace.terminal import progress_bar
 from racetrace_trace.errors import RacetraceError
+from racetrace_trace.system.log import log_held
 
 
 def command(
@@ -30,6 +31,7 @@ def command(
     from racetrace_tui.workspace import Workspace
 
     app = RacetraceApp(Workspace(opened, report, policy))
-    app.run()
+    with log_held():
+        app.run()
     if app.return_code:
         raise RacetraceError("the terminal UI failed, which is a bug in racetrace")

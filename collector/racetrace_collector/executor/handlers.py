@@ -10,7 +10,7 @@ import llvmlite.binding as llvm
 from racetrace_collector.executor.op import Form
 from racetrace_collector.executor.opcodes import describe
 from racetrace_collector.ptx import modifiers
-from racetrace_trace.system.cache import cache_folder, digest, digest_files, write_atomically
+from racetrace_trace.system.cache import cache_entry, digest, digest_files, write_atomically
 from racetrace_trace.system.native import host_cpu
 
 _CHECKSUM = len(digest())
@@ -29,7 +29,7 @@ class _Compiler:
             Path(modifiers.__file__),
             *here.glob("opcodes/*.py"),
         ]
-        self._folder = cache_folder(f"handlers/{digest(digest_files(sources), llvmlite.__version__, host_cpu())}")
+        self._folder = cache_entry("handlers", digest(digest_files(sources), llvmlite.__version__, host_cpu()))
 
     def address(self, form: Form) -> int:
         symbol = f"op_{digest(repr(form))}"

@@ -25,6 +25,7 @@ from racetrace_collector.process.watchdog import EXIT_MARKER_LIBRARY, ROLL_VARIA
 from racetrace_trace.errors import RacetraceError
 from racetrace_trace.manifest import TableFile, load_manifest
 from racetrace_trace.reader import Trace
+from racetrace_trace.system.log import logs_to_stderr, start_log
 from racetrace_trace.system.scratch import scratch_folder
 
 _VARIABLES = (
@@ -75,14 +76,14 @@ class Attachment:
                 [sys.executable, "-P", "-m", __name__, arch or ""],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
-                stderr=errors,
+                stderr=None if logs_to_stderr() else errors,
                 start_new_session=True,  # Ctrl-C must leave it serving until this process has ended.
             )
             assert self._process.stdout
             if not (greeting := self._process.stdout.readline()):
                 self._process.communicate()
                 errors.seek(0)
-                raise RacetraceError(errors.read().decode(errors="replace").strip())
+                raise RacetraceError(errors.read().decode(errors="replace").strip() or "the executor did not start")
         folder, environment = json.loads(greeting)
         self._folder, self._parts = Path(folder), 0
         self._roll: str = environment[ROLL_VARIABLE]
@@ -126,6 +127,7 @@ def _serve(arch: str | None) -> None:
 
     with scratch_folder() as folder:
         try:
+            start_log()
             collect(sys.executable, ["-I", "-S", "-c", _PLACEHOLDER, str(folder)], folder, Options(arch=arch))
         except RacetraceError as error:
             sys.exit(str(error))

@@ -1,11 +1,11 @@
 """The environment in which a build makes traceable programs."""
 
+import filecmp
 import os
 import re
 import subprocess
 import sys
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,7 +15,7 @@ from racetrace_collector.frontends.nvcc import find_compiler
 from racetrace_collector.ptx.architecture import check_architecture
 from racetrace_collector.standin.libraries import driver_library, runtime_library
 from racetrace_trace.errors import RacetraceError
-from racetrace_trace.system.cache import cache_folder, digest
+from racetrace_trace.system.cache import cache_entry, digest, holds_build, store_build
 from racetrace_trace.system.native import build_library
 from racetrace_trace.system.scratch import scratch_folder
 
@@ -60,12 +60,12 @@ def _search_paths() -> list[tuple[str, str]]:
     tops = [Path(top).resolve() for top in re.findall(r"^#\$ TOP=(.*)$", steps, re.MULTILINE)]
     libraries = [folder for top in tops for name in ("lib64", "lib") if (folder := top / name).is_dir()]
     stand_ins = {"libcudart.so": runtime_library(compiler.major), "libcuda.so": driver_library()}
-    # CMake remembers where it found a library, so this folder has to last.
-    links = cache_folder(f"links/{digest(*map(str, [*stand_ins.values(), *libraries]))}")
+    # CMake remembers where it found a library, so this folder keeps its path through eviction and upgrades.
+    links = cache_entry("links", digest(str(compiler.major), *map(str, libraries)))
     for name, library in stand_ins.items():
-        if not any((folder / place / name).exists() for folder in libraries for place in (".", "stubs")):
-            with suppress(FileExistsError):
-                (links / name).symlink_to(library)
+        missing = not any((folder / place / name).exists() for folder in libraries for place in (".", "stubs"))
+        if missing and not (holds_build(links / name) and filecmp.cmp(library, links / name, shallow=False)):
+            store_build(links / name, library.read_bytes())
     paths = [(name, folder) for folder in libraries for name in ("LIBRARY_PATH", "LD_LIBRARY_PATH")]
     paths += [("LIBRARY_PATH", links), ("CMAKE_LIBRARY_PATH", links), ("PATH", compiler.path.parent)]
     return [(name, str(path)) for name, path in paths]

@@ -24,7 +24,7 @@ from racetrace_collector.options import Build
 from racetrace_collector.process.watchdog import kill_traced
 from racetrace_collector.standin.libraries import RUNTIME_VERSIONS, driver_library, runtime_library
 from racetrace_trace.errors import RacetraceError
-from racetrace_trace.system.cache import cache_folder, digest, digest_files, holds_build, store_build, write_atomically
+from racetrace_trace.system.cache import cache_entry, digest, digest_files, holds_build, store_build, write_atomically
 from racetrace_trace.system.progress import Progress, no_progress
 from racetrace_trace.system.scratch import scratch_folder
 
@@ -71,10 +71,15 @@ def build(source: Path, arch: str, settings: Build, ptx_only: bool, progress: Pr
     variables = [os.environ.get(name, "") for name in _ENVIRONMENT]
     asked = repr((settings, ptx_only, variables, surroundings(settings)))
     key = digest(compiler.identity, str(source), arch, asked, digest_files(_OWN_CODE))
-    folder = cache_folder(f"builds/{key}")
-    index, searched = folder / "dependencies.json", [source.parent, *named_folders(settings)]
+    index = cache_entry("builds", key) / "dependencies.json"
+    searched = [source.parent, *named_folders(settings)]
+
+    def place(content: str) -> Path:
+        """Each edit of the source makes an entry of its own, so that the old ones can be evicted."""
+        return cache_entry("builds", digest(key, content)) / content
+
     try:
-        if holds_build(built := folder / content_key(json.loads(index.read_bytes()), searched)):
+        if holds_build(built := place(content_key(json.loads(index.read_bytes()), searched))):
             return built
     except (OSError, ValueError, TypeError):
         pass
@@ -90,7 +95,7 @@ def build(source: Path, arch: str, settings: Build, ptx_only: bool, progress: Pr
     reusable = all(
         path.is_file() and not started < path.stat().st_mtime_ns <= time.time_ns() for path in map(Path, dependencies)
     )
-    store_build(built := folder / (content_key(dependencies, searched) if reusable else digest(output)), output)
+    store_build(built := place(content_key(dependencies, searched) if reusable else digest(output)), output)
     write_atomically(index, json.dumps(dependencies).encode())
     return built
 
@@ -167,7 +172,7 @@ def _inputs(source: Path, settings: Build, scratch: Path) -> tuple[list[str], st
 
 def extension_toolchain() -> dict[str, object]:
     """What the hooks build a PyTorch extension with."""
-    answer: dict[str, object] = {"cache": str(cache_folder("extensions"))}
+    answer: dict[str, object] = {"cache": str(cache_entry("extensions", digest("python")))}
     try:
         compiler = find_compiler()
         libraries = [str(runtime_library(compiler.major)), str(driver_library())]

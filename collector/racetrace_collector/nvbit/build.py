@@ -9,7 +9,7 @@ from racetrace_collector.gpu import link
 from racetrace_collector.nvbit import log
 from racetrace_collector.nvbit.probes import MAX_ARGUMENTS, Source
 from racetrace_trace.errors import RacetraceError
-from racetrace_trace.system.cache import cache_folder, digest, digest_files, holds_build, store_build
+from racetrace_trace.system.cache import cache_entry, digest, digest_files, holds_build, store_build
 from racetrace_trace.system.scratch import scratch_folder
 
 _HERE = Path(__file__).parent
@@ -54,7 +54,7 @@ def build_tool(gpu: int, nvcc: Path, nvcc_identity: str, driver_stub: Path) -> P
     # NVIDIA's wheels keep the static runtime where their nvcc does not look.
     steps[-1] += ["-Lwheel", "-Xlinker", "--no-undefined"]
     sdk = digest_files([core / "nvbit.h", core / "libnvbit.a"])
-    tool = cache_folder("native") / digest(nvcc_identity, sdk, repr(steps), *files.values()) / "libracetrace_nvbit.so"
+    tool = cache_entry("native", digest(nvcc_identity, sdk, repr(steps), *files.values())) / "libracetrace_nvbit.so"
     if holds_build(tool):
         return tool
     with scratch_folder() as scratch:

@@ -8,7 +8,8 @@ from functools import cache
 from pathlib import Path
 
 from racetrace_trace.errors import RacetraceError
-from racetrace_trace.system.cache import cache_folder, digest, holds_build, store_build
+from racetrace_trace.system.cache import cache_entry, digest, holds_build, store_build
+from racetrace_trace.system.log import log_command
 from racetrace_trace.system.scratch import scratch_folder
 
 
@@ -21,7 +22,7 @@ def host_cpu() -> str:
 
 def build_library(name: str, files: Mapping[str, str], arguments: Sequence[str]) -> Path:
     """Compiles `files` into the shared library `name`, alone in its folder."""
-    library = cache_folder("native") / digest(host_cpu(), name, *arguments, *files, *files.values()) / name
+    library = cache_entry("native", digest(host_cpu(), name, *arguments, *files, *files.values())) / name
     if holds_build(library):
         return library
     compiler = shutil.which("g++") or shutil.which("c++")
@@ -31,6 +32,7 @@ def build_library(name: str, files: Mapping[str, str], arguments: Sequence[str])
         for file, text in files.items():
             (scratch / file).write_text(text)
         command = [compiler, "-shared", "-fPIC", "-o", name, *arguments]
+        log_command(command)
         result = subprocess.run(command, cwd=scratch, capture_output=True, text=True, stdin=subprocess.DEVNULL)
         if result.returncode:
             raise RacetraceError(f"{compiler} could not build racetrace's {name}:\n{result.stderr.strip()}")
