@@ -1,9 +1,8 @@
 """Prints docs/supported.md from the tables that the executor and the stand-in libraries run on."""
 
 import re
-import textwrap
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 
 from racetrace_collector.cuda.names import base_name
 from racetrace_collector.executor.linker import CONTROL_FLOW
@@ -11,54 +10,118 @@ from racetrace_collector.executor.lowering.table import LOWERINGS
 from racetrace_collector.executor.opcodes.registry import DESCRIPTIONS
 from racetrace_collector.executor.services import BUILT_INS
 from racetrace_collector.standin.calls import ENTRIES
+from racetrace_collector.standin.calls.closed import ENTRY_POINTS
+from racetrace_collector.standin.registry import Entry
 from racetrace_collector.standin.symbols import DRIVER, RUNTIME
 
 _HEAD = """# Supported API and instructions
 
-`make docs` generates this page from the code. Any other call returns `cudaErrorNotSupported`, and any other instruction
-stops its launch if it is reached. Both make the run incomplete. `racetrace doctor PROGRAM` lists those in a program.
-[Executor](executor.md) names the forms of these instructions that do not run.
-"""
+`make docs` generates this page from the code. A [missing call](#missing-calls) returns `cudaErrorNotSupported`, and a
+[missing instruction](#missing-instructions) stops its launch if it is reached. Both make the run incomplete.
+`racetrace doctor PROGRAM` lists those in a program."""
 _FAMILIES = {
-    **dict.fromkeys(("lowering", "warp"), "memory, barriers and warps"),
-    **dict.fromkeys(("copies", "bulk"), "asynchronous copies"),
-    **dict.fromkeys(("matrix", "wmma", "wgmma", "tensor_cores", "tensor_memory"), "tensor cores"),
+    **dict.fromkeys(("table", "accesses", "barriers", "fences", "warp"), "memory, barriers and warps"),
+    **dict.fromkeys(("copies", "bulk", "remote_stores", "tensor_copies"), "asynchronous copies"),
+    **dict.fromkeys(
+        ("matrix", "mma", "wmma", "wgmma", "tensor_cores", "tensor_memory", "tensor_allocation"), "tensor cores"
+    ),
     "floating": "floating point",
 }
+_OTHER_INSTRUCTIONS = {
+    "Textures": "istypep tex tld4 txq",
+    "Surfaces": "suld suq sured sust",
+    "Multimem": "multimem.cp.async.bulk multimem.cp.reduce.async.bulk multimem.ld_reduce multimem.red multimem.st",
+    "Scalar video": "vabsdiff vadd vmad vmax vmin vset vshl vshr vsub",
+    "SIMD video": "vabsdiff2 vabsdiff4 vadd2 vadd4 vavrg2 vavrg4 vmax2 vmax4 vmin2 vmin4 vset2 vset4 vsub2 vsub4",
+    "Sparse and weight-stationary products": "mma.sp wgmma.mma_async.sp tcgen05.mma.sp tcgen05.mma.ws",
+}
+"""The rest of section 9.7 of the PTX ISA, version 9.1. A name that gets a meaning of its own is left out."""
+_TOPICS = {
+    "Graphics and external resources": "Graphics|EGL|cudaGL|VDPAU|External|NvSci",
+    "Arrays, textures and surfaces": "Array|Tex|Surf|ChannelDesc|Memcpy(Ato|.toA)",
+    "Other processes": "Ipc|Shareable|(Ex|Im)portPointer",
+    "Other devices": "Peer|P2P|Multi(cast|Device)|RDMA",
+    "Virtual memory": "cuMem(Address|Create|Map|Unmap|Release|Retain|.etAccess|GetAllocation|GetHandle)",
+    "Graphs": "Graph|UserObject",
+    "Green contexts": "GreenCtx|Resource",
+    "Checkpoints, core dumps and logs": "Checkpoint|Coredump|Logs",
+    "Other": "",
+}
+"""A missing call is listed under the first of these that its name matches."""
 
 
 def _cell(names: Iterable[str]) -> str:
     return ", ".join(f"`{name}`" for name in sorted(set(names)))
 
 
-def _api_rows() -> list[str]:
+def _table(headings: Sequence[str], rows: Mapping[str, Sequence[Iterable[str]]]) -> str:
+    lines = [f"| {' | '.join(headings)} |", "|-" * len(headings) + "|"]
+    lines += (f"| {topic} | {' | '.join(map(_cell, cells))} |" for topic, cells in rows.items() if any(cells))
+    return "\n".join(lines)
+
+
+def _in_words(module: str) -> str:
+    name = module.rpartition(".")[2]
+    return _FAMILIES.get(name, name).replace("_", " ").capitalize()
+
+
+def _public_calls(symbols: Iterable[str]) -> dict[str, Entry | None]:
     """A call stands for its revisions and its per-thread forms."""
-    chapters: dict[str, tuple[list[str], list[str]]] = defaultdict(lambda: ([], []))
+    calls: dict[str, Entry | None] = {}
+    for name in map(base_name, symbols):
+        if name.startswith("cu") and "ExportTable" not in name:
+            call = re.sub(r"_v\d$", "", name)
+            calls[call] = ENTRIES.get(name) or calls.get(call)
+    return calls
+
+
+def _call_tables() -> tuple[str, str]:
+    """The calls that run, and those that do not."""
+    present: dict[str, list[list[str]]] = defaultdict(lambda: [[], []])
+    missing: dict[str, list[list[str]]] = {topic: [[], []] for topic in _TOPICS}
     for column, symbols in enumerate((RUNTIME, DRIVER)):
-        for name in map(base_name, symbols):
-            if name in ENTRIES and not name.startswith("__") and "ExportTable" not in name:
-                chapter = ENTRIES[name].function.__module__.rpartition(".")[2].replace("_", " ").capitalize()
-                chapters[chapter][column].append(re.sub(r"_v\d$", "", name))
-    return [
-        f"| {chapter} | {_cell(runtime)} | {_cell(driver)} |" for chapter, (runtime, driver) in sorted(chapters.items())
-    ]
+        for call, entry in _public_calls(symbols).items():
+            if entry:
+                topic = entry.function.__module__.rpartition(".")[2].replace("_", " ").capitalize()
+                present[topic][column].append(call)
+            else:
+                topic = next(topic for topic, pattern in _TOPICS.items() if re.search(pattern, call))
+                missing[topic][column].append(call)
+    headings = ("Topic", "Runtime", "Driver")
+    return _table(headings, dict(sorted(present.items()))), _table(headings, missing)
 
 
-def _instruction_rows() -> list[str]:
-    families: dict[str, set[str]] = defaultdict(set, {"control flow": set(CONTROL_FLOW)})
-    tables = [*((name, function) for (name, _), function in DESCRIPTIONS.items()), *LOWERINGS.items()]
-    for name, function in tables:
-        if not name.startswith("_") and (name not in LOWERINGS or LOWERINGS[name] is function):
-            family = function.__module__.rpartition(".")[2]
-            families[_FAMILIES.get(family, family.replace("_", " "))].add(name)
-    return [f"| {family.capitalize()} | {_cell(names)} |" for family, names in sorted(families.items())]
+def _instruction_tables() -> tuple[str, str]:
+    """The instructions that run, and those that do not."""
+    meanings = [(name, function) for (name, _), function in DESCRIPTIONS.items() if name not in LOWERINGS]
+    families = defaultdict(list, {"Control flow": list(CONTROL_FLOW)})
+    for name, function in [*meanings, *LOWERINGS.items()]:
+        if not name.startswith("_") and name != "pallas":
+            families[_in_words(function.__module__)].append(name)
+    known = {name for names in families.values() for name in names}
+    present = {family: [names] for family, names in sorted(families.items())}
+    missing = {family: [set(names.split()) - known] for family, names in _OTHER_INSTRUCTIONS.items()}
+    return _table(("Family", "Instructions"), present), _table(("Family", "Instructions"), missing)
 
 
 def page() -> str:
-    functions = textwrap.fill(f"Kernels may also call {_cell(BUILT_INS)}.", 120)
-    lines = [_HEAD, "## API", "", "| Topic | Runtime | Driver |", "|-|-|-|", *_api_rows(), ""]
-    lines += ["## PTX", "", "| Family | Instructions |", "|-|-|", *_instruction_rows(), "", functions]
-    return "\n".join(lines) + "\n"
+    calls, missing_calls = _call_tables()
+    instructions, missing_instructions = _instruction_tables()
+    blocks = [
+        _HEAD,
+        "## Calls",
+        calls,
+        "## Missing calls",
+        missing_calls,
+        f"Nor do the closed libraries run: {', '.join(dict.fromkeys(ENTRY_POINTS.values()))} and their like.",
+        "## Instructions",
+        instructions,
+        f"Kernels may also call {_cell(BUILT_INS)}.",
+        "## Missing instructions",
+        missing_instructions,
+        "Some forms of the other instructions do not run either. [Executor](executor.md#what-runs) names them.",
+    ]
+    return "\n\n".join(blocks) + "\n"
 
 
 if __name__ == "__main__":
