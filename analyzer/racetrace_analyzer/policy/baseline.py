@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from racetrace_analyzer.findings import Finding, Severity
-from racetrace_analyzer.policy.files import read_text
 from racetrace_trace.errors import RacetraceError
+from racetrace_trace.system.text import read_text
 
 _ADVICE = "A baseline is a report that racetrace wrote with --format json or --format sarif."
 

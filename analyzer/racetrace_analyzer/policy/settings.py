@@ -8,9 +8,9 @@ from typing import Any
 
 from racetrace_analyzer.findings import FailOn, Report, Suppressed
 from racetrace_analyzer.policy.baseline import Baseline, load_baseline
-from racetrace_analyzer.policy.files import read_text
 from racetrace_analyzer.policy.suppressions import SuppressionFile, load_suppressions
 from racetrace_analyzer.policy.toml_file import TomlFile, one_of
+from racetrace_trace.system.text import read_text
 
 SETTINGS_FILE = "pyproject.toml"
 SUPPRESSION_FILE = "racetrace-suppressions.toml"

@@ -7,10 +7,10 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from racetrace_analyzer.findings import Finding, Kind
-from racetrace_analyzer.policy.files import read_text
 from racetrace_analyzer.policy.toml_file import TomlFile, one_of
 from racetrace_analyzer.words import printable
 from racetrace_trace.errors import RacetraceError
+from racetrace_trace.system.text import read_text
 from racetrace_trace.system.user_files import replace_content
 
 _TABLE = "suppress"

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from racetrace_trace.errors import RacetraceError
 from racetrace_trace.system.cache import write_atomically
+from racetrace_trace.system.text import decode_text
 
 _REMEMBERED = 500
 _MAX_NAME = 80
@@ -35,7 +36,7 @@ def saved_queries() -> dict[str, str]:
     found = {}
     for path in sorted((_folder() / "queries").glob("*.sql")):
         with suppress(OSError):
-            found[path.stem] = path.read_text("utf-8-sig", errors="replace").strip()
+            found[path.stem] = decode_text(path.read_bytes(), path.name, errors="replace").strip()
     return found
 
 

@@ -28,10 +28,10 @@ def command(
     from racetrace.prompt import Prompt
     from racetrace.rows import print_rows
     from racetrace_analyzer.findings import Report
-    from racetrace_analyzer.policy.files import decode_text, read_text
     from racetrace_analyzer.results import report_for
     from racetrace_analyzer.sql.session import open_session
     from racetrace_trace.reader import open_trace
+    from racetrace_trace.system.text import decode_text, read_text
 
     def report() -> Report:
         with progress_bar() as progress:

@@ -19,6 +19,7 @@ from racetrace_collector.ptx.location_comments import spell_out_callers
 from racetrace_collector.ptx.syntax import Function, Module, Register, TooLargeError, Variable
 from racetrace_collector.ptx.tokens import Tokens, strip_comments, strip_inline_locations
 from racetrace_trace.errors import RacetraceError
+from racetrace_trace.system.text import decode_text
 
 _LINKAGE = (".visible", ".extern", ".weak", ".common")
 _TARGET_OPTIONS = ("debug", "texmode_unified", "texmode_independent")
@@ -26,14 +27,13 @@ _DEBUG_STRING = re.compile(r"(?<![\w$])([\w$]++):((?:\s*\.b8[\d,\s]+)+)")
 
 
 def parse_file(name: str, path: Path) -> Module:
-    """Only comments and file names may go beyond ASCII, so any encoding will do. PowerShell writes UTF-16."""
+    """Only comments and file names may go beyond ASCII, so any encoding will do."""
     try:
         _check_size(name, path.stat().st_size)
         data = path.read_bytes()
     except OSError as error:
         raise RacetraceError(f"cannot read {name}: {error.strerror}") from error
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    return parse_module(name, data.decode("utf-16" if wide else "utf-8", errors="replace"))
+    return parse_module(name, decode_text(data, name, errors="replace"))
 
 
 def _check_size(name: str, size: int) -> None:

@@ -7,6 +7,7 @@ from pathlib import Path
 from racetrace_collector.ptx.demangle import function_name
 from racetrace_collector.ptx.location_comments import NAMELESS
 from racetrace_collector.ptx.syntax import Function, Instruction, Module
+from racetrace_trace.system.text import decode_text
 
 _MAX_SOURCE_BYTES = 16 << 20
 _SYSTEM_FOLDERS = ("/usr/include/", "/usr/lib/gcc/")
@@ -50,7 +51,7 @@ def read_source(file: str) -> str | None:
     try:
         if not path.is_file() or path.stat().st_size > _MAX_SOURCE_BYTES:
             return None
-        return path.read_text(encoding="utf-8-sig", errors="replace")
+        return decode_text(path.read_bytes(), file, errors="replace")
     except (OSError, ValueError):
         return None
 

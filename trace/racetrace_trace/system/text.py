@@ -1,4 +1,4 @@
-"""Reads the text files that users write."""
+"""Reads the text that users write."""
 
 import codecs
 import re
@@ -14,11 +14,11 @@ def read_text(path: Path) -> str:
         raise RacetraceError(f"cannot read {path}: {error.strerror}") from error
 
 
-def decode_text(data: bytes, name: str) -> str:
-    """Accepts what editors and shells on Windows write: a byte order mark, UTF-16 and other line endings."""
+def decode_text(data: bytes, name: str, errors: str = "strict") -> str:
+    """UTF-8, or the UTF-16 that PowerShell writes, with any line ends."""
+    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        text = data.decode("utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
+        return re.sub(r"\r\n?", "\n", data.decode("utf-16" if wide else "utf-8-sig", errors))
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise RacetraceError(f"{name}:{line}: this is not UTF-8 text. Save the file as UTF-8.") from None
-    return re.sub(r"\r\n?", "\n", text)
