@@ -301,3 +301,20 @@ def test_a_fix_is_not_offered_unchecked_when_the_trials_run_out(shop, monkeypatc
     monkeypatch.setattr(search, "_TRIALS_FOR_REPORT", 2)
     first, second = explained(shop.ptx(OWN_THEN_NEXT.format(distance=32, between="") + "\nst.shared.u32 [s+512], %t;"))
     assert (bool(first.fix), second.fix, "too many findings" in second.no_fix) == (True, None, True)
+
+
+@pytest.mark.parametrize("order, misses", [(".relaxed", ["release-missing"]), (".release", [])])
+@pytest.mark.parametrize(
+    "barrier",
+    ["barrier.cluster.arrive@;\nbarrier.cluster.wait;", f"@%p1 mbarrier.arrive@.cta.shared.b64 _, [bar];\n{wait(0)}"],
+    ids=["cluster", "mbarrier"],
+)
+def test_a_relaxed_arrival_is_a_near_miss(shop, barrier, order, misses):
+    barrier = barrier.replace("arrive@", f"arrive{order}")
+    run = check(shop, f"@%p1 st.shared.u32 [tile], 1;\n{barrier}\n@%p0 st.shared.u32 [tile], 2;", 64)
+    assert [finding.explanation.near_miss.kind for finding in explained(run)] == misses
+
+
+def test_a_threads_own_earlier_wait_is_not_taken_for_another_threads(shop):
+    body = f"cp.async.bulk.wait_group 0;\n{STORE}\ncp.async.bulk.commit_group;\nst.shared.u32 [tile], 1;"
+    assert [finding.explanation.near_miss for finding in explained(check(shop, body))] == [None]

@@ -8,7 +8,7 @@ from racetrace_analyzer.explanations.moments import ACCESS, GROUPED, Moment
 from racetrace_analyzer.explanations.scene import Scene
 from racetrace_analyzer.findings import Miss, NearMiss
 from racetrace_analyzer.words import capital, line_name, plural
-from racetrace_trace.vocabulary import Engine, Proxy, Scope, SyncKind
+from racetrace_trace.vocabulary import Covers, Engine, Proxy, Scope, Semantics, SyncKind
 
 _SCOPES = {Scope.CTA: "its own block", Scope.CLUSTER: "its own cluster"}
 _VOTES = ("shfl", "vote", "match", "redux", "elect")
@@ -16,7 +16,7 @@ _VOTES = ("shfl", "vote", "match", "redux", "elect")
 
 def near_miss(scene: Scene) -> NearMiss | None:
     """The most telling one."""
-    searches = (_waits, _own_wait, _proxies, _flags, _atomics, _early_arrivals, _lookalikes)
+    searches = (_waits, _own_wait, _proxies, _flags, _atomics, _relaxed_arrivals, _early_arrivals, _lookalikes)
     return next((miss for search in searches for miss in search(scene)), None)
 
 
@@ -42,6 +42,7 @@ def _waits(scene: Scene) -> Iterator[NearMiss]:
         moment
         for moment in scene.history(second, before=second.seq)
         if moment.kind == SyncKind.GROUP_WAIT and scene.sites[moment.site].engine == site.engine
+        if not moment.by(scene.first)
     ]
     if in_time and not any(map(flight.covers, in_time)):
         wait = min(reversed(in_time), key=lambda wait: wait.number - flight.newer_groups(wait))
@@ -143,6 +144,20 @@ def _atomics(scene: Scene) -> Iterator[NearMiss]:
 def _too_narrow(scene: Scene, moment: Moment) -> NearMiss:
     reach = _SCOPES.get(scene.sites[moment.site].scope, "its own thread")
     return _miss(scene, Miss.SCOPE_TOO_NARROW, moment, f"covers only {reach}, and the other side is outside it.")
+
+
+def _relaxed_arrivals(scene: Scene) -> Iterator[NearMiss]:
+    """The second side waited for the first, which released nothing on the way."""
+    first, second = scene.first, scene.second
+    if scene.sites[first.site].engine.asynchronous:
+        return
+    later = scene.history(first, first.seq, second.seq)
+    fences = [m.seq for m in later if m.kind == SyncKind.FENCE and m.target == Covers.ALL]
+    arrivals = [arrival for arrival, _ in scene.links(later, scene.history(second, first.seq, second.seq))]
+    if arrivals and all(
+        scene.sites[m.site].semantics == Semantics.RELAXED and m.seq < min(fences, default=second.seq) for m in arrivals
+    ):
+        yield _miss(scene, Miss.RELEASE_MISSING, arrivals[0], "is relaxed, so it orders no memory.")
 
 
 def _early_arrivals(scene: Scene) -> Iterator[NearMiss]:
