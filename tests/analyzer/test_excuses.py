@@ -5,6 +5,8 @@ from dataclasses import replace
 
 import pytest
 
+from engine_kernels import check, wait
+from engine_steps import ALLOCATE, COMMIT, FREE
 from harness import PROGRAMS
 from python_programs import PYTHON_PROGRAMS, run_script
 from racetrace_trace.writer import TraceWriter
@@ -138,3 +140,29 @@ mov.u32 %r0, 0; mov.u32 %r1, 0; setp.eq.u32 %p0, %t, 0; setp.eq.u32 %p1, %t, 49;
 @%p2 st.global.u32 [%g+64], %r4;
 """
     assert shop.ptx(body, block=128, target="sm_90a").verdicts(pedantic=True) == [f"{severity} data-race read write"]
+
+
+@pytest.mark.parametrize(
+    "m, written, loaders, b_row, severity",
+    [
+        (128, [64], 64, 128, "pedantic"),
+        (128, [64], 96, 128, "error"),
+        (128, [63], 64, 128, "error"),
+        (128, [64, 63, 65], 64, 128, "error"),
+        (128, [64], 64, 64, "error"),
+        (128, [64], 0, 128, "error"),
+        (64, [32], 64, 128, "pedantic"),
+        (64, [31], 64, 128, "error"),
+    ],
+)
+def test_a_row_of_a_product_is_unused_if_no_warp_loads_its_results(shop, m, written, loaders, b_row, severity):
+    """B lies where row `b_row` of A does or would."""
+    stores = " ".join(f"@%p1 st.shared.u32 [tile+{row // 8 * 256 + row % 8 * 16}], 1;" for row in written)
+    body = f"""{ALLOCATE} or.b64 %d1, %d1, {1 << 46}; add.u64 %d3, %d1, {2 * b_row}; setp.lt.u32 %p5, %t, {loaders};
+{stores}  // [write]
+@%p0 tcgen05.mma.cta_group::1.kind::f16 [%r1], %d1, %d3, {1 << 4 | 1 << 17 | m >> 4 << 24}, 0;  // [product]
+@%p0 {COMMIT} {wait(0)} tcgen05.fence::after_thread_sync;
+@%p5 tcgen05.ld.sync.aligned.32x32b.x1.b32 {{%r2}}, [%r1];
+tcgen05.wait::ld.sync.aligned; mad.wide.u32 %d2, %t, 4, %g; st.global.u32 [%d2], %r2;
+tcgen05.fence::before_thread_sync; {FREE}"""
+    assert check(shop, body, 128).verdicts(pedantic=True) == [f"{severity} data-race product write"]

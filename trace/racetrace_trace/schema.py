@@ -65,6 +65,7 @@ _ADDED: dict[int, dict[str, list[pa.Field]]] = {
         + _optional(own_inputs=pa.list_(_I32), carried_inputs=pa.list_(_I32), spread=_I8, dealt=_BOOL)
         + _optional(parameters=pa.list_(_I32)),
         "launches": _optional(domain=_I32),
+        "operand_parts": _required(launch=_I32, base=_I64, pattern=_I64, part_base=_I64, part_pattern=_I64, used=_BOOL),
         "host_calls": _optional(staged=_BOOL, serialized=_BOOL, after_start=pa.list_(_I64)),
     },
 }

@@ -51,7 +51,9 @@ class Candidates:
         self._agents: dict[Hashable, int] = {key: agent for agent, key in enumerate(agents.tolist())}
         patterns = catalog.db.sql(
             "SELECT pattern, offsets, coalesce(lengths, list_transform(offsets, lambda _: 0)) AS lengths "
-            "FROM stored.patterns SEMI JOIN candidates USING (pattern) ORDER BY pattern"
+            "FROM stored.patterns "
+            "SEMI JOIN (SELECT pattern FROM candidates UNION ALL SELECT part_pattern FROM stored.operand_parts) "
+            "USING (pattern) ORDER BY pattern"
         ).to_arrow_table()
         offsets = patterns["offsets"].combine_chunks()
         self._offsets = np.array([offsets.values, patterns["lengths"].combine_chunks().values], np.int64)

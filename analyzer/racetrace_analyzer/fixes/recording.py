@@ -81,6 +81,7 @@ class Recording:
 
         moments = sorted(map(Moment._make, db.execute(f"FROM moments WHERE {_IN_BLOCKS}", where).fetchall()))
         used = f"SELECT unnest([pattern, operand]) FROM moments WHERE {_IN_BLOCKS}"
+        used += " UNION SELECT part_pattern FROM stored.operand_parts"
         conditions = {"patterns": f"pattern IN ({used})", "faults": _IN_BLOCKS, "unused_loads": _IN_BLOCKS}
         conditions["sites"] = (
             f"site IN (SELECT site FROM moments WHERE {_IN_BLOCKS} "

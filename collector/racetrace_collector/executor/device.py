@@ -164,6 +164,9 @@ class Device:
         running.outcome.faults = [
             FaultKind(kind) for kind in self._recorder.add_faults(running.engines.messages)["kind"]
         ]
+        if status == abi.Status.DONE and not running.outcome.faults:  # Else a load may only not have been reached.
+            for whole, part, used in running.engines.spare_rows.parts():
+                self._trace.add_operand_part(number, whole, part, used)
         self._recorder.write_if_due()
         return running.outcome
 

@@ -11,7 +11,7 @@ from racetrace_collector.ptx.demangle import function_name
 from racetrace_collector.ptx.syntax import Module
 from racetrace_collector.recording.locations import Frame, read_source
 from racetrace_collector.recording.memory_kinds import MemoryKind
-from racetrace_collector.recording.regions import RegionPatterns
+from racetrace_collector.recording.regions import Region, RegionPatterns
 from racetrace_collector.recording.rows import Fault, HostCall, Site
 from racetrace_collector.recording.selection import Selector
 from racetrace_collector.recording.shape import Shape
@@ -162,6 +162,17 @@ class TraceBuilder:
 
     def add_fault(self, fault: Fault) -> None:
         self._writer.add("faults", **vars(fault))
+
+    def add_operand_part(self, launch: int, whole: Region, part: Region, used: bool) -> None:
+        self._writer.add(
+            "operand_parts",
+            launch=launch,
+            base=whole.start,
+            pattern=self.regions.number(whole),
+            part_base=part.start,
+            part_pattern=self.regions.number(part),
+            used=used,
+        )
 
     def reserve_caller(self) -> int:
         return next(self._callers)

@@ -26,7 +26,8 @@ class Operand(NamedTuple):
 
 
 @lru_cache(4096)
-def _locate(operand: Operand) -> tuple[Indices, Region]:
+def locate(operand: Operand) -> tuple[Indices, Region]:
+    """Its bytes row by row, as indices into a block's shared memory, and their addresses in the block of rank 0."""
     start, leading, stride = ((operand.descriptor >> bit & 0x3FFF) << 4 for bit in (0, 16, 32))
     width, atom = _SWIZZLES[operand.descriptor >> 61 & 7]
     row, byte = operand.first_row + np.arange(operand.rows)[:, None], np.arange(operand.row_bytes)
@@ -44,6 +45,6 @@ def _locate(operand: Operand) -> tuple[Indices, Region]:
 def read_operand(request: Request, part: int, operation: int, mask: int, rank: int, operand: Operand) -> Bytes:
     """One row of bytes along K for each row of the matrix."""
     demand(operand.descriptor >> 61 & 7 in _SWIZZLES, "its matrix descriptor has an invalid swizzle mode")
-    (indices, region), place, base = _locate(operand), request.shared(rank), rank << RANK_SHIFT
+    (indices, region), place, base = locate(operand), request.shared(rank), rank << RANK_SHIFT
     request.access(part, operation, mask, place, region.moved(base))
     return place.data.take(indices)

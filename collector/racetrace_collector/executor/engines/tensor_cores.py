@@ -6,7 +6,7 @@ from functools import cache
 import numpy as np
 
 from racetrace_collector.executor.assembler import Assembler
-from racetrace_collector.executor.engines.descriptors import Operand, read_operand
+from racetrace_collector.executor.engines.descriptors import Operand, locate, read_operand
 from racetrace_collector.executor.engines.numbers import BITS, Numbers, decode, encode
 from racetrace_collector.executor.engines.operands import call_engine, flag, items, pointer
 from racetrace_collector.executor.engines.tensor_memory import LANES, Cells, address_of, ranks_of, take_pairing, touch
@@ -19,7 +19,7 @@ from racetrace_collector.ptx.effects import Effect, Window
 from racetrace_collector.ptx.modifiers import UnsupportedError
 from racetrace_collector.ptx.syntax import Address, Instruction, Vector
 from racetrace_collector.recording.regions import Indices
-from racetrace_trace.vocabulary import Engine, Op, Proxy, Space, SyncKind
+from racetrace_trace.vocabulary import RANK_SHIFT, WARP_SIZE, Engine, Op, Proxy, Space, SyncKind
 
 _ACCUMULATOR, _SHARED, _TENSOR = range(3)
 """The parts of a product."""
@@ -112,6 +112,13 @@ def _accumulator_cells(rows: int, blocks: int, columns: int) -> Cells:
 
 
 @cache
+def _quarters(rows: int, blocks: int) -> Indices:
+    """For each row, a bit for each quarter of the lanes that holds results of it."""
+    quarters: Indices = 1 << _accumulator_cells(rows, blocks, 2).indices % LANES // WARP_SIZE
+    return quarters[:, 0] | quarters[:, 1]
+
+
+@cache
 def _left_cells(rows: int, blocks: int) -> Cells:
     """With 64 rows in each of a pair of blocks, the upper lanes hold a copy of A."""
     lanes = np.arange(LANES)[:, None] if blocks == 2 else _lanes(rows, blocks)
@@ -163,7 +170,13 @@ class _Multiplication:
             layout = Operand(
                 request.value(descriptor, lane), 0, rows, _K_BYTES, max(1, BITS[kind] // 8), product.transposed[side]
             )
-            return _numbers(read_operand(request, _SHARED, operation, mask, rank, layout), kind, product.packed)
+            data = read_operand(request, _SHARED, operation, mask, rank, layout)
+            (offsets, region), spare = locate(layout), request.launch.spare_rows
+            if side == 0:
+                spare.left[region.moved(rank << RANK_SHIFT)] = offsets, _quarters(rows, len(ranks))
+            else:
+                spare.right.add(region.moved(rank << RANK_SHIFT))
+            return _numbers(data, kind, product.packed)
 
         def cells(rank: int, address: Pointer, shape: Cells) -> Bytes:
             data, indices = touch(request, _TENSOR, operation, mask, rank, address_of(request, address, lane), shape)

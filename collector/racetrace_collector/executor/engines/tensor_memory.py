@@ -165,6 +165,7 @@ def transfer(asm: Assembler, instruction: Instruction) -> Step:
             request, 0, request.sync(SyncKind.ISSUE, request.mask), request.mask, request.rank, start, cells
         )
         if loading:
+            request.launch.spare_rows.loaded |= 1 << request.warp % 4
             request.words[registers] = (data[indices].astype(np.uint16).view(np.uint32) if packed else data[indices])[
                 ..., 0
             ]
