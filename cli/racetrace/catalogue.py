@@ -27,15 +27,18 @@ class Sample:
     seed: int
 
     def check(self, fixed: bool, trace: Path, progress: Progress = no_progress) -> Report:
-        options = Options(arch=self.arch, build=Build(defines=("FIXED",) * fixed), seed=self.seed, quiet=True)
+        build = Build(defines=("FIXED",) if fixed else ())
+        options = Options(arch=self.arch, build=build, seed=self.seed, quiet=True)
         collect(str(self.path), [], trace, options, progress)
         return analyze(open_trace(trace), progress)
 
     def as_expected(self, report: Report, fixed: bool) -> bool:
         """A fixed sample checks its own numbers: a wrong one fails the program, which makes the run incomplete."""
+        if fixed:
+            return report.exit_code == 0
         listed = report.listed(pedantic=False)
         found = {(f.severity.value, f.kind.value, frozenset(map(_own_line, f.sites))) for f in listed}
-        return report.exit_code == 0 if fixed else found == self.expected and len(listed) == len(found)
+        return found == self.expected and len(listed) == len(found)
 
 
 def _own_line(side: Side) -> int:

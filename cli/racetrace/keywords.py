@@ -24,8 +24,7 @@ def number(name: str, value: int, least: int = 0) -> int:
 
 
 def size(value: Size | None) -> str | None:
-    sizes = [value] if isinstance(value, SupportsIndex) and not np.ndim(value) else value  # type: ignore[arg-type]
-    return None if sizes is None else ",".join(str(operator.index(n)) for n in sizes)  # type: ignore[union-attr]
+    return None if value is None else ",".join(str(operator.index(n)) for n in np.array(value, object, ndmin=1))
 
 
 def backend(name: str) -> Backend:

@@ -84,7 +84,9 @@ def _read_entry() -> str:
         prompt = "     ...> " if text else "racetrace> "
         if not sys.stdout.isatty():  # input() would put the prompt among the rows.
             print(prompt, end="", file=sys.stderr, flush=True)
-        text = f"{text}\n{input(prompt * sys.stdout.isatty())}".lstrip().encode(errors="replace").decode()
+            prompt = ""
+        line = input(prompt).encode(errors="replace").decode()
+        text = f"{text}\n{line}".lstrip()
     return text.strip()
 
 

@@ -11,6 +11,7 @@ from racetrace_analyzer import findings as model
 from racetrace_analyzer.findings import Kind
 from racetrace_analyzer.policy.settings import load_policy
 from racetrace_analyzer.results import examine
+from racetrace_analyzer.words import plural
 from racetrace_collector.frontends.attach import Attachment
 from racetrace_trace.errors import RacetraceError
 from racetrace_trace.system.log import start_log
@@ -24,7 +25,8 @@ _attachments: list[Attachment] = []
 def attach(arch: str | None) -> Attachment:
     try:
         start_log()
-        _attachments[:] = _attachments or [Attachment(arch)]
+        if not _attachments:
+            _attachments.append(Attachment(arch))
     except RacetraceError as error:
         raise pytest.UsageError(f"racetrace: {str(error).replace('--arch', '--racetrace-arch')}") from None
     if _attachments[0].arch != arch:
@@ -75,7 +77,7 @@ class Checks:
         if self._idle:
             terminalreporter.write_line("racetrace: no kernel ran, so nothing was checked", red=True)
         else:
-            terminalreporter.write_line(f"racetrace: analyzed {self._launches:,} launch{'es' * (self._launches != 1)}")
+            terminalreporter.write_line(f"racetrace: analyzed {plural(self._launches, 'launch')}")
 
     def _count(self, result: Any) -> None:
         launches, unchecked = getattr(result, "racetrace", (0, ()))
@@ -94,11 +96,16 @@ class Checks:
         if problem is None:
             return
         text = f"racetrace: {problem}" + (f"\n\n{Report(report, self._policy.pedantic)}" if trace else "")
-        if result.failed and hasattr(result.longrepr, "addsection"):
-            result.longrepr.addsection("racetrace", text)
-        else:
-            result.outcome, result.longrepr = "failed", f"{result.longreprtext}\n\n{text}" if result.failed else text
-            vars(result).pop("wasxfail", None)
+        _fail(result, text)
+
+
+def _fail(result: Any, text: str) -> None:
+    if result.failed and hasattr(result.longrepr, "addsection"):
+        result.longrepr.addsection("racetrace", text)
+        return
+    result.longrepr = f"{result.longreprtext}\n\n{text}" if result.failed else text
+    result.outcome = "failed"
+    vars(result).pop("wasxfail", None)
 
 
 def _unmet(marker: pytest.Mark, report: model.Report) -> str | None:

@@ -3,6 +3,7 @@
 import subprocess
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from typing import ClassVar
 
 from textual.app import App, ComposeResult, SuspendNotSupported
@@ -91,9 +92,8 @@ class RacetraceApp(App[None]):
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         if action == "other_side":
-            return (
-                isinstance(self._pane, SourcePane) and len(self._list.selected.sites if self._list.selected else ()) > 2
-            )
+            sides = self._list.selected.sites if self._list.selected else ()
+            return isinstance(self._pane, SourcePane) and len(sides) > 2
         if action in _ON_THE_SOURCE:
             return isinstance(self._pane, SourcePane) and self._list.selected is not None
         if action in _ON_A_FINDING:
@@ -104,9 +104,8 @@ class RacetraceApp(App[None]):
         report = self._workspace.report
         verdict = summary(report, self._pedantic, "p")[-1]
         if report.gaps and report.listed(pedantic=False):
-            verdict = (
-                verdict[: len("racetrace: ")].append("incomplete; ", "bold yellow") + verdict[len("racetrace: ") :]
-            )
+            name, rest = verdict.divide([len("racetrace: ")])
+            verdict = name.append("incomplete; ", "bold yellow") + rest
         self._summary.update(verdict)
         self._list.show(report.listed(self._pedantic or "severity" in self._narrowing.facets), self._narrowing)
         self._follow()
@@ -215,12 +214,9 @@ class RacetraceApp(App[None]):
 
     def action_suppress(self) -> None:
         if finding := self._list.selected:
-            question = (
-                f"Why is {finding.id} acceptable? The reason goes into {self._workspace.policy.suppressions.path}."
-            )
-            self.push_screen(
-                Question("Suppress this finding", question), lambda reason: self._suppress(finding, reason)
-            )
+            path = self._workspace.policy.suppressions.path
+            question = f"Why is {finding.id} acceptable? The reason goes into {path}."
+            self.push_screen(Question("Suppress this finding", question), partial(self._suppress, finding))
 
     def _suppress(self, finding: Finding, reason: str | None) -> None:
         if reason is None:

@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import AbstractContextManager, ExitStack
@@ -36,7 +37,7 @@ class Background(Generic[_Resource]):
         self._thread.shutdown(wait=False, cancel_futures=True)
         while self._running:
             self._stop_now(self._running)
-            threading.Event().wait(_RETRY_SECONDS)
+            time.sleep(_RETRY_SECONDS)
         self._thread.shutdown()
         self._stack.close()
 

@@ -43,9 +43,9 @@ class CodeView(ScrollView, can_focus=True):
         lines = text.split("\n")
         numbers = [str(number) for number in range(1, len(lines) + 1)]
         for edit in sorted(edits, key=lambda edit: edit.line)[::-1]:  # Edits at one line keep their order.
-            at = edit.line - (edit.change == Change.INSERT)
+            at, sign = (edit.line - 1, "+") if edit.change == Change.INSERT else (edit.line, "~")
             lines.insert(at, edit.text)
-            numbers.insert(at, "+" if edit.change == Change.INSERT else "~")
+            numbers.insert(at, sign)
         self._lines, self._numbers, self._chunks, self._mark = lines, numbers, {}, mark
         self._row = numbers.index(str(line)) if str(line) in numbers else -1
         self._lexer = _LEXERS.get(PurePath(file).suffix.lower(), "cuda") if line else "text"

@@ -43,7 +43,7 @@ class Help(ModalScreen[None]):
 
     def compose(self) -> ComposeResult:
         lines = [
-            Text.assemble((f"{group * (index == 0):11}", "dim"), (f"{keys:15}", "bold"), meaning)
+            Text.assemble((f"{'' if index else group:11}", "dim"), (f"{keys:15}", "bold"), meaning)
             for group, entries in _KEYS.items()
             for index, (keys, meaning) in enumerate(entries.items())
         ]

@@ -28,13 +28,14 @@ class Narrowing:
     def admits(self, finding: Finding) -> bool:
         sides = (f"{at.file}:{at.line} {(at.text or '').strip()}" for side in finding.sites for at in side.lines)
         text = " ".join([finding.id, heading(finding).plain, finding.kernel, *sides]).lower()
-        return all(word in text for word in self.search.lower().split()) and all(
-            facet_of(finding, facet) == value for facet, value in self.facets.items()
-        )
+        found = all(word in text for word in self.search.lower().split())
+        return found and all(facet_of(finding, facet) == value for facet, value in self.facets.items())
 
     def __str__(self) -> str:
         parts = [f"{facet}: {value}" for facet, value in self.facets.items()]
-        return ", ".join(parts + [f'"{self.search}"'] * bool(self.search))
+        if self.search:
+            parts.append(f'"{self.search}"')
+        return ", ".join(parts)
 
 
 class FindingList(OptionList):

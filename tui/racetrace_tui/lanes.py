@@ -85,7 +85,7 @@ class Lanes(Widget, can_focus=True):
         column, spans, width = self.timeline.columns[index], self.timeline.spans, self._cell_width
         span = spans.get((lane, index))
         if span:
-            goes_on = spans.get((lane, index + 1), "").replace("■", "═" * (span != "■"))
+            goes_on = spans.get((lane, index + 1), "").replace("■", "" if span == "■" else "═")
             return Text.assemble((span, "yellow"), ((goes_on or "─") * (width - 1), "yellow" if goes_on else "dim"))
         glyph = column.glyphs.get(lane, "")
         if lane in column.sides:
@@ -105,7 +105,11 @@ class Lanes(Widget, can_focus=True):
         words = f" {self.timeline.gap} "
         inside = end - start - 1 >= len(words)
         middle = (words if inside else "").center(end - start - 1, "┄")
-        bracket = f"{'╰' if first >= 0 else '┄'}{middle}{'╯' if last < len(visible) else '┄'}" if end > start else "╵"
-        if inside or end + len(words) < self.size.width - self._label_width:
-            return " " * start + bracket + words * (not inside)
+        left = "╰" if first >= 0 else "┄"
+        right = "╯" if last < len(visible) else "┄"
+        bracket = left + middle + right if end > start else "╵"
+        if inside:
+            return " " * start + bracket
+        if end + len(words) < self.size.width - self._label_width:
+            return " " * start + bracket + words
         return words.rjust(start) + bracket

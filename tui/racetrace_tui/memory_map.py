@@ -1,5 +1,6 @@
 """Draws a buffer as a grid of cells, with a cursor."""
 
+import math
 from typing import ClassVar
 
 from rich.text import Text
@@ -12,12 +13,25 @@ from racetrace_tui.data.memory import Cell, Region
 
 _CELL_WIDTH, _GUTTER = 6, 7
 PAGE_CELLS = 1024
+_UNTOUCHED = Cell(0, None, 0, None, 0)
 
 
 def _threads(prefix: str, count: int, only: int | None) -> str:
     if count <= 1:
         return f"{prefix}{only}" if count else "·"
     return f"{prefix}#{count}" if count < 1000 else f"{prefix}#1k+"
+
+
+def _short(offset: int) -> str:
+    if offset < 10**6:
+        return str(offset)
+    return f"{offset >> 10}K" if offset < 10**8 else f"{offset >> 20}M"
+
+
+def _style(cell: Cell) -> str:
+    if cell.writers:
+        return "bold red" if cell.contested else "yellow"
+    return "" if cell.readers else "dim"
 
 
 class MemoryMap(Widget, can_focus=True):
@@ -59,11 +73,14 @@ class MemoryMap(Widget, can_focus=True):
     def _down(self) -> int:
         return max(1, self.size.height // 2)
 
+    @property
+    def cell_count(self) -> int:
+        return math.ceil(self.buffer.bytes / self.cell_bytes) if self.buffer else 0
+
     def cells_in_view(self) -> range:
-        assert self.buffer
         row = self.byte // self.cell_bytes // self._across
         self._top = max(min(self._top, row), row - self._down + 1)
-        end = min((self._top + self._down) * self._across, -(-self.buffer.bytes // self.cell_bytes))
+        end = min((self._top + self._down) * self._across, self.cell_count)
         return range(self._top * self._across, end)
 
     def action_move(self, across: int, down: int) -> None:
@@ -108,22 +125,20 @@ class MemoryMap(Widget, can_focus=True):
         visible, rows = self.cells_in_view(), []
         for first in visible[:: self._across]:
             row = [self._cell(index) for index in range(first, min(first + self._across, visible.stop))]
-            offset = first * self.cell_bytes
-            label = f"{offset}" if offset < 10**6 else f"{offset >> 10}K" if offset < 10**8 else f"{offset >> 20}M"
+            label = _short(first * self.cell_bytes)
             rows.append(Text.assemble((f"{label:>{_GUTTER - 1}} ", "dim"), *(upper for upper, _ in row)))
             rows.append(Text.assemble(" " * _GUTTER, *(lower for _, lower in row)))
         return Text("\n", no_wrap=True).join(rows)
 
-    def _cell(self, index: int) -> tuple[Text, Text]:
+    def _cell(self, index: int) -> list[Text]:
         page = self.pages.get(index // PAGE_CELLS)
-        cell, here = (page or {}).get(index, Cell(0, None, 0, None, 0)), index == self.byte // self.cell_bytes
-        contested = cell.writers > 0 and cell.threads > 1
-        style = (
-            "bold red" if contested else "yellow" if cell.writers else "" if cell.readers else "dim"
-        ) + " reverse" * here
-        upper = _threads("W" if contested else "w", cell.writers, cell.writer) if page is not None else "…"
-        lower = _threads("r", cell.readers, cell.reader) if page is not None else ""
-        first, second = (
-            Text.assemble(">" if here else " ", (text.ljust(_CELL_WIDTH - 1), style)) for text in (upper, lower)
-        )
-        return first, second
+        cell = (page or {}).get(index, _UNTOUCHED)
+        if page is None:
+            lines = ["…", ""]
+        else:
+            written = _threads("W" if cell.contested else "w", cell.writers, cell.writer)
+            lines = [written, _threads("r", cell.readers, cell.reader)]
+        cursor, style = " ", _style(cell)
+        if index == self.byte // self.cell_bytes:
+            cursor, style = ">", f"{style} reverse"
+        return [Text.assemble(cursor, (line.ljust(_CELL_WIDTH - 1), style)) for line in lines]

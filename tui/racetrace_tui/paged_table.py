@@ -23,7 +23,7 @@ def _cell(value: object) -> Text:
         return value
     text = table_cell(value)
     shown = text if len(text) <= _MAX_CELL else text[:_MAX_CELL] + "…"
-    return Text(shown, "dim" * (value is None), justify="right" if is_number(value) else None)
+    return Text(shown, "dim" if value is None else "", justify="right" if is_number(value) else None)
 
 
 class PagedTable(DataTable[Text]):

@@ -57,12 +57,13 @@ def load_policy(
 ) -> Policy:
     """The policy of the project that `folder` lies in. The other arguments override its settings."""
     folders = list(_up_to_project_root(folder))
-    home, settings = next(((at, found) for at in folders if (found := _settings(at)) is not None), (folders[0], {}))
-    suppressions = suppressions or (home / settings["suppressions"] if "suppressions" in settings else None)
-    suppressions = suppressions or next(
-        (at / SUPPRESSION_FILE for at in folders if (at / SUPPRESSION_FILE).exists()), None
-    )
-    baseline = baseline or (home / settings["baseline"] if "baseline" in settings else None)
+    home, settings = _nearest_settings(folders)
+    if not baseline and "baseline" in settings:
+        baseline = home / settings["baseline"]
+    if not suppressions and "suppressions" in settings:
+        suppressions = home / settings["suppressions"]
+    if not suppressions:
+        suppressions = next((at / SUPPRESSION_FILE for at in folders if (at / SUPPRESSION_FILE).exists()), None)
     return Policy(
         load_suppressions(suppressions) if suppressions else SuppressionFile(home / SUPPRESSION_FILE),
         FailOn(fail_on or settings.get("fail-on", FailOn.WARNING)),
@@ -77,6 +78,13 @@ def _up_to_project_root(folder: Path) -> Iterator[Path]:
         yield Path(os.path.relpath(parent))
         if (parent / ".git").exists():
             return
+
+
+def _nearest_settings(folders: list[Path]) -> tuple[Path, dict[str, Any]]:
+    for folder in folders:
+        if (settings := _settings(folder)) is not None:
+            return folder, settings
+    return folders[0], {}
 
 
 def _settings(folder: Path) -> dict[str, Any] | None:
@@ -94,9 +102,8 @@ def _settings(folder: Path) -> dict[str, Any] | None:
         if key not in _SETTINGS:
             raise toml.error(f"`{key}` is not a setting of racetrace. {one_of(key, _SETTINGS)}", *_TABLE, key)
         if not isinstance(value, _SETTINGS[key]) or value == "" or "\0" in str(value):
-            raise toml.error(
-                f"`{key}` must be {'true or false' if key == 'pedantic' else 'text in quotes'}", *_TABLE, key
-            )
+            wanted = "true or false" if key == "pedantic" else "text in quotes"
+            raise toml.error(f"`{key}` must be {wanted}", *_TABLE, key)
         if key == "fail-on" and value not in list(FailOn):
             raise toml.error(f"`{value}` is not a value of fail-on. {one_of(str(value), FailOn)}", *_TABLE, key)
     return table

@@ -56,7 +56,8 @@ class SuppressionFile:
         _parse(self.path, before)
         about = " ".join(printable(f"{finding.kind} in {finding.kernel.partition('<')[0]}: {finding.message}").split())
         entry = f"# {about}\n[[{_TABLE}]]\nid = {_string(finding.id)}\nreason = {_string(reason.strip())}\n"
-        entry = "\n" * (bool(before) + bool(before.rpartition("\n")[2])) + entry
+        if before:
+            entry = ("\n" if before.endswith("\n") else "\n\n") + entry
         updated = _parse(self.path, before + entry)
         try:
             data = self.path.read_bytes() if exists else b""

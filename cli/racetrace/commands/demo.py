@@ -32,7 +32,7 @@ def command() -> None:
             expected = sample.as_expected(report, fixed)
             found = ", ".join(f"{finding.severity}[{finding.kind}]" for finding in report.listed(pedantic=False))
             verdict = found or ("clean" if report.complete else "incomplete")
-            name = sample.path.name + " -DFIXED" * fixed
+            name = f"{sample.path.name} -DFIXED" if fixed else sample.path.name
             print(f"{'ok' if expected else 'UNEXPECTED'}  {name:40} {verdict}", flush=True)
             if not expected:
                 failures += 1

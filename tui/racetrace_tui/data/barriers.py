@@ -1,107 +1,149 @@
 """The barriers of a finding's block, and each one's phases."""
 
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from enum import Enum
 
-from racetrace_analyzer.catalog import Event
+from racetrace_analyzer.catalog import Catalog, Event
 from racetrace_analyzer.explanations.moments import (
     ARRIVALS,
     BLOCK_BARRIERS,
     CLUSTER_BARRIERS,
     MBARRIERS,
     WAITS,
+    Moment,
     events_of,
 )
-from racetrace_analyzer.explanations.scene import Stage
+from racetrace_analyzer.explanations.scene import Scene, Stage
 from racetrace_analyzer.explanations.story import last_shared
 from racetrace_analyzer.findings import Finding, Kind
-from racetrace_analyzer.words import capital, line_name, ranges
+from racetrace_analyzer.words import capital, line_name
 from racetrace_trace.vocabulary import RANK_SHIFT, FaultKind, SyncKind
-from racetrace_tui.words import letter
 
-_FAMILIES = (BLOCK_BARRIERS, CLUSTER_BARRIERS, MBARRIERS)
 _CLUSTER_BARRIER = 16
 """How a fault names the cluster's barrier."""
-_ON_BARRIER = """launch = $launch AND list_contains($blocks, block) AND list_contains($kinds, kind) AND object = $target
-AND kind NOT IN (sync_code('mbarrier_init'), sync_code('mbarrier_inval'))"""
+_STUCK = "SELECT address, site, expected, actual, message FROM stored.faults WHERE launch = ? AND kind = ? ORDER BY seq"
+_USED = "SELECT DISTINCT kind, object FROM stored.syncs WHERE launch = ? AND block = ? AND kind IN ? ORDER BY 2, 1"
+_PHASES = """
+WITH parts AS (
+    FROM stored.syncs
+    WHERE launch = $launch AND list_contains($blocks, block) AND list_contains($kinds, kind) AND object = $target
+      AND kind NOT IN (sync_code('mbarrier_init'), sync_code('mbarrier_inval')))
+SELECT phase, kind, site, sum(lane_count(mask)), sum(count), list(DISTINCT warp), list(seq) FILTER (seq IN $sides)
+FROM parts WHERE phase IN (SELECT DISTINCT phase FROM parts ORDER BY phase LIMIT $count OFFSET $skip)
+GROUP BY phase, kind, site ORDER BY phase, min(seq)"""
+
+
+class Family(Enum):
+    """Each holds its kinds of synchronisation."""
+
+    BLOCK = BLOCK_BARRIERS
+    CLUSTER = CLUSTER_BARRIERS
+    MBARRIER = MBARRIERS
+
+
+_FAMILY_OF: dict[int, Family] = {kind: family for family in Family for kind in family.value}
 
 
 @dataclass(frozen=True)
 class Barrier:
     name: str
-    kinds: tuple[SyncKind, ...]
+    family: Family
     target: int
     blocks: tuple[int, ...]
     events: tuple[Event, ...]
     stuck: tuple[str, ...]
 
 
+@dataclass
+class Team:
+    """The threads that arrive, or wait, at one line."""
+
+    threads: int = 0
+    warps: list[int] = field(default_factory=list)
+
+
+@dataclass
+class Phase:
+    number: int
+    sides: list[int] = field(default_factory=list)
+    bytes: int = 0
+    arrivals: dict[str, Team] = field(default_factory=dict)
+    waiters: dict[str, Team] = field(default_factory=dict)
+
+
 def barriers_of(finding: Finding, stage: Stage) -> list[Barrier]:
     """The one that the finding is about comes first, or else one that links its sides."""
     if not (events := events_of(stage.catalog, finding)):
         return []
-    db, scene, launch, block = stage.catalog.db, stage.scene(events), events[0].launch, events[-1].block
+    launch, block = events[0].launch, events[-1].block
     cluster = tuple(stage.catalog.launches[launch].cluster_blocks(block))
-    own = [moment for event in events if (moment := scene.moment_of(event))]
-    handovers = scene.links(
-        scene.history(scene.first, scene.first.seq), scene.history(scene.second, 0, scene.second.seq)
-    )
-    own += [arrival for arrival, _ in handovers[:1] if finding.kind == Kind.DATA_RACE]
-    keys = [(moment.kind, moment.target) for moment in (*reversed(own), *(last_shared(scene) or ()))]
-    stuck: dict[tuple[int, int], list[str]] = defaultdict(list)
-    query = (
-        "SELECT address, site, expected, actual, message FROM stored.faults WHERE launch = ? AND kind = ? ORDER BY seq"
-    )
-    for address, site, expected, actual, message in db.execute(query, [launch, int(FaultKind.STUCK)]).fetchall():
-        named = SyncKind.CLUSTER_WAIT if address == _CLUSTER_BARRIER else SyncKind.BLOCK_SYNC
-        key = (_family(SyncKind.MBARRIER_WAIT if message else named), address * (address != _CLUSTER_BARRIER))
-        missing = message or f"where {actual} of {expected} threads have arrived"
-        stuck[key].append(f"{capital(stage.catalog.line_words(site))} waits {missing}")
-    query = "SELECT DISTINCT kind, object FROM stored.syncs WHERE launch = ? AND block = ? AND kind IN ? ORDER BY 2, 1"
-    keys += db.execute(query, [launch, block, [int(kind) for family in _FAMILIES for kind in family]]).fetchall()
+    stuck = _stuck_at(stage.catalog, launch)
+    used = [(moment.kind, moment.target) for moment in _telling_moments(finding, stage.scene(events))]
+    used += stage.catalog.db.execute(_USED, [launch, block, list(map(int, _FAMILY_OF))]).fetchall()
+    keys = [*stuck, *((_FAMILY_OF[kind], target) for kind, target in used if kind in _FAMILY_OF)]
     found = []
-    for family, target in dict.fromkeys([*stuck, *((_family(kind), target) for kind, target in keys)]):
-        if family >= 0:
-            rank = f" of rank {target >> RANK_SHIFT}" * (len(cluster) > 1)
-            names = (f"barrier {target}", "the cluster barrier", stage.mbarrier_name(launch, target) + rank)
-            blocks = cluster if family else (block,)
-            found.append(
-                Barrier(names[family], _FAMILIES[family], target, blocks, tuple(events), tuple(stuck[family, target]))
-            )
+    for family, target in dict.fromkeys(keys):
+        match family:
+            case Family.BLOCK:
+                name = f"barrier {target}"
+            case Family.CLUSTER:
+                name = "the cluster barrier"
+            case Family.MBARRIER:
+                rank = f" of rank {target >> RANK_SHIFT}" if len(cluster) > 1 else ""
+                name = stage.mbarrier_name(launch, target) + rank
+        blocks = (block,) if family == Family.BLOCK else cluster
+        found.append(Barrier(name, family, target, blocks, tuple(events), tuple(stuck[family, target])))
     return found
 
 
-def _family(kind: int) -> int:
-    return next((index for index, family in enumerate(_FAMILIES) if kind in family), -1)
+def _telling_moments(finding: Finding, scene: Scene) -> list[Moment]:
+    """The most telling is first."""
+    moments = [moment for event in scene.events if (moment := scene.moment_of(event))]
+    if finding.kind == Kind.DATA_RACE:
+        after_first = scene.history(scene.first, scene.first.seq)
+        before_second = scene.history(scene.second, 0, scene.second.seq)
+        moments += [arrival for arrival, _ in scene.links(after_first, before_second)[:1]]
+    return [*reversed(moments), *(last_shared(scene) or ())]
 
 
-def phases(barrier: Barrier, skip: int, count: int, stage: Stage) -> list[tuple[str, int, list[str], str, list[str]]]:
-    """For each phase: the sides that are in it, its number, its arrivals, its bytes and its waiters."""
-    db, scene = stage.catalog.db, stage.scene(list(barrier.events))
-    where = {"launch": barrier.events[0].launch, "blocks": list(barrier.blocks), "target": barrier.target}
-    where["kinds"] = list(map(int, barrier.kinds))
-    rows = db.execute(
-        f"""WITH parts AS (FROM stored.syncs WHERE {_ON_BARRIER})
-        SELECT phase, kind, site, sum(lane_count(mask)), sum(count), list(DISTINCT warp),
-               list(seq) FILTER (seq IN $sides)
-        FROM parts WHERE phase IN (SELECT DISTINCT phase FROM parts ORDER BY phase LIMIT $count OFFSET $skip)
-        GROUP BY phase, kind, site ORDER BY phase, min(seq)""",
-        where | {"sides": [event.seq for event in barrier.events], "count": count, "skip": skip},
-    ).fetchall()
+def _stuck_at(catalog: Catalog, launch: int) -> dict[tuple[Family, int], list[str]]:
+    stuck: dict[tuple[Family, int], list[str]] = defaultdict(list)
+    faults = catalog.db.execute(_STUCK, [launch, int(FaultKind.STUCK)]).fetchall()
+    for address, site, expected, actual, message in faults:
+        if message:
+            key = Family.MBARRIER, address
+        elif address == _CLUSTER_BARRIER:
+            key = Family.CLUSTER, 0
+        else:
+            key = Family.BLOCK, address
+        missing = message or f"where {actual} of {expected} threads have arrived"
+        stuck[key].append(f"{capital(catalog.line_words(site))} waits {missing}")
+    return stuck
+
+
+def phases(barrier: Barrier, skip: int, count: int, stage: Stage) -> list[Phase]:
+    parameters = {
+        "launch": barrier.events[0].launch,
+        "blocks": list(barrier.blocks),
+        "target": barrier.target,
+        "kinds": list(map(int, barrier.family.value)),
+        "sides": [event.seq for event in barrier.events],
+        "count": count,
+        "skip": skip,
+    }
+    scene = stage.scene(list(barrier.events))
     home = scene.sites[scene.first.site].stack[-1].file
-    sides: dict[int, str] = defaultdict(str)
-    transferred: dict[int, int] = defaultdict(int)
-    teams: dict[tuple[int, bool], dict[str, tuple[int, list[int]]]] = defaultdict(dict)
-    for phase, kind, site, threads, number, warps, seqs in rows:
-        sides[phase] += "".join(letter(i) for i, event in enumerate(barrier.events) if event.seq in (seqs or ()))
-        transferred[phase] += number * (kind == SyncKind.MBARRIER_COMPLETE)
+    found: dict[int, Phase] = {}
+    for number, kind, site, threads, size, warps, seqs in stage.catalog.db.execute(_PHASES, parameters).fetchall():
+        phase = found.setdefault(number, Phase(number))
+        phase.sides += [side for side, event in enumerate(barrier.events) if event.seq in (seqs or ())]
+        if kind == SyncKind.MBARRIER_COMPLETE:
+            phase.bytes += size
         frame = scene.frame(scene.sites[site])
-        for waits in [waits for waits in (False, True) if kind in (WAITS if waits else ARRIVALS)]:
-            line = line_name(frame.file, frame.line, home)
-            before, others = teams[phase, waits].get(line, (0, []))
-            teams[phase, waits][line] = (before + threads, others + warps)
-
-    def team(phase: int, waits: bool) -> list[str]:
-        return [f"{n} at {line} (warp {ranges(warps)})" for line, (n, warps) in teams[phase, waits].items()] or ["none"]
-
-    return [(sides[p], p, team(p, False), str(transferred[p] or ""), team(p, True)) for p in sides]
+        for kinds, teams in ((ARRIVALS, phase.arrivals), (WAITS, phase.waiters)):
+            if kind in kinds:
+                team = teams.setdefault(line_name(frame.file, frame.line, home), Team())
+                team.threads += threads
+                team.warps += warps
+    return list(found.values())

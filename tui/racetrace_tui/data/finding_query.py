@@ -10,7 +10,8 @@ def query_for(finding: Finding) -> str:
     seqs = ", ".join(f"{each.seq:d}" for each in finding.sites if each.seq is not None) or "NULL"
     if finding.place and launches and finding.kind == "data-race" and finding.space in ("global", "shared"):
         one = f", in_launch := {launches[0]:d}" if len(launches) == 1 else ""
-        blocks = f"\nWHERE block IN (SELECT block FROM accesses WHERE seq IN ({seqs}))" * (finding.space == "shared")
+        own_blocks = f"\nWHERE block IN (SELECT block FROM accesses WHERE seq IN ({seqs}))"
+        blocks = own_blocks if finding.space == "shared" else ""
         return (
             "SELECT seq, block, thread, epoch, op, line\n"
             f"FROM address_history({finding.place.address:d}{one}, in_space := '{finding.space}'){blocks} ORDER BY ALL"

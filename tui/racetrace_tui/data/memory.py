@@ -13,6 +13,9 @@ from racetrace_trace.vocabulary import RANK_SHIFT, Space
 
 _MAP = Path(__file__).with_name("memory_map.sql")
 _UNKNOWN_BYTES = 1 << 18
+_SIZE = """SELECT max(address + bytes - $start) FROM stored.allocations
+WHERE space = $space AND kind != 'window' AND address <= $start AND $start < address + bytes
+  AND coalesce(launch = $launch, true)"""
 _TOUCHED = """CREATE OR REPLACE TEMP VIEW touched AS
 FROM accesses_between({low:d}, {high:d}, in_launch := {launch}, in_space := space_name({space:d}))
 WHERE launch IN {launches} AND {blocks} AND {epochs}"""
@@ -43,6 +46,18 @@ class Cell(NamedTuple):
     reader: int | None
     threads: int
 
+    @property
+    def contested(self) -> bool:
+        return self.writers > 0 and self.threads > 1
+
+
+class ByteAccess(NamedTuple):
+    side: int | None
+    block: int
+    thread: int
+    op: str
+    line: int
+
 
 def region_of(finding: Finding, stage: Stage) -> Region | None:
     catalog, events = stage.catalog, events_of(stage.catalog, finding)
@@ -60,27 +75,25 @@ def region_of(finding: Finding, stage: Stage) -> Region | None:
         name, offset = f"{finding.space} memory", address - start
     else:
         return None
-    sizes = catalog.db.execute(
-        "SELECT max(address + bytes - $2) FROM stored.allocations WHERE space = $1 AND kind != 'window' "
-        "AND $2 >= address AND $2 < address + bytes AND coalesce(launch = $3, true)",
-        [int(space), start if space == Space.GLOBAL else start % (1 << RANK_SHIFT), launches[0]],
-    ).fetchall()
+    in_own_window = start if space == Space.GLOBAL else start % (1 << RANK_SHIFT)
+    where = {"space": int(space), "start": in_own_window, "launch": launches[0]}
+    [(size,)] = catalog.db.execute(_SIZE, where).fetchall()
     elements = [catalog.sites[side.site].element_bytes for side in finding.sites if side.site is not None]
     one_block = len({event.block for event in events}) == 1
     epochs = [access.epoch for access in accesses] if one_block and len(accesses) > 1 else []
     private = events and (space != Space.GLOBAL or epochs)
     blocks = tuple(catalog.launches[launches[0]].cluster_blocks(events[0].block)) if private else ()
     return Region(
-        name,
-        space,
-        start,
-        sizes[0][0] or max(_UNKNOWN_BYTES, offset + 1),
-        offset,
-        min((size for size in elements if size), default=4),
-        launches,
-        blocks,
-        (min(epochs), max(epochs)) if epochs else None,
-        tuple(events),
+        name=name,
+        space=space,
+        start=start,
+        bytes=size or max(_UNKNOWN_BYTES, offset + 1),
+        offset=offset,
+        element=min(filter(None, elements), default=4),
+        launches=launches,
+        blocks=blocks,
+        epochs=(min(epochs), max(epochs)) if epochs else None,
+        events=tuple(events),
     )
 
 
@@ -108,12 +121,10 @@ def cells(region: Region, first: int, count: int, size: int, whole: bool, stage:
     return {first + cell: Cell(*rest) for cell, *rest in stage.catalog.db.execute(_MAP.read_text(), bounds).fetchall()}
 
 
-def history(
-    region: Region, offset: int, whole: bool, skip: int, count: int, stage: Stage
-) -> list[tuple[int | None, int, int, str, int]]:
-    """The accesses to one byte, in order: the side that each is, if any, and its block, thread, op and line."""
+def history(region: Region, offset: int, whole: bool, skip: int, count: int, stage: Stage) -> list[ByteAccess]:
+    """The accesses to one byte, in order."""
     _select(stage, region, offset, offset + 1, whole)
     query = "SELECT seq, block, thread, op, line FROM touched ORDER BY seq, thread LIMIT ? OFFSET ?"
     sides = {(event.seq, event.block, event.thread): index for index, event in enumerate(region.events)}
     rows = stage.catalog.db.execute(query, [count, skip]).fetchall()
-    return [(sides.get((seq, block, thread)), block, thread, op, line) for seq, block, thread, op, line in rows]
+    return [ByteAccess(sides.get((seq, block, thread)), block, thread, *rest) for seq, block, thread, *rest in rows]

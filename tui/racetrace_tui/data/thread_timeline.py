@@ -10,8 +10,9 @@ from racetrace_analyzer.explanations.moments import ACCESS, BLOCK_BARRIERS, GROU
 from racetrace_analyzer.explanations.scene import Scene, Stage
 from racetrace_analyzer.explanations.story import is_notable, last_shared
 from racetrace_analyzer.findings import Finding, Kind
+from racetrace_analyzer.sites import Site
 from racetrace_analyzer.words import ranges
-from racetrace_trace.vocabulary import MAX_CLUSTER, Engine, SyncKind, lanes_of
+from racetrace_trace.vocabulary import MAX_CLUSTER, WARP_SIZE, Engine, SyncKind, lanes_of
 from racetrace_tui.data.timeline import MARGIN, MAX_COLUMNS, UNORDERED, Column, Timeline
 from racetrace_tui.words import letter
 
@@ -44,6 +45,14 @@ def thread_timeline(finding: Finding, events: list[Event], stage: Stage) -> Time
     return _Threads(stage.scene(events[:_MAX_SIDES]), finding).timeline
 
 
+def _glyph(moment: Moment, site: Site) -> str:
+    if moment.kind != ACCESS:
+        return _GLYPHS.get(SyncKind(moment.kind), "·")
+    if site.engine.asynchronous:
+        return "▶"
+    return "a" if site.updates else site.op[0]
+
+
 class _Threads:
     def __init__(self, scene: Scene, finding: Finding) -> None:
         self._scene, self._finding = scene, finding
@@ -56,7 +65,15 @@ class _Threads:
             self._lane(key, f"{letters} {self._warp(event.block, event.warp)} t{event.thread}")
         moments = self._window()
         self._others = self._other_warps(moments)
-        self._add_columns([m for m in moments if self._thread_lanes(m) or m.kind == SyncKind.MBARRIER_PHASE])
+        moments = [m for m in moments if self._thread_lanes(m) or m.kind == SyncKind.MBARRIER_PHASE]
+        phases = self._add_columns(moments)
+        self._add_faults()
+        self._shorten()
+        for moment in moments:
+            if moment.kind == ACCESS and scene.sites[moment.site].engine.asynchronous:
+                self._add_flight(moment)
+        for moment, column in phases:  # The mbarriers' lanes come last.
+            self._mark_phase(moment, column)
 
     def _lane(self, key: Hashable, label: str) -> int:
         if key not in self._lanes:
@@ -65,7 +82,7 @@ class _Threads:
         return self._lanes[key]
 
     def _warp(self, block: int, warp: int) -> str:
-        return f"b{block} " * self._blocks + f"warp {warp}"
+        return f"b{block} warp {warp}" if self._blocks else f"warp {warp}"
 
     def _window(self) -> list[Moment]:
         """From just before the last shared synchronisation to just after the last side."""
@@ -100,15 +117,17 @@ class _Threads:
         lanes = [self._lanes[e.block, e.warp, e.lane] for e in self._scene.events if moment.by(e)]
         helper = self._others.get((moment.block, moment.warp))
         synchronises = moment.kind != ACCESS or self._scene.sites[moment.site].scope
-        return lanes + [helper] if helper is not None and synchronises else lanes  # noqa: RUF005
+        if helper is not None and synchronises:
+            lanes.append(helper)
+        return lanes
 
-    def _add_columns(self, moments: list[Moment]) -> None:
+    def _add_columns(self, moments: list[Moment]) -> list[tuple[Moment, Column]]:
+        """Steps that repeat, or that warps take together, share a column. Returns the ends of phases."""
         scene, columns, previous = self._scene, self.timeline.columns, None
         used = {m.target for m in moments if m.kind in MBARRIERS and m.kind != SyncKind.MBARRIER_PHASE}
         own = {m.target for event in scene.events if (m := scene.moment_of(event))}
         barriers = sorted(used, key=lambda target: (target not in own, target))[:_MAX_MBARRIERS]
         phases: list[tuple[Moment, Column]] = []
-        issues: list[Moment] = []
         for moment in moments:
             column = self._column(moment)
             if moment.kind == SyncKind.MBARRIER_PHASE:
@@ -117,41 +136,39 @@ class _Threads:
                     columns.append(column)
                 previous = None
                 continue
-            if moment.kind == ACCESS and scene.sites[moment.site].engine.asynchronous:
-                issues.append(moment)
-            key = scene.channel(moment) if moment.kind in _ROUNDS else None
-            key = (key, moment.kind) if key else (column.action, column.line, tuple(column.glyphs), bool(column.sides))
-            if columns and (moment.seq == columns[-1].seq or (key == previous and not column.sides)):
-                self._merge(columns[-1], column, together=moment.seq == columns[-1].seq or moment.kind in _ROUNDS)
+            key = self._likeness(moment, column)
+            if columns and moment.seq == columns[-1].seq:
+                self._merge(columns[-1], column, together=True)
+            elif key == previous and not column.sides:
+                self._merge(columns[-1], column, together=moment.kind in _ROUNDS)
             else:
                 columns.append(column)
             previous = key
-        self._add_faults()
-        self._shorten()
-        for moment in issues:
-            self._add_flight(moment)
-        for moment, column in phases:
-            name = (
-                scene.stage.mbarrier_name(moment.launch, moment.target)
-                .replace("`", "")
-                .removeprefix("the mbarrier at ")
-            )
-            column.glyphs = {self._lane(("phase", moment.target), f"  {name}"): f"◆{moment.phase}"}
+        return phases
+
+    def _likeness(self, moment: Moment, column: Column) -> Hashable:
+        if moment.kind in _ROUNDS and (channel := self._scene.channel(moment)):
+            return channel, moment.kind
+        return column.action, column.line, tuple(column.glyphs), bool(column.sides)
+
+    def _mark_phase(self, moment: Moment, column: Column) -> None:
+        name = self._scene.stage.mbarrier_name(moment.launch, moment.target)
+        label = name.replace("`", "").removeprefix("the mbarrier at ")
+        column.glyphs = {self._lane(("phase", moment.target), f"  {label}"): f"◆{moment.phase}"}
 
     def _column(self, moment: Moment) -> Column:
         scene, site, step = self._scene, self._scene.sites[moment.site], self._scene.step(moment)
-        glyph = "▶" if site.engine.asynchronous else "a" if site.updates else site.op[0]
-        glyph = glyph if moment.kind == ACCESS else _GLYPHS.get(SyncKind(moment.kind), "·")
         sides = {self._lanes[e.block, e.warp, e.lane]: index for index, e in enumerate(scene.events) if moment.is_(e)}
-        threads = ranges(moment.warp * 32 + lane for lane in lanes_of(moment.mask))
-        who = f"thread{'s' * (moment.mask.bit_count() > 1)} {threads} of block {moment.block}"
-        glyphs = dict.fromkeys(self._thread_lanes(moment), glyph)
+        threads = ranges(moment.warp * WARP_SIZE + lane for lane in lanes_of(moment.mask))
+        who = f"{'threads' if moment.mask.bit_count() > 1 else 'thread'} {threads} of block {moment.block}"
+        glyphs = dict.fromkeys(self._thread_lanes(moment), _glyph(moment, site))
         return Column(moment.seq, glyphs, who, step.action, step.file, step.line, sides=sides)
 
     @staticmethod
     def _merge(column: Column, other: Column, together: bool) -> None:
-        column.times += not together
-        if together and other.who != column.who:
+        if not together:
+            column.times += 1
+        elif other.who != column.who:
             column.who = "several warps"
         column.glyphs |= other.glyphs
         column.sides |= other.sides
@@ -162,17 +179,9 @@ class _Threads:
             if self.timeline.column_of(index) is None:
                 site, lane = self._scene.sites[event.site], self._lanes[event.block, event.warp, event.lane]
                 who = f"thread {event.thread} of block {event.block}"
-                self.timeline.columns.append(
-                    Column(
-                        event.seq,
-                        {},
-                        who,
-                        f"stop in {mnemonic(site.opcode)}",
-                        site.file,
-                        site.line,
-                        sides={lane: index},
-                    )
-                )
+                action = f"stop in {mnemonic(site.opcode)}"
+                column = Column(event.seq, {}, who, action, site.file, site.line, sides={lane: index})
+                self.timeline.columns.append(column)
         self.timeline.columns.sort(key=lambda column: column.seq)
 
     def _shorten(self) -> None:
@@ -207,17 +216,17 @@ class _Threads:
         """The waits that cover an operation, in the order of this run."""
         scene, engine = self._scene, self._scene.sites[issue.site].engine
         issuer = Event(issue.site, issue.launch, issue.block, issue.warp, lanes_of(issue.mask)[0], issue.seq)
+        reporter = Engine.TENSOR_MMA if engine.pipelined else engine
         commits, signal = 0, None
         for moment in scene.moments[bisect_left(scene.moments, (issue.seq,)) :]:
             own = moment.by(issuer) and scene.sites[moment.site].engine
             if engine in GROUPED and own == engine:
-                commits += moment.kind == SyncKind.GROUP_COMMIT
-                if moment.kind == SyncKind.GROUP_WAIT and moment.number < commits:
+                if moment.kind == SyncKind.GROUP_COMMIT:
+                    commits += 1
+                elif moment.kind == SyncKind.GROUP_WAIT and moment.number < commits:
                     yield moment
             delivers = moment.kind == SyncKind.MBARRIER_COMPLETE and moment.operand // MAX_CLUSTER == issue.seq
-            reports = moment.kind == SyncKind.MBARRIER_ARRIVE and own == (
-                Engine.TENSOR_MMA if engine.pipelined else engine
-            )
+            reports = moment.kind == SyncKind.MBARRIER_ARRIVE and own == reporter
             if delivers or reports:
                 signal = signal or scene.channel(moment)
             elif moment.kind == SyncKind.MBARRIER_WAIT and signal == scene.channel(moment):

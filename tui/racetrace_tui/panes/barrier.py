@@ -1,5 +1,6 @@
 """One barrier's phases, with the arrivals and the waiters of each."""
 
+from collections.abc import Mapping
 from functools import partial
 from typing import ClassVar
 
@@ -10,14 +11,21 @@ from textual.widget import Widget
 from textual.widgets import Static
 
 from racetrace_analyzer.findings import Finding
-from racetrace_tui.data.barriers import Barrier, barriers_of, phases
+from racetrace_analyzer.words import ranges
+from racetrace_tui.data.barriers import Barrier, Phase, Team, barriers_of, phases
 from racetrace_tui.paged_table import PAGE_ROWS, PagedTable, Rows
 from racetrace_tui.panes.pane import Pane
 from racetrace_tui.words import badge, one_line
 
 
-def _lines(texts: list[str]) -> Text:
-    return Text("\n").join(map(one_line, texts))
+def _teams(teams: Mapping[str, Team]) -> Text:
+    lines = [f"{team.threads} at {line} (warp {ranges(team.warps)})" for line, team in teams.items()]
+    return Text("\n").join(map(one_line, lines or ["none"]))
+
+
+def _row(phase: Phase) -> list[object]:
+    sides = Text().join(map(badge, phase.sides))
+    return [sides, phase.number, _teams(phase.arrivals), str(phase.bytes or ""), _teams(phase.waiters)]
 
 
 class BarrierPane(Pane):
@@ -56,21 +64,10 @@ class BarrierPane(Pane):
         barrier = self._barriers[self._index]
 
         async def page(skip: int) -> Rows:
-            rows = await self.workspace.views.call(partial(phases, barrier, skip, PAGE_ROWS))
-            return [
-                (
-                    Text().join(badge(ord(side) - ord("A")) for side in sides),
-                    phase,
-                    _lines(arrivals),
-                    size,
-                    _lines(waiters),
-                )
-                for sides, phase, arrivals, size, waiters in rows
-            ]
+            return list(map(_row, await self.workspace.views.call(partial(phases, barrier, skip, PAGE_ROWS))))
 
-        where = (
-            f" in block {barrier.events[-1].block} ({self._index + 1} of {len(self._barriers)}); numbers are threads"
-        )
+        position = f"{self._index + 1} of {len(self._barriers)}"
+        where = f" in block {barrier.events[-1].block} ({position}); numbers are threads"
         lines = [Text.assemble(one_line(barrier.name, "bold"), (where, "dim"))]
         self.query_one(Static).update(Text("\n").join(lines + [one_line(text, "bold red") for text in barrier.stuck]))
         self.query_one(PagedTable).fill(["", "phase", "arrivals", "bytes", "waiters"], await page(0), page)

@@ -61,7 +61,7 @@ class MemoryPane(Pane):
     async def _fill_map(self, view: MemoryMap, region: Region) -> None:
         pages, visible, size = view.pages, view.cells_in_view(), view.cell_bytes
         for page in {index // PAGE_CELLS for index in visible} - pages.keys():
-            count = min(PAGE_CELLS, -(-region.bytes // size) - page * PAGE_CELLS)
+            count = min(PAGE_CELLS, view.cell_count - page * PAGE_CELLS)
             pages[page] = await self.workspace.views.call(
                 partial(cells, region, page * PAGE_CELLS, count, size, view.whole)
             )

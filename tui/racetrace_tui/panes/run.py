@@ -23,22 +23,16 @@ work AS (SELECT launch, sum(lane_count(mask))::BIGINT AS lanes FROM stored.acces
 SELECT launch, concat_ws(',', grid_x, grid_y, grid_z), concat_ws(',', block_x, block_y, block_z), stream,
        CASE WHEN filtered THEN 'filtered out' ELSE format('{:,}', coalesce(lanes, 0)) END, kernel
 FROM page LEFT JOIN work USING (launch) ORDER BY launch"""
+_ACCESSES = "SELECT sum(lane_count(mask)), space_name(space) FROM stored.accesses GROUP BY space ORDER BY space"
+_SYNCS = "SELECT count(*), sync_name(kind) FROM stored.syncs GROUP BY kind ORDER BY kind"
 
 
 def _launches(skip: int, stage: Stage) -> Rows:
     return stage.catalog.db.execute(_LAUNCHES, {"skip": skip, "count": PAGE_ROWS}).fetchall()
 
 
-def _totals(stage: Stage) -> tuple[str, str]:
-    db = stage.catalog.db
-    spaces = db.sql(
-        "SELECT sum(lane_count(mask)), space_name(space) FROM stored.accesses GROUP BY space ORDER BY space"
-    )
-    syncs = db.sql("SELECT count(*), sync_name(kind) FROM stored.syncs GROUP BY kind ORDER BY kind")
-    first, second = (
-        ", ".join(f"{count:,} {name}" for count, name in rows.fetchall()) or "none" for rows in (spaces, syncs)
-    )
-    return first, second
+def _counts(query: str, stage: Stage) -> str:
+    return ", ".join(f"{count:,} {name}" for count, name in stage.catalog.db.sql(query).fetchall()) or "none"
 
 
 class RunPane(Pane):
@@ -61,7 +55,8 @@ class RunPane(Pane):
         self.query_one(PagedTable).fill(
             ["launch", "grid", "block", "stream", "accesses", "kernel"], await page(0), page
         )
-        self._describe(*await self.workspace.views.call(_totals))
+        call = self.workspace.views.call
+        self._describe(await call(partial(_counts, _ACCESSES)), await call(partial(_counts, _SYNCS)))
 
     def _describe(self, accesses: str, syncs: str) -> None:
         manifest, report = self.workspace.trace.manifest, self.workspace.report

@@ -17,6 +17,7 @@ from racetrace_tui.panes.why import notes_table
 from racetrace_tui.words import badge, letter, one_line, place
 
 _GIST = ("why", "near miss", "fix", "help", "no fix")
+_NO_LINES = "This code has no line information. Build it with -g."
 
 
 def _frames(side: Side) -> list[Frame]:
@@ -37,14 +38,21 @@ def _own_depth(side: Side) -> int:
 
 def _ptx(site: int | None, stage: Stage) -> tuple[str, str, int] | None:
     query = "SELECT name, ptx, ptx_line FROM sites JOIN modules USING (module) WHERE site = ? AND ptx_line > 0"
-    rows = stage.catalog.db.execute(query, [site]).fetchall()
-    return (rows[0][0], rows[0][1], rows[0][2]) if rows else None
+    return next(iter(stage.catalog.db.execute(query, [site]).fetchall()), None)
 
 
 class SideView(Vertical):
     def compose(self) -> ComposeResult:
         yield Static(classes="stack")
         yield CodeView()
+
+    def show_stack(self, frames: list[Frame], depth: int) -> None:
+        stack = self.query_one(".stack", Static)
+        stack.display = len(frames) > 1
+        names = [f"{frame.function} {place(frame.file, frame.line)}".strip() for frame in frames]
+        counter = Text(f"frame {depth + 1}/{len(frames)} ", "dim")
+        callers = one_line("".join(f" ← {name}" for name in names[depth + 1 :]), "dim")
+        stack.update(Text.assemble(counter, one_line(names[depth], "italic"), callers))
 
 
 class SourcePane(Pane):
@@ -108,25 +116,17 @@ class SourcePane(Pane):
         side, code = finding.sites[index], view.query_one(CodeView)
         frames, depth = _frames(side), self._depths[index]
         file, line = frames[depth].file, frames[depth].line
-        text, edits = (
-            self.workspace.sources.get(file),
-            [e for e in finding.fix.edits if e.file == file] if finding.fix else [],
-        )
-        missing = (
-            f"The trace does not carry {file}." if line else "This code has no line information. Build it with -g."
-        )
+        edits = []
         if self._ptx:
-            found = await self.workspace.views.call(partial(_ptx, side.site))
-            (file, text, line), edits = found or (file, None, line), []
+            file, text, line = await self.workspace.views.call(partial(_ptx, side.site)) or (file, None, line)
             file, missing = file.removesuffix(".ptx") + ".ptx", "This side has no PTX."
+        else:
+            text = self.workspace.sources.get(file)
+            missing = f"The trace does not carry {file}." if line else _NO_LINES
+            edits = [edit for edit in finding.fix.edits if edit.file == file] if finding.fix else []
         view.border_title = Content(one_line(f"{letter(index)} {place(file, line)}: {describe_side(side)}").plain)
         if text is None or not line:
             code.show(file, missing, 0, Text())
         else:
             code.show(file, text, line, badge(index), edits)
-        stack = view.query_one(".stack", Static)
-        stack.display = len(frames) > 1
-        names = [f"{frame.function} {place(frame.file, frame.line)}".strip() for frame in frames]
-        counter = Text(f"frame {depth + 1}/{len(frames)} ", "dim")
-        callers = one_line("".join(f" ← {name}" for name in names[depth + 1 :]), "dim")
-        stack.update(Text.assemble(counter, one_line(names[depth], "italic"), callers))
+        view.show_stack(frames, depth)

@@ -2,7 +2,7 @@
 
 from functools import partial
 from itertools import islice
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 from rich.text import Text
 from textual.app import ComposeResult
@@ -23,8 +23,11 @@ from racetrace_tui.panes.pane import Pane
 from racetrace_tui.words import one_line
 
 _LISTED_HISTORY = 50
-_Entry = tuple[bool, str]
-"""Whether it is a whole query, and its text."""
+
+
+class _Entry(NamedTuple):
+    text: str
+    is_query: bool = False
 
 
 class SqlPane(Pane):
@@ -57,12 +60,12 @@ class SqlPane(Pane):
 
     async def fill(self, finding: Finding | None) -> None:
         for recipe in recipes().values():
-            self._recipes.add_leaf(Text(recipe.name), (True, f"-- {recipe.purpose}\n{recipe.example}"))
+            self._recipes.add_leaf(Text(recipe.name), _Entry(f"-- {recipe.purpose}\n{recipe.example}", is_query=True))
         self._list_queries()
         for view, columns in (await self.workspace.sql.call(Session.schema)).items():
-            node = self._schema.add(one_line(view), (False, ""))
+            node = self._schema.add(one_line(view))
             for name, kind in columns:
-                node.add_leaf(Text.assemble(one_line(name), one_line(f" {kind.lower()}", "dim")), (False, name))
+                node.add_leaf(Text.assemble(one_line(name), one_line(f" {kind.lower()}", "dim")), _Entry(name))
 
     def ask(self, query: str) -> None:
         self.query_one(TextArea).text = query
@@ -95,13 +98,12 @@ class SqlPane(Pane):
             self.app.push_screen(Question("Save the query", "Its name:"), save)
 
     def on_tree_node_selected(self, event: Tree.NodeSelected[_Entry]) -> None:
-        whole, text = event.node.data or (False, "")
-        editor = self.query_one(TextArea)
-        if whole:
-            editor.text = printable(text)
-        elif text:
-            editor.insert(printable(text))
-        if text:
+        if entry := event.node.data:
+            editor = self.query_one(TextArea)
+            if entry.is_query:
+                editor.text = printable(entry.text)
+            else:
+                editor.insert(printable(entry.text))
             editor.focus()
 
     def on_paged_table_grew(self, event: PagedTable.Grew) -> None:
@@ -109,7 +111,7 @@ class SqlPane(Pane):
         if event.problem:
             self._say(event.problem, "bold red")
         elif table.columns:
-            self._say(plural(table.row_count, "row") + " so far; scroll for more" * table.has_more)
+            self._say(plural(table.row_count, "row") + (" so far; scroll for more" if table.has_more else ""))
 
     async def _run(self, query: str) -> None:
         async def page(_: int) -> Rows:
@@ -136,4 +138,4 @@ class SqlPane(Pane):
         for node, queries in ((self._saved, saved_queries()), (self._history, recent)):
             node.remove_children()
             for label, query in queries.items():
-                node.add_leaf(one_line(label), (True, query))
+                node.add_leaf(one_line(label), _Entry(query, is_query=True))

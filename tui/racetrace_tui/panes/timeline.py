@@ -45,9 +45,8 @@ class TimelinePane(Pane):
         self.query_one(Lanes).show(Timeline([], [], ""))
         timeline = await self.workspace.views.call(partial(_timeline_of, finding))
         self.query_one(Lanes).show(timeline)
-        used = {glyph[0] for column in timeline.columns for glyph in column.glyphs.values()} | set(
-            timeline.spans.values()
-        )
+        used = {glyph[0] for column in timeline.columns for glyph in column.glyphs.values()}
+        used.update(timeline.spans.values())
         self.query_one(Legend).show({glyph: words for glyph, words in MEANINGS.items() if glyph in used})
 
     def on_lanes_moved(self) -> None:
@@ -57,14 +56,15 @@ class TimelinePane(Pane):
             code.show("", "", 0, Text())
             return
         column = lanes.timeline.columns[lanes.cursor]
-        action = (
-            column.action + f", {column.times:,} times" * (column.times > 1) + f" by {column.who}" * bool(column.who)
-        )
+        action = column.action
+        if column.times > 1:
+            action += f", {column.times:,} times"
+        if column.who:
+            action += f" by {column.who}"
         counter = Text(f"step {lanes.cursor + 1}/{len(lanes.timeline.columns)} ", "dim")
         badges = (Text.assemble(badge(side), " ") for side in column.sides.values())
-        step.border_title = Content(one_line(place(column.file, column.line)).plain * bool(column.line))
+        step.border_title = Content(one_line(place(column.file, column.line)).plain if column.line else "")
         step.update(Text.assemble(counter, *badges, one_line(action, "bold")))
         text = self.workspace.sources.get(column.file)
-        code.show(
-            column.file, text or "", column.line if text else 0, Text().join(map(badge, column.sides.values()))[:1]
-        )
+        mark = Text().join(map(badge, column.sides.values()))[:1]
+        code.show(column.file, text or "", column.line if text else 0, mark)
