@@ -21,10 +21,9 @@ from racetrace_collector.frontends.hardware import native_program
 from racetrace_collector.frontends.nvcc import find_compiler
 from racetrace_collector.gpu.link import SOCKET_VARIABLE
 from racetrace_collector.gpu.machine import Gpu
-from racetrace_collector.gpu.process import Span
 from racetrace_collector.options import Backend, Build, Options, Selection
 from racetrace_collector.process.fatbin import embedded_cubins
-from racetrace_collector.recording.memory_kinds import MemoryKind
+from racetrace_collector.recording.memory_kinds import MemoryKind, Span
 from racetrace_trace.errors import RacetraceError, TraceError
 from racetrace_trace.reader import open_trace
 from racetrace_trace.system.progress import no_progress

@@ -1,1 +1,1 @@
-"""What CUDA's streams, events, graphs and waiting calls mean, for every backend."""
+"""Streams, events, graphs and the rules for waiting. Every backend decodes API calls, and records them here."""

@@ -1,10 +1,12 @@
-"""Which copies, memsets and frees make the host wait ("API synchronization behavior" in cuda_runtime_api.h).
+"""Which copies and memsets make the host wait ("API synchronization behavior" in cuda_runtime_api.h).
 
-Every backend takes its rules from here. A driver may wait in more cases, but a program cannot count on those.
+A driver may wait in more cases, but a program cannot count on those.
 """
 
 from enum import Enum, auto
 
+from racetrace_collector.cuda.timeline import ApiCall
+from racetrace_collector.cuda.work import Copy, Corner, Memset
 from racetrace_collector.recording.memory_kinds import MemoryKind
 
 
@@ -24,30 +26,40 @@ class Wait(Enum):
     OWN_WORK = auto()
 
 
+_SYNC_MEMOPS = 0x80
+"""cudaDeviceSyncMemops: copies and memsets that are not Async always make the host wait."""
 _HOST = (Location.PAGEABLE, Location.PINNED)
 _LOCATIONS = {None: Location.PAGEABLE, MemoryKind.PINNED: Location.PINNED, MemoryKind.REGISTERED: Location.PINNED}
 
 
-def location_of(kind: MemoryKind | None, named_device: bool = False) -> Location:
-    """`kind` is None outside every allocation. Managed memory is the device's if the copy's direction says so."""
+def _location(call: ApiCall, corner: Corner, work: Copy | Memset, named_device: bool) -> Location:
+    """Managed memory is the device's if the copy's direction says so."""
+    kind = call.memory_kind(corner.address, corner.reach(work.width, work.rows))
     if kind == MemoryKind.MANAGED and not named_device:
         return Location.MANAGED
     return _LOCATIONS.get(kind, Location.DEVICE)
 
 
-def copy_wait(target: Location, source: Location, synchronous: bool) -> Wait:
-    """`synchronous` is for the calls that are not named Async."""
+def _copy_wait(call: ApiCall, copy: Copy) -> Wait:
+    target = _location(call, copy.target, copy, copy.direction.to_device)
+    source = _location(call, copy.source, copy, copy.direction.from_device)
     if target == Location.PAGEABLE or (target in _HOST and source in _HOST):
         return Wait.OWN_WORK
-    if not synchronous or target == source == Location.DEVICE:
+    if not copy.synchronous or target == source == Location.DEVICE:
         return Wait.NOTHING
     return Wait.EARLIER_WORK if (source, target) == (Location.PAGEABLE, Location.DEVICE) else Wait.OWN_WORK
 
 
-def memset_wait(target: Location, synchronous: bool) -> Wait:
-    return Wait.OWN_WORK if synchronous and target == Location.PINNED else Wait.NOTHING
+def _memset_wait(call: ApiCall, memset: Memset) -> Wait:
+    target = _location(call, memset.target, memset, named_device=True)
+    return Wait.OWN_WORK if memset.synchronous and target == Location.PINNED else Wait.NOTHING
 
 
-def free_waits_for_device(from_pool: bool) -> bool:
-    """For cudaFree and its kin. What came from cudaMallocAsync or a graph is `from_pool`."""
-    return not from_pool
+def host_wait(call: ApiCall, work: Copy | Memset) -> Wait:
+    if call.placement:
+        return Wait.NOTHING
+    if work.synchronous and call.timeline.flags & _SYNC_MEMOPS:
+        return Wait.OWN_WORK
+    if not (work.width and work.rows and work.depth):
+        return Wait.NOTHING
+    return _copy_wait(call, work) if isinstance(work, Copy) else _memset_wait(call, work)

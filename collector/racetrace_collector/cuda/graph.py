@@ -1,16 +1,12 @@
-"""Graphs of work, and the capture of streams into them."""
+"""Graphs of work, as a program builds them."""
 
+import struct
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from enum import IntEnum
-from typing import TYPE_CHECKING, ClassVar, TypeVar
-
-if TYPE_CHECKING:
-    from racetrace_collector.standin.call import Call
-    from racetrace_collector.standin.state import Stream
+from typing import ClassVar, TypeVar
 
 _Key = TypeVar("_Key")
-RELAXED_CAPTURE = 2
-"""cudaStreamCaptureModeRelaxed."""
 
 
 class NodeType(IntEnum):
@@ -29,12 +25,9 @@ class NodeType(IntEnum):
 
 
 class Work:
-    """What a stream or a graph node holds. This one does nothing."""
+    """What a stream or a graph node holds. It is plain data, which a backend performs. This one does nothing."""
 
     type: ClassVar[NodeType] = NodeType.EMPTY
-
-    def run(self, call: "Call", stream: "Stream") -> None:
-        """Carries it out, and records it in the trace."""
 
 
 class Edge(IntEnum):
@@ -53,6 +46,31 @@ class Edge(IntEnum):
         return self in (Edge.TRIGGER, Edge.BLOCK_START)
 
 
+EDGE_DATA = struct.Struct("3B5x")
+"""cudaGraphEdgeData: the port that the edge leaves, the port that it enters, and its type."""
+_PROGRAMMATIC_PORT, _LAUNCH_COMPLETION_PORT = 1, 2
+_EDGE_FIELDS = {
+    Edge.FULL: (0, 0, False),
+    Edge.TRIGGER: (_PROGRAMMATIC_PORT, 0, True),
+    Edge.BLOCK_START: (_LAUNCH_COMPLETION_PORT, 0, True),
+    Edge.LAUNCH_COMPLETION: (_LAUNCH_COMPLETION_PORT, 0, False),
+}
+
+
+def _edge(port: int, entry: int, programmatic: int) -> Edge:
+    if port == _LAUNCH_COMPLETION_PORT:
+        return Edge.BLOCK_START if programmatic else Edge.LAUNCH_COMPLETION
+    return Edge.TRIGGER if port or programmatic else Edge.FULL
+
+
+def unpack_edges(data: bytes | bytearray) -> list[Edge]:
+    return [_edge(*fields) for fields in EDGE_DATA.iter_unpack(data)]
+
+
+def pack_edges(edges: Iterable[Edge]) -> bytes:
+    return b"".join(EDGE_DATA.pack(*_EDGE_FIELDS[edge]) for edge in edges)
+
+
 Edges = dict["Node", Edge]
 """The nodes to wait for."""
 
@@ -64,8 +82,8 @@ class Node:
     work: Work
     edges: Edges
     name: str
-    caller: int
-    """The API call that made it, and where."""
+    caller: int | None
+    """The API call that made it, and where. A graph that is read back from a driver does not tell."""
     original: "Node | None" = None
 
 
@@ -73,18 +91,6 @@ class Node:
 class Graph:
     handle: int
     nodes: list[Node] = field(default_factory=list)
-
-
-@dataclass(eq=False)
-class Capture:
-    id: int
-    graph: Graph
-    origin: "Stream"
-    thread: int
-    relaxed: bool
-    frontiers: dict["Stream", Edges] = field(default_factory=dict)
-    """For each stream that takes part, what its next node depends on."""
-    invalidated: bool = False
 
 
 def merged(first: dict[_Key, Edge], second: dict[_Key, Edge]) -> dict[_Key, Edge]:

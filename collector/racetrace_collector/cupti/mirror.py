@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from racetrace_collector.executor.memory import Allocation
-from racetrace_collector.gpu.process import Span
+from racetrace_collector.recording.memory_kinds import Span
 from racetrace_trace.system.native import build_library
 
 PAGE = 256 << 10
@@ -49,7 +49,9 @@ class _Mapping:
         self.file = mmap.mmap(-1, span.end - self.origin, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _NO_RESERVE)
         self.data = np.frombuffer(self.file, np.uint8)
         self.host = self.data.ctypes.data
-        self.allocation = Allocation(span.id, span.kind, span.address, self.data[span.address - self.origin :])
+        self.allocation = Allocation(
+            span.id, span.kind, span.address, span.end, self.data[span.address - self.origin :]
+        )
         self.close()
 
     def open(self, start: int, end: int) -> bool:

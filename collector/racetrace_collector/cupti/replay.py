@@ -20,13 +20,13 @@ from racetrace_collector.executor.memory import Allocation, Memory
 from racetrace_collector.gpu.host_calls import Transfer
 from racetrace_collector.gpu.launches import Request
 from racetrace_collector.gpu.link import DriverError
-from racetrace_collector.gpu.process import Call, Span
+from racetrace_collector.gpu.process import Call
 from racetrace_collector.ptx.callgraph import parse_call
 from racetrace_collector.ptx.demangle import variable_name
 from racetrace_collector.ptx.linkage import Routine
 from racetrace_collector.ptx.parser import parse_module
 from racetrace_collector.ptx.syntax import Module, PtxError, Symbol, Variable
-from racetrace_collector.recording.memory_kinds import MemoryKind
+from racetrace_collector.recording.memory_kinds import MemoryKind, Span
 from racetrace_collector.recording.shape import WORKSPACE_BYTES, Shape
 
 _USE_NVBIT = "Try `--backend nvbit`"

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from racetrace_collector.executor import abi
 from racetrace_collector.executor.core import Core, record
 from racetrace_collector.recording.builder import TraceBuilder
-from racetrace_collector.recording.memory_kinds import MemoryKind
+from racetrace_collector.recording.memory_kinds import MemoryKind, Span
 from racetrace_trace.errors import RacetraceError
 from racetrace_trace.vocabulary import Space
 
@@ -32,15 +32,8 @@ _HOST_VISIBLE = (MemoryKind.MANAGED, MemoryKind.PINNED)
 
 
 @dataclass(frozen=True, eq=False)
-class Allocation:
-    id: int
-    kind: MemoryKind
-    address: int
+class Allocation(Span):
     data: NDArray[np.uint8] = field(repr=False)
-
-    @property
-    def end(self) -> int:
-        return self.address + len(self.data)
 
 
 class Memory:
@@ -94,7 +87,7 @@ class Memory:
     def adopt(self, address: int, data: NDArray[np.uint8], kind: MemoryKind, name: str | None = None) -> Allocation:
         """Makes `data` appear to kernels at `address`."""
         number = self._trace.add_allocation(kind.space, kind, address, len(data), name)
-        allocation = Allocation(number, kind, address, data)
+        allocation = Allocation(number, kind, address, address + len(data), data)
         self.show(allocation)
         return allocation
 

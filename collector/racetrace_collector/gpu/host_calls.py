@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
-from racetrace_collector.cuda.blocking import Location, Wait, copy_wait, free_waits_for_device, location_of, memset_wait
 from racetrace_collector.cuda.unchecked import HOST_FUNCTIONS
+from racetrace_collector.gpu.blocking import Location, Wait, copy_wait, free_waits_for_device, location_of, memset_wait
 from racetrace_collector.gpu.process import Call, Stream
 from racetrace_collector.gpu.structs import CONSTANTS, COPY_2D, COPY_3D
 from racetrace_collector.gpu.watches import Watches

@@ -14,19 +14,9 @@ from racetrace_collector.gpu.structs import CONSTANTS, parse
 from racetrace_collector.process.callers import Callers
 from racetrace_collector.ptx.architecture import Architecture
 from racetrace_collector.recording.builder import TraceBuilder
-from racetrace_collector.recording.memory_kinds import MemoryKind
+from racetrace_collector.recording.memory_kinds import MemoryKind, Span
 from racetrace_collector.recording.rows import HostCall
 from racetrace_trace.vocabulary import LEGACY_STREAM, CallKind
-
-
-@dataclass(frozen=True)
-class Span:
-    """An allocation on the GPU."""
-
-    id: int
-    kind: MemoryKind
-    address: int
-    end: int
 
 
 class Spans:

@@ -1,5 +1,6 @@
 """Where global and constant memory comes from."""
 
+from dataclasses import dataclass
 from enum import StrEnum
 
 from racetrace_trace.vocabulary import Space
@@ -22,3 +23,17 @@ class MemoryKind(StrEnum):
     @property
     def host_can_access(self) -> bool:
         return self in (MemoryKind.PINNED, MemoryKind.REGISTERED, MemoryKind.MANAGED)
+
+
+@dataclass(frozen=True, eq=False)
+class Span:
+    """An allocation, with its id in the trace."""
+
+    id: int
+    kind: MemoryKind
+    address: int
+    end: int
+
+    @property
+    def size(self) -> int:
+        return self.end - self.address

@@ -4,14 +4,14 @@ import math
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
 
+from racetrace_collector.cuda import domains
 from racetrace_collector.cuda.graph import Edge
+from racetrace_collector.cuda.streams import Event
 from racetrace_collector.executor.limits import DEFAULT_SHARED_BYTES, NEEDS_CLUSTER, Kernel
 from racetrace_collector.executor.specials import MULTIPROCESSORS
 from racetrace_collector.recording.shape import Dim3, Shape
-from racetrace_collector.standin import domains
 from racetrace_collector.standin.call import Call
 from racetrace_collector.standin.errors import Code, CudaError, look_up
-from racetrace_collector.standin.state import Event
 from racetrace_trace.vocabulary import MAX_CLUSTER
 
 _ATTRIBUTE_BYTES = 72
@@ -70,9 +70,9 @@ class Configuration:
             self.programmatic = bool(x)
         elif attribute == _PROGRAMMATIC_EVENT:
             edge = Edge.BLOCK_START if at_block_start else Edge.TRIGGER
-            self.events.append((look_up(call.process.events, x | y << 32), edge))
+            self.events.append((look_up(call.timeline.events, x | y << 32), edge))
         elif attribute == _LAUNCH_COMPLETION_EVENT:
-            self.events.append((look_up(call.process.events, x | y << 32), Edge.LAUNCH_COMPLETION))
+            self.events.append((look_up(call.timeline.events, x | y << 32), Edge.LAUNCH_COMPLETION))
         elif attribute in domains.ATTRIBUTES:
             self.domain = self.domain.with_attribute(attribute, x)
         elif attribute == _PREFERRED_CLUSTER:

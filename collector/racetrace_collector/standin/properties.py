@@ -4,11 +4,11 @@ import struct
 from dataclasses import dataclass
 from functools import cache
 
+from racetrace_collector.cuda.domains import domain_count
 from racetrace_collector.executor.abi import Layout
 from racetrace_collector.executor.limits import DEFAULT_SHARED_BYTES, MAX_BLOCK, MAX_GRID, MAX_THREADS
 from racetrace_collector.executor.specials import MULTIPROCESSORS
 from racetrace_collector.ptx.architecture import Architecture
-from racetrace_collector.standin.domains import domain_count
 
 TOTAL_MEMORY = 40 << 30
 _DOMAIN_COUNT = 126

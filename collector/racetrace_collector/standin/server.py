@@ -15,13 +15,14 @@ from itertools import count
 from pathlib import Path
 
 from racetrace_collector.cuda.names import base_name
+from racetrace_collector.cuda.timeline import Timeline
 from racetrace_collector.process.channel import GRACE_SECONDS, HELLO, LOST, Channel, Command, listen
 from racetrace_collector.standin.call import Call
 from racetrace_collector.standin.calls import ENTRIES
 from racetrace_collector.standin.calls.contexts import enter
 from racetrace_collector.standin.errors import Code, CudaError
 from racetrace_collector.standin.libraries import SYMBOLS, VERSION_SHIFT
-from racetrace_collector.standin.state import HostThread, Process, Runtime, Stream
+from racetrace_collector.standin.state import HostThread, Process, Runtime
 
 _IDLE_SECONDS = 1.0
 _POLL_SECONDS = 0.05
@@ -97,7 +98,8 @@ class Server:
             return
         if (identity := _identity(channel.pid)) not in self._running:
             self._bury()
-            self._processes.append(Process(len(self._processes), _executable(channel.pid)))
+            timeline = Timeline(self._runtime.trace, len(self._processes), self._runtime.handles)
+            self._processes.append(Process(timeline, _executable(channel.pid)))
             self._running[identity] = self._processes[-1]
         self._connections[self._running[identity]] += 1
         self._selector.register(channel.socket, selectors.EVENT_READ, _Connection(channel, self._running[identity]))
@@ -120,9 +122,9 @@ class Server:
             else:
                 name = base_name(SYMBOLS[number])
                 self._runtime.switch_to(process)
-                call = Call(self._runtime, connection.thread, channel, name, name != SYMBOLS[number], version)
+                call = Call(connection.thread, name, name != SYMBOLS[number], self._runtime, channel, version)
                 result = _dispatch(call, words)
-            channel.send(Command.RETURN, result, process.number + 1 << 1 | process.initialized)
+            channel.send(Command.RETURN, result, process.timeline.process + 1 << 1 | process.initialized)
         except ConnectionError:
             if words and len(process.threads) == 1:  # With several, one may just be polling while another exits.
                 self._runtime.trace.add_gap(LOST)
@@ -137,8 +139,8 @@ class Server:
             process.forked_too_late |= bool(initialized)
             _inherit(process, parent)
         if thread not in process.threads:
-            stream = Stream(next(self._runtime.handles), blocking=True)
-            process.threads[thread] = HostThread(next(self._thread_numbers), process, stream)
+            stream = process.timeline.new_stream(blocking=True)
+            process.threads[thread] = HostThread(next(self._thread_numbers), process.timeline, stream, process)
         return process.threads[thread]
 
 

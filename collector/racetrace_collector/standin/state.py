@@ -2,12 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from itertools import count
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from racetrace_collector.cuda.backlog import Backlog
-from racetrace_collector.cuda.graph import Capture, Edge, Edges, Graph, Node
+from racetrace_collector.cuda.executable import Executable
+from racetrace_collector.cuda.graph import Graph, Node
+from racetrace_collector.cuda.timeline import Thread, Timeline, new_handles
 from racetrace_collector.executor.device import Device
 from racetrace_collector.executor.image import Image
 from racetrace_collector.executor.memory import Allocation
@@ -17,19 +16,12 @@ from racetrace_collector.process.fatbin import EmbeddedPtx
 from racetrace_collector.ptx.architecture import Architecture
 from racetrace_collector.recording.builder import TraceBuilder
 from racetrace_collector.recording.memory_kinds import MemoryKind
-from racetrace_collector.standin.domains import DomainChoice
 from racetrace_collector.standin.errors import Code
 from racetrace_collector.standin.tensors import Tensors
-from racetrace_trace.vocabulary import LEGACY_STREAM
-
-if TYPE_CHECKING:
-    from racetrace_collector.standin.calls.graph_execution import Executable
 
 PRIMARY_CONTEXT = 0x10
 HEAP_LIMIT = 2
 """cudaLimitMallocHeapSize."""
-SYNC_MEMOPS = 0x80
-"""cudaDeviceSyncMemops: copies and memsets that are not Async always make the host wait."""
 
 
 @dataclass(eq=False)
@@ -60,38 +52,8 @@ class DeviceName:
 
 
 @dataclass(eq=False)
-class Stream:
-    id: int
-    blocking: bool
-    priority: int = 0
-    capture: Capture | None = None
-    last_launch: int | None = None
-    """Its last call, if that was a launch."""
-    prerequisites: dict[int, Edge] = field(default_factory=dict)
-    """The launches whose programmatic events it has waited for since its last launch."""
-    domain: DomainChoice = field(default_factory=DomainChoice)
-    side_streams: list["Stream"] = field(default_factory=list)
-    """They carry the copies of its batches, which have no order."""
-
-
-@dataclass(eq=False)
-class Event:
-    id: int
-    timed: bool
-    recorded_at: float | None = None
-    edges: dict[int, Edge] = field(default_factory=dict)
-    """The call that it stands for: its last record, or a launch during which it fires."""
-    stream: Stream | None = None
-    captured: tuple[Capture, Edges] | None = None
-
-    @property
-    def early(self) -> bool:
-        return any(edge != Edge.FULL for edge in self.edges.values())
-
-
-@dataclass(eq=False)
 class Process:
-    number: int
+    timeline: Timeline
     executable: Path
     binaries: dict[int, Binary] = field(default_factory=dict)
     newest: int = 0
@@ -104,26 +66,15 @@ class Process:
     limits: dict[int, int] = field(default_factory=dict)
     services_used: set[str] = field(default_factory=set)
     """Such as malloc: what the kernels that were launched can call."""
-    flags: int = 0
-    """From cudaSetDeviceFlags."""
     heap_used: int = 0
     pools: dict[int, dict[int, int]] = field(default_factory=dict)
     """Each memory pool's attributes."""
-    legacy: Stream = field(default_factory=lambda: Stream(LEGACY_STREAM, blocking=True))
-    streams: dict[int, Stream] = field(default_factory=dict)
-    events: dict[int, Event] = field(default_factory=dict)
-    backlog: Backlog = field(default_factory=Backlog)
     graphs: dict[int, Graph] = field(default_factory=dict)
     nodes: dict[int, Node] = field(default_factory=dict)
-    executables: dict[int, "Executable"] = field(default_factory=dict)
-    captures: list[Capture] = field(default_factory=list)
+    executables: dict[int, Executable] = field(default_factory=dict)
     contexts: set[int] = field(default_factory=lambda: {PRIMARY_CONTEXT})
     threads: dict[int, "HostThread"] = field(default_factory=dict)
-    first_worker: int | None = None
-    """The first thread that queued anything."""
     owned: set[Allocation] = field(default_factory=set)
-    pooled: set[Allocation] = field(default_factory=set)
-    """Those of them that were allocated in a stream."""
     registered: list[Allocation] = field(default_factory=list)
     tensors: Tensors = field(default_factory=Tensors)
     kept: dict[bytes, int] = field(default_factory=dict)
@@ -134,17 +85,10 @@ class Process:
     fault: Code | None = None
     fault_seen: bool = False
 
-    @property
-    def blocking_captures(self) -> list[Capture]:
-        """Those during which the legacy stream cannot be used."""
-        return [capture for capture in self.captures if any(stream.blocking for stream in capture.frontiers)]
-
 
 @dataclass
-class HostThread:
-    number: int
+class HostThread(Thread):
     process: Process
-    stream: Stream
     last_error: Code = Code.Success
     contexts: list[int] = field(default_factory=list)
     capture_mode: int = 0
@@ -166,7 +110,7 @@ class Runtime:
         """None for each program's own newest PTX."""
         self.toolchain = toolchain
         """Tells the hooks what to build an extension with."""
-        self.handles = count(0x100, 0x10)
+        self.handles = new_handles()
         self.callers = Callers(trace)
         self._current: Process | None = None
 
@@ -182,7 +126,6 @@ class Runtime:
     def release(self, process: Process, allocation: Allocation) -> None:
         self.switch_to(process)
         process.owned.remove(allocation)
-        process.pooled.discard(allocation)
         if allocation.kind == MemoryKind.REGISTERED:
             process.registered.remove(allocation)
         self.device.memory.free(allocation)

@@ -1,19 +1,21 @@
 """Allocating, registering and describing memory."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import numpy as np
 
-from racetrace_collector.cuda.blocking import free_waits_for_device
-from racetrace_collector.cuda.graph import RELAXED_CAPTURE, NodeType, Work
+from racetrace_collector.cuda.allocations import free_waits_for_device, record_allocation, record_free
+from racetrace_collector.cuda.streams import RELAXED_CAPTURE, Stream
+from racetrace_collector.cuda.work import Allocate, Free
 from racetrace_collector.executor.memory import MAX_ALLOCATION, Allocation
-from racetrace_collector.recording.memory_kinds import MemoryKind
-from racetrace_collector.standin.call import Call
+from racetrace_collector.recording.memory_kinds import MemoryKind, Span
+from racetrace_collector.standin.call import Call, perform
 from racetrace_collector.standin.calls.registration import find_variable
 from racetrace_collector.standin.errors import Code, CudaError, look_up, require
 from racetrace_collector.standin.properties import TOTAL_MEMORY
 from racetrace_collector.standin.registry import Extent, Int, Unsigned, api
-from racetrace_collector.standin.state import PRIMARY_CONTEXT, Stream
+from racetrace_collector.standin.state import PRIMARY_CONTEXT
 from racetrace_trace.vocabulary import CallKind
 
 _PITCH = 512
@@ -26,19 +28,22 @@ _POOL_SWITCHES, _POOL_USAGE = (1, 2, 3), (5, 7)
 
 def _own(call: Call, allocation: Allocation, stream: Stream | None = None) -> None:
     call.process.owned.add(allocation)
-    if stream:
-        call.process.pooled.add(allocation)
-    if allocation.kind != MemoryKind.DEVICE:
-        call.trace.note_host_access(allocation.kind)
-    call.record(
-        CallKind.ALLOCATE, stream, allocation=allocation.id, target=allocation.address, bytes=len(allocation.data)
-    )
+    record_allocation(call, allocation, stream)
 
 
 def _forbid_in_capture(call: Call) -> None:
     """What is not ordered in a stream would not be repeated by the graph."""
     if call.thread.capture_mode != RELAXED_CAPTURE:
-        call.forbid_in([c for c in call.process.captures if c.thread == call.thread.number and not c.relaxed])
+        call.forbid_in([c for c in call.timeline.captures if c.thread == call.thread.number and not c.relaxed])
+
+
+@contextmanager
+def _room_for(size: int) -> Iterator[None]:
+    require(size <= TOTAL_MEMORY, Code.MemoryAllocation)
+    try:
+        yield
+    except MemoryError:
+        raise CudaError(Code.MemoryAllocation) from None
 
 
 def _allocate(call: Call, size: int, kind: MemoryKind) -> int:
@@ -46,11 +51,8 @@ def _allocate(call: Call, size: int, kind: MemoryKind) -> int:
     if size == 0:
         require(not call.driver)
         return 0
-    try:
-        require(size <= TOTAL_MEMORY, Code.MemoryAllocation)
+    with _room_for(size):
         allocation = call.device.memory.allocate(size, kind)
-    except MemoryError:
-        raise CudaError(Code.MemoryAllocation) from None
     if kind != MemoryKind.DEVICE:
         call.share_host_memory()
     _own(call, allocation)
@@ -59,7 +61,7 @@ def _allocate(call: Call, size: int, kind: MemoryKind) -> int:
 
 def release(call: Call, allocation: Allocation, stream: Stream | None = None) -> None:
     call.runtime.release(call.process, allocation)
-    call.record(CallKind.FREE, stream, allocation=allocation.id, target=allocation.address, bytes=len(allocation.data))
+    record_free(call, allocation, stream)
 
 
 def _owned(call: Call, address: int, *kinds: MemoryKind) -> Allocation:
@@ -69,37 +71,21 @@ def _owned(call: Call, address: int, *kinds: MemoryKind) -> Allocation:
     return allocation
 
 
-@dataclass(frozen=True)
-class Allocate(Work):
-    """Its address is fixed at once, so a graph gets the same one at every launch."""
-
-    type = NodeType.ALLOCATE
-    address: int
-    size: int
-
-    @staticmethod
-    def reserve(call: Call, size: int) -> "Allocate":
-        require(size <= TOTAL_MEMORY, Code.MemoryAllocation)
-        try:
-            return Allocate(call.device.memory.reserve(size, MemoryKind.DEVICE), size)
-        except MemoryError:
-            raise CudaError(Code.MemoryAllocation) from None
-
-    def run(self, call: Call, stream: Stream) -> None:
-        try:
-            data = np.zeros(self.size, np.uint8)
-        except MemoryError:
-            raise CudaError(Code.MemoryAllocation) from None
-        _own(call, call.device.memory.adopt(self.address, data, MemoryKind.DEVICE), stream)
+def reserve(call: Call, size: int) -> Allocate:
+    with _room_for(size):
+        return Allocate(call.device.memory.reserve(size, MemoryKind.DEVICE), size)
 
 
-@dataclass(frozen=True)
-class Free(Work):
-    type = NodeType.FREE
-    address: int
+@perform.register
+def _allocate_reserved(work: Allocate, call: Call, stream: Stream) -> None:
+    with _room_for(work.size):
+        data = np.zeros(work.size, np.uint8)
+    _own(call, call.device.memory.adopt(work.address, data, MemoryKind.DEVICE), stream)
 
-    def run(self, call: Call, stream: Stream) -> None:
-        release(call, _owned(call, self.address, MemoryKind.DEVICE), stream)
+
+@perform.register
+def _free(work: Free, call: Call, stream: Stream) -> None:
+    release(call, _owned(call, work.address, MemoryKind.DEVICE), stream)
 
 
 @api("cudaMalloc", "cuMemAlloc_v2")
@@ -111,7 +97,7 @@ def allocate_device(call: Call, out: int, size: int) -> None:
 @api("cudaMallocAsync", "cuMemAllocAsync")
 def allocate_in_stream(call: Call, out: int, size: int, stream: int) -> None:
     require(out)
-    queue, work = call.stream(stream), Allocate.reserve(call, size)
+    queue, work = call.stream(stream), reserve(call, size)
     if size:
         call.submit(queue, work)
     call.put(out, "Q", work.address if size else 0)
@@ -154,7 +140,7 @@ def free(call: Call, address: int) -> None:
         kinds = [MemoryKind.PINNED] if call.name.endswith("Host") else [MemoryKind.DEVICE, MemoryKind.MANAGED]
         _forbid_in_capture(call)
         allocation = _owned(call, address, *kinds)
-        if free_waits_for_device(allocation in call.process.pooled):
+        if free_waits_for_device(call, allocation):
             call.synchronize(CallKind.SYNC_DEVICE)
         release(call, allocation)
 
@@ -201,18 +187,18 @@ def pointer_attributes(call: Call, out: int, address: int) -> None:
 def _pointer_facts(call: Call, address: int) -> dict[int, tuple[str, int]]:
     """By CUpointer_attribute, a layout and a value. All are 0 for memory that CUDA does not know."""
     known = call.device.memory.find(address)
-    allocation = known or Allocation(0, MemoryKind.DEVICE, 0, np.zeros(0, np.uint8))
+    allocation = known or Span(0, MemoryKind.DEVICE, 0, 0)
     managed, visible = allocation.kind == MemoryKind.MANAGED, allocation.kind in _POINTER_TYPES
     facts = {
         1: ("Q", PRIMARY_CONTEXT),
         2: ("I", _HOST_TYPE if visible and not managed else _DEVICE_TYPE),
         3: ("Q", address),
-        4: ("Q", address * visible),
+        4: ("Q", address if visible else 0),
         7: ("Q", allocation.id + 1),
         8: ("I", managed),
         9: ("i", 0),
         11: ("Q", allocation.address),
-        12: ("Q", len(allocation.data)),
+        12: ("Q", allocation.size),
     }
     return facts if known else {number: (layout, 0) for number, (layout, _) in facts.items()}
 
@@ -235,11 +221,11 @@ def address_range(call: Call, base: int, size: int, address: int) -> None:
     if (allocation := call.device.memory.find(address)) is None:
         raise CudaError(Code.SymbolNotFound)
     call.put_if_asked(base, "Q", allocation.address)
-    call.put_if_asked(size, "Q", len(allocation.data))
+    call.put_if_asked(size, "Q", allocation.size)
 
 
 def _used(call: Call) -> int:
-    return sum(len(allocation.data) for allocation in call.process.owned if allocation.kind == MemoryKind.DEVICE)
+    return sum(allocation.size for allocation in call.process.owned if allocation.kind == MemoryKind.DEVICE)
 
 
 @api("cudaMemGetInfo", "cuMemGetInfo_v2")

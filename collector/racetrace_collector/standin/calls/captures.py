@@ -2,10 +2,10 @@
 
 import struct
 
-from racetrace_collector.cuda.graph import RELAXED_CAPTURE, Capture, Edges, Graph, merged
+from racetrace_collector.cuda.graph import Edges, Graph, merged, pack_edges
+from racetrace_collector.cuda.streams import RELAXED_CAPTURE, Capture
 from racetrace_collector.standin.call import Call
 from racetrace_collector.standin.calls.graphs import (
-    edge_data,
     graph_at,
     new_graph,
     read_edges,
@@ -21,17 +21,10 @@ _SET_DEPENDENCIES = 1
 def _begin_capture(call: Call, handle: int, graph: Graph | None, edges: Edges, mode: int) -> None:
     stream = call.stream(handle)
     require(0 <= mode <= RELAXED_CAPTURE)
-    require(stream is not call.process.legacy, Code.StreamCaptureUnsupported)
+    require(stream is not call.timeline.legacy, Code.StreamCaptureUnsupported)
     require(not stream.capture, Code.IllegalState)
-    stream.capture = Capture(
-        call.new_handle(),
-        graph or new_graph(call),
-        stream,
-        call.thread.number,
-        mode == RELAXED_CAPTURE,
-        {stream: edges},
-    )
-    call.process.captures.append(stream.capture)
+    capture = Capture(call.new_handle(), graph or new_graph(call), stream, call.thread.number, mode == RELAXED_CAPTURE)
+    call.timeline.begin_capture(capture, edges)
 
 
 @api("cudaStreamBeginCapture", "cuStreamBeginCapture_v2")
@@ -45,16 +38,6 @@ def capture_into(call: Call, stream: int, handle: int, nodes: int, data: int, co
     _begin_capture(call, stream, graph, read_edges(call, graph, nodes, count, data), mode)
 
 
-def _joined(capture: Capture) -> bool:
-    """Whether the stream that began the capture follows the work of all the others."""
-    reached, pending = set(), list(capture.frontiers[capture.origin])
-    while pending:
-        if (node := pending.pop()) not in reached:
-            reached.add(node)
-            pending += node.edges
-    return all(reached.issuperset(frontier) for frontier in capture.frontiers.values())
-
-
 @api(*both("StreamEndCapture"))
 def end_capture(call: Call, handle: int, out: int) -> None:
     stream = call.stream(handle)
@@ -63,16 +46,12 @@ def end_capture(call: Call, handle: int, out: int) -> None:
     if stream is not capture.origin:
         call.forbid_in([capture], Code.StreamCaptureUnmatched)
     require(capture.relaxed or capture.thread == call.thread.number, Code.StreamCaptureWrongThread)
-    call.process.captures.remove(capture)
-    for member in capture.frontiers:
-        member.capture = None
-    failure = (
-        Code.StreamCaptureInvalidated
-        if capture.invalidated
-        else None
-        if _joined(capture)
-        else Code.StreamCaptureUnjoined
-    )
+    call.timeline.end_capture(capture)
+    failure = None
+    if capture.invalidated:
+        failure = Code.StreamCaptureInvalidated
+    elif not capture.rejoined:
+        failure = Code.StreamCaptureUnjoined
     call.put_if_asked(out, "Q", 0 if failure else capture.graph.handle)
     if failure:
         raise call.refuse(f"the capture of a graph failed: {failure.text}", failure)
@@ -81,7 +60,7 @@ def end_capture(call: Call, handle: int, out: int) -> None:
 @api(*both("StreamIsCapturing"))
 def capture_status(call: Call, handle: int, out: int) -> None:
     stream = call.stream(handle)
-    require(stream is not call.process.legacy or not call.process.blocking_captures, Code.StreamCaptureImplicit)
+    require(stream is not call.timeline.legacy or not call.timeline.blocking_captures, Code.StreamCaptureImplicit)
     capture = stream.capture
     call.put(out, "i", 1 + capture.invalidated if capture else 0)
 
@@ -99,7 +78,7 @@ def capture_info(
             edges = capture.frontiers[stream]
             call.put_if_asked(graph, "Q", capture.graph.handle)
             call.put_if_asked(nodes, "Q", call.keep(struct.pack(f"{len(edges)}Q", *(node.handle for node in edges))))
-            call.put_if_asked(data, "Q", call.keep(edge_data(list(edges.values()))))
+            call.put_if_asked(data, "Q", call.keep(pack_edges(edges.values())))
             call.put_if_asked(count, "Q", len(edges))
 
 

@@ -47,7 +47,7 @@ def closed_library(call: Call) -> int:
 @api("cuGetExportTable", "cudaGetExportTable", needs_device=False)
 def private_table(call: Call) -> None:
     """A static CUDA runtime cannot start without these, and every closed library has one inside."""
-    stack = call.runtime.callers.stack(call.process.number, call.channel)
+    stack = call.runtime.callers.stack(call.timeline.process, call.channel)
     name = PurePath(stack[0][0]).name.encode(errors="replace").decode() if stack else "the program"
     if library := library_in(name):
         _refuse(call, library)

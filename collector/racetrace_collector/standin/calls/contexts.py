@@ -64,13 +64,13 @@ def keep_primary_context(call: Call, device: Int) -> None:
 @api("cuDevicePrimaryCtxSetFlags", "cuDevicePrimaryCtxSetFlags_v2", needs_device=False)
 def set_primary_flags(call: Call, device: Int, flags: Unsigned) -> None:
     require(device == 0, Code.InvalidDevice)
-    call.process.flags = flags
+    call.timeline.flags = flags
 
 
 @api("cuDevicePrimaryCtxGetState", needs_device=False)
 def primary_context_state(call: Call, device: Int, flags: int, active: int) -> None:
     require(device == 0, Code.InvalidDevice)
-    call.put(flags, "I", call.process.flags)
+    call.put(flags, "I", call.timeline.flags)
     call.put(active, "i", any(PRIMARY_CONTEXT in thread.contexts for thread in call.process.threads.values()))
 
 
@@ -78,7 +78,7 @@ def primary_context_state(call: Call, device: Int, flags: int, active: int) -> N
 def create_context(call: Call, out: int, first: Int, second: Int, third: Int, fourth: Int) -> None:
     flags, device = {"2": (first, second), "3": (third, fourth), "4": (second, third)}[call.name[-1]]
     require(device == 0, Code.InvalidDevice)
-    call.process.flags = flags
+    call.timeline.flags = flags
     call.put(out, "Q", handle := call.new_handle())
     call.process.contexts.add(handle)
     call.thread.contexts.append(handle)
@@ -127,7 +127,7 @@ def context_zero(call: Call, out: int, handle: int) -> None:
 @api("cuCtxGetFlags", needs_device=False)
 def context_flags(call: Call, out: int) -> None:
     _context(call)
-    call.put(out, "I", call.process.flags)
+    call.put(out, "I", call.timeline.flags)
 
 
 @api("cuCtxGetId", needs_device=False)
@@ -152,7 +152,7 @@ def stream_context(call: Call, stream: int, out: int, green_out: int) -> None:
 def wait_for_device(call: Call, handle: int) -> None:
     if call.driver:
         _context(call, handle if call.name.endswith("_v2") else 0)
-    call.forbid_in(call.process.captures)
+    call.forbid_in(call.timeline.captures)
     call.synchronize(CallKind.SYNC_DEVICE)
 
 

@@ -1,9 +1,9 @@
 """The one device, its properties and limits, and error reporting."""
 
+from racetrace_collector.cuda.domains import DomainChoice
 from racetrace_collector.executor.memory import DEFAULT_HEAP_BYTES
 from racetrace_collector.standin.call import Call
 from racetrace_collector.standin.calls.allocation import release
-from racetrace_collector.standin.domains import DomainChoice
 from racetrace_collector.standin.errors import Code, require
 from racetrace_collector.standin.properties import TOTAL_MEMORY, attribute, device_name, pack_properties
 from racetrace_collector.standin.registry import Int, Unsigned, api, both
@@ -43,12 +43,12 @@ def set_device(call: Call, device: Int) -> None:
 
 @api("cudaSetDeviceFlags", "cuCtxSetFlags")
 def set_flags(call: Call, flags: Unsigned) -> None:
-    call.process.flags = flags
+    call.timeline.flags = flags
 
 
 @api("cudaGetDeviceFlags", needs_device=False)
 def get_flags(call: Call, out: int) -> None:
-    call.put(out, "I", call.process.flags)
+    call.put(out, "I", call.timeline.flags)
 
 
 @api("cudaInitDevice", needs_device=False)
@@ -141,17 +141,18 @@ def performance_hint(call: Call) -> None:
 
 @api("cudaDeviceReset", "cudaThreadExit", "cuDevicePrimaryCtxReset", "cuDevicePrimaryCtxReset_v2", needs_device=False)
 def reset(call: Call) -> None:
-    process = call.process
+    process, timeline = call.process, call.timeline
     call.flush_output()
     call.record(CallKind.SYNC_DEVICE)
-    for allocation in sorted(process.owned - process.pooled, key=lambda allocation: allocation.id):
-        release(call, allocation)
+    for allocation in sorted(process.owned, key=lambda allocation: allocation.id):
+        if allocation.id not in timeline.pooled:
+            release(call, allocation)
     for binary in process.binaries.values():
         binary.unload()
-    for table in (process.streams, process.events, process.attributes, process.limits, process.executables):
+    for table in (timeline.streams, timeline.events, process.attributes, process.limits, process.executables):
         table.clear()
-    process.heap_used, process.flags, process.services_used = 0, 0, set()
-    process.legacy.domain = DomainChoice()
+    process.heap_used, timeline.flags, process.services_used = 0, 0, set()
+    timeline.legacy.domain = DomainChoice()
     process.fault, process.fault_seen, call.thread.last_error = None, False, Code.Success
 
 

@@ -3,22 +3,25 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
-from racetrace_collector.cuda.graph import Edge, NodeType, Work
+from racetrace_collector.cuda.events import record_event
+from racetrace_collector.cuda.graph import NodeType, Work
+from racetrace_collector.cuda.streams import Stream
+from racetrace_collector.executor.device import Outcome
 from racetrace_collector.executor.limits import Kernel
 from racetrace_collector.executor.memory import DEFAULT_HEAP_BYTES
 from racetrace_collector.recording.memory_kinds import MemoryKind
 from racetrace_collector.recording.shape import WORKSPACE_BYTES, Shape
-from racetrace_collector.standin.call import Call
+from racetrace_collector.standin.call import Call, perform
 from racetrace_collector.standin.calls.registration import find_kernel
-from racetrace_collector.standin.calls.streams import mark_event
 from racetrace_collector.standin.configuration import Configuration, checked_shape, require_cluster
 from racetrace_collector.standin.errors import Code, require
 from racetrace_collector.standin.registry import Dim3, Unsigned, api
-from racetrace_collector.standin.state import HEAP_LIMIT, Stream
-from racetrace_trace.vocabulary import CallKind, FaultKind
+from racetrace_collector.standin.state import HEAP_LIMIT
+from racetrace_trace.vocabulary import FaultKind
 
 _END, _BUFFER_POINTER, _BUFFER_SIZE = 0, 1, 2
 """The keys in the `extra` list of cuLaunchKernel."""
@@ -52,7 +55,7 @@ def _mirrored(call: Call) -> Iterator[None]:
 
 
 @dataclass(frozen=True)
-class Launch(Work):
+class KernelWork(Work):
     type = NodeType.KERNEL
     function: int
     kernel: Kernel
@@ -61,41 +64,39 @@ class Launch(Work):
     """That of the configuration, after the kernel's directives and attributes."""
     parameters: bytes
 
-    def configured(self, call: Call, configuration: Configuration) -> "Launch":
+    def configured(self, call: Call, configuration: Configuration) -> "KernelWork":
         shape = checked_shape(call, self.function, self.kernel, configuration)
         return replace(self, configuration=configuration, shape=shape)
 
-    def run(self, call: Call, stream: Stream) -> None:
-        process, shape = call.process, self.shape
-        if process.fault:
-            process.fault_seen = True
-            reason = f"kernel {self.kernel.name} did not run, because an earlier kernel had failed"
-            raise call.refuse(reason, process.fault)
-        require_cluster(call, self.function, self.kernel, shape)
-        edges = {}
-        if self.configuration.programmatic and stream.last_launch is not None and not call.placement:
-            edges[stream.last_launch] = Edge.TRIGGER
-        if self.configuration.cooperative:
-            workspace = call.device.memory.allocate(WORKSPACE_BYTES, MemoryKind.DEVICE, "grid barrier")
-            shape = replace(shape, workspace=workspace.address)
-        call.flush_output()
-        memory, heap = call.device.memory, process.limits.get(HEAP_LIMIT, DEFAULT_HEAP_BYTES)
-        memory.heap_room = heap - process.heap_used
-        loan = process.tensors.lend(call.device.memory, call.channel, self.kernel.program.parameters, self.parameters)
-        with _mirrored(call):
-            outcome = call.device.launch(
-                self.kernel,
-                shape,
-                bytes(loan.parameters),
-                call.architecture,
-                lambda number: call.record(CallKind.LAUNCH, stream, edges, launch=number),
-                self.configuration.domain.physical(call.architecture),
-            )
-        loan.end(call.trace, outcome.launch)
-        process.services_used |= self.kernel.services
-        process.output, process.heap_used = outcome.output, heap - memory.heap_room
-        codes = [_FAULT_CODES[fault] for fault in outcome.faults if fault in _FAULT_CODES]
-        process.fault = codes[0] if codes else None if outcome.finished else Code.LaunchFailure
+
+@perform.register
+def _run(work: KernelWork, call: Call, stream: Stream) -> None:
+    process, memory, kernel, shape = call.process, call.device.memory, work.kernel, work.shape
+    if process.fault:
+        process.fault_seen = True
+        raise call.refuse(f"kernel {kernel.name} did not run, because an earlier kernel had failed", process.fault)
+    require_cluster(call, work.function, kernel, shape)
+    if work.configuration.cooperative:
+        shape = replace(shape, workspace=memory.allocate(WORKSPACE_BYTES, MemoryKind.DEVICE, "grid barrier").address)
+    call.flush_output()
+    heap = process.limits.get(HEAP_LIMIT, DEFAULT_HEAP_BYTES)
+    memory.heap_room = heap - process.heap_used
+    loan = process.tensors.lend(memory, call.channel, kernel.program.parameters, work.parameters)
+    announce = partial(call.record_launch, stream, programmatic=work.configuration.programmatic)
+    domain = work.configuration.domain.physical(call.architecture)
+    with _mirrored(call):
+        outcome = call.device.launch(kernel, shape, bytes(loan.parameters), call.architecture, announce, domain)
+    loan.end(call.trace, outcome.launch)
+    process.services_used |= kernel.services
+    process.output, process.heap_used = outcome.output, heap - memory.heap_room
+    process.fault = _error_of(outcome)
+
+
+def _error_of(outcome: Outcome) -> Code | None:
+    for fault in outcome.faults:
+        if fault in _FAULT_CODES:
+            return _FAULT_CODES[fault]
+    return None if outcome.finished else Code.LaunchFailure
 
 
 def _parameters(call: Call, kernel: Kernel, arguments: int, extra: int) -> bytes:
@@ -117,11 +118,13 @@ def _parameters(call: Call, kernel: Kernel, arguments: int, extra: int) -> bytes
     return bytes(data)
 
 
-def prepare_launch(call: Call, function: int, configuration: Configuration, arguments: int, extra: int = 0) -> Launch:
+def prepare_launch(
+    call: Call, function: int, configuration: Configuration, arguments: int, extra: int = 0
+) -> KernelWork:
     kernel = find_kernel(call, function)
     require(not (arguments and extra))
     shape = checked_shape(call, function, kernel, configuration)
-    return Launch(function, kernel, configuration, shape, _parameters(call, kernel, arguments, extra))
+    return KernelWork(function, kernel, configuration, shape, _parameters(call, kernel, arguments, extra))
 
 
 def _launch(call: Call, function: int, configuration: Configuration, arguments: int, extra: int = 0) -> None:
@@ -130,7 +133,7 @@ def _launch(call: Call, function: int, configuration: Configuration, arguments: 
     work = prepare_launch(call, function, configuration, arguments, extra)
     call.submit(stream, work, configuration.programmatic)
     for event, edge in configuration.events:
-        mark_event(call, event, stream, edge)
+        record_event(call, event, stream, edge)
 
 
 @api("cudaLaunchKernel", "__cudaLaunchKernel", "cudaLaunchCooperativeKernel", needs_device=False)

@@ -6,14 +6,14 @@ from dataclasses import replace
 from typing import TypeVar
 
 from racetrace_collector.cuda.graph import NodeType, Work
+from racetrace_collector.cuda.work import ChildGraph, Copy, Corner, Free, HostFunction, Memset, RecordEvent, WaitEvent
 from racetrace_collector.recording.shape import Shape
 from racetrace_collector.standin.call import Call
 from racetrace_collector.standin.calls import copies
-from racetrace_collector.standin.calls.allocation import Allocate, Free
-from racetrace_collector.standin.calls.execution import Launch, prepare_launch
-from racetrace_collector.standin.calls.graph_execution import executable_at, instantiated
+from racetrace_collector.standin.calls.allocation import reserve
+from racetrace_collector.standin.calls.execution import KernelWork, prepare_launch
+from racetrace_collector.standin.calls.graph_execution import executable_of, step_at
 from racetrace_collector.standin.calls.graphs import (
-    ChildGraph,
     clone,
     graph_at,
     node_at,
@@ -21,7 +21,6 @@ from racetrace_collector.standin.calls.graphs import (
     revised,
     takes_edge_data,
 )
-from racetrace_collector.standin.calls.streams import HostFunction, RecordEvent, WaitEvent
 from racetrace_collector.standin.configuration import Configuration
 from racetrace_collector.standin.errors import Code, CudaError, look_up, require
 from racetrace_collector.standin.registry import ENTRIES, WORD, Entry, Int, api, both, parameters_of
@@ -44,7 +43,7 @@ def _kernel(call: Call, parameters: int) -> Work:
 
 def _set(call: Call, parameters: int) -> Work:
     target, pitch, value, element, width, rows = call.get(parameters, _SET)
-    return copies.Set(copies.Corner(target, pitch), value, element, width, rows)
+    return copies.checked_memset(Memset(Corner(target, pitch), value, element, width, rows))
 
 
 def _host(call: Call, parameters: int) -> Work:
@@ -58,16 +57,16 @@ def _child(call: Call, graph: int) -> Work:
 
 
 def _record(call: Call, event: int) -> Work:
-    return RecordEvent(look_up(call.process.events, event, Code.InvalidValue))
+    return RecordEvent(look_up(call.timeline.events, event, Code.InvalidValue))
 
 
 def _wait(call: Call, event: int) -> Work:
-    return WaitEvent(look_up(call.process.events, event, Code.InvalidValue))
+    return WaitEvent(look_up(call.timeline.events, event, Code.InvalidValue))
 
 
 def _allocate(call: Call, parameters: int) -> Work:
     require(parameters)
-    work = Allocate.reserve(call, call.get(parameters + _ALLOCATION_SIZE, "Q")[0])
+    work = reserve(call, call.get(parameters + _ALLOCATION_SIZE, "Q")[0])
     require(work.size)
     call.put(parameters + _ALLOCATION_SIZE + 8, "Q", work.address)
     return work
@@ -99,7 +98,7 @@ def _any(call: Call, parameters: int) -> Work:
 def _replacement(call: Call, old: Work, new: Work) -> Work:
     """A kernel node keeps its attributes."""
     require(old.type == new.type)
-    if isinstance(old, Launch) and isinstance(new, Launch):
+    if isinstance(old, KernelWork) and isinstance(new, KernelWork):
         shape = replace(new.configuration.shape, cluster=old.configuration.shape.cluster)
         return new.configured(call, replace(old.configuration, shape=shape))
     return new
@@ -121,8 +120,10 @@ def _serve(
         node.work = _replacement(call, node.work, read(call, *own))
 
     def change_step(call: Call, handle: int, node: int, *own: int) -> None:
-        step = executable_at(call, handle).step(node)
-        step.work = _replacement(call, step.work, instantiated(call, read(call, *own)))
+        step, work = step_at(call, handle, node), read(call, *own)
+        if isinstance(work, ChildGraph):
+            work = executable_of(call, work.graph)
+        step.work = _replacement(call, step.work, work)
 
     forms: list[tuple[str | None, Callable[..., None], int]] = [
         (add and f"GraphAdd{add}", add_node, 4),
@@ -167,7 +168,7 @@ def _work(call: Call, node: int, kind: type[_Work]) -> _Work:
 
 @api(*both("GraphKernelNodeSetAttribute"))
 def set_kernel_attribute(call: Call, node: int, attribute: Int, value: int) -> None:
-    work = _work(call, node, Launch)
+    work = _work(call, node, KernelWork)
     configuration = replace(work.configuration, events=[])
     configuration.apply(call, attribute, *call.get(value, "4I"))
     node_at(call, node).work = work.configured(call, configuration)
@@ -175,7 +176,7 @@ def set_kernel_attribute(call: Call, node: int, attribute: Int, value: int) -> N
 
 @api(*revised("GraphKernelNodeGetParams"))
 def kernel_parameters(call: Call, node: int, out: int) -> None:
-    work = _work(call, node, Launch)
+    work = _work(call, node, KernelWork)
     # Each answer gets a copy of its own, since programs change the values in place.
     values, offsets = call.channel.keep(work.parameters), work.kernel.program.parameters.offsets.values()
     pointers = call.channel.keep(struct.pack(f"{len(offsets)}Q", *(values + offset for offset in offsets)))
@@ -185,7 +186,7 @@ def kernel_parameters(call: Call, node: int, out: int) -> None:
 
 @api("cudaGraphMemcpyNodeGetParams")
 def copy_parameters(call: Call, node: int, out: int) -> None:
-    work = _work(call, node, copies.Copy)
+    work = _work(call, node, Copy)
     sides = (
         word
         for address, pitch, step in (work.source, work.target)
@@ -196,8 +197,8 @@ def copy_parameters(call: Call, node: int, out: int) -> None:
 
 @api(*both("GraphMemsetNodeGetParams"))
 def set_parameters(call: Call, node: int, out: int) -> None:
-    work = _work(call, node, copies.Set)
-    call.put(out, _SET, work.target.address, work.target.pitch, work.value, work.element, work.width, work.rows)
+    work = _work(call, node, Memset)
+    call.put(out, _SET, work.target.address, work.target.pitch, work.value, work.element_bytes, work.columns, work.rows)
 
 
 @api(*both("GraphHostNodeGetParams"))

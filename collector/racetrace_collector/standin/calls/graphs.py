@@ -1,23 +1,13 @@
 """The shape of graphs: their nodes and edges."""
 
-import struct
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
-from racetrace_collector.cuda.graph import Edge, Edges, Graph, Node, NodeType, Work
+from racetrace_collector.cuda.graph import EDGE_DATA, Edge, Edges, Graph, Node, pack_edges, unpack_edges
+from racetrace_collector.cuda.work import ChildGraph
 from racetrace_collector.standin.call import Call
 from racetrace_collector.standin.errors import Code, look_up, require
 from racetrace_collector.standin.registry import api, both
-
-_EDGE_DATA = struct.Struct("3B5x")
-"""cudaGraphEdgeData: the port that the edge leaves, the port that it enters, and its type."""
-_PROGRAMMATIC_PORT, _LAUNCH_COMPLETION_PORT = 1, 2
-_EDGE_FIELDS = {
-    Edge.FULL: (0, 0, False),
-    Edge.TRIGGER: (_PROGRAMMATIC_PORT, 0, True),
-    Edge.BLOCK_START: (_LAUNCH_COMPLETION_PORT, 0, True),
-    Edge.LAUNCH_COMPLETION: (_LAUNCH_COMPLETION_PORT, 0, False),
-}
 
 
 def revised(*names: str) -> list[str]:
@@ -29,12 +19,6 @@ def takes_edge_data(call: Call, revision: str = "_v2") -> bool:
     return call.version >= 13 or call.name.endswith(revision)
 
 
-@dataclass(frozen=True)
-class ChildGraph(Work):
-    type = NodeType.GRAPH
-    graph: Graph
-
-
 def graph_at(call: Call, handle: int) -> Graph:
     return look_up(call.process.graphs, handle, Code.InvalidValue)
 
@@ -43,25 +27,15 @@ def node_at(call: Call, handle: int) -> Node:
     return look_up(call.process.nodes, handle, Code.InvalidValue)
 
 
-def _edge(port: int, entry: int, programmatic: int) -> Edge:
-    if port == _LAUNCH_COMPLETION_PORT:
-        return Edge.BLOCK_START if programmatic else Edge.LAUNCH_COMPLETION
-    return Edge.TRIGGER if port or programmatic else Edge.FULL
-
-
 def _edge_kinds(call: Call, data: int, count: int) -> list[Edge]:
-    raw = call.channel.read(data, count * _EDGE_DATA.size) if data else bytes(count * _EDGE_DATA.size)
-    return [_edge(*fields) for fields in _EDGE_DATA.iter_unpack(raw)]
+    raw = call.channel.read(data, count * EDGE_DATA.size) if data else bytes(count * EDGE_DATA.size)
+    return unpack_edges(raw)
 
 
 def read_edges(call: Call, graph: Graph, nodes: int, count: int, data: int = 0) -> Edges:
     found = [node_at(call, handle) for handle in call.words(nodes, count)]
     require(all(node.graph is graph for node in found) and len(set(found)) == count)
     return dict(zip(found, _edge_kinds(call, data, count), strict=True))
-
-
-def edge_data(edges: Sequence[Edge]) -> bytes:
-    return b"".join(_EDGE_DATA.pack(*_EDGE_FIELDS[edge]) for edge in edges)
 
 
 def new_graph(call: Call) -> Graph:
@@ -130,7 +104,7 @@ def _list(call: Call, count: int, columns: dict[int, list[Node]], data: int = 0,
         for out, nodes in columns.items():
             call.put(out, f"{room}Q", *([node.handle for node in nodes] + [0] * room)[:room])
         total = min(total, room)
-        call.put_if_asked(data, f"{total * _EDGE_DATA.size}s", edge_data(kinds))
+        call.put_if_asked(data, f"{total * EDGE_DATA.size}s", pack_edges(kinds))
     call.put(count, "Q", total)
 
 

@@ -10,7 +10,7 @@ from racetrace_collector.recording.memory_kinds import MemoryKind
 from racetrace_collector.recording.shape import Shape
 from racetrace_collector.standin.call import Call
 from racetrace_collector.standin.registry import api
-from racetrace_trace.vocabulary import WARP_SIZE, CallKind, Space
+from racetrace_trace.vocabulary import WARP_SIZE, Space
 
 FRAMEWORK_ACCESSES = "what PyTorch or NumPy itself does to tensors"
 
@@ -70,7 +70,7 @@ def play_script(call: Call, text: int) -> None:
             buffer.address, buffer.allocation = allocations[-1].address, allocations[-1].id
 
     def announce(launch: int) -> None:
-        call.record(CallKind.LAUNCH, call.stream(0), launch=launch)
+        call.record_launch(call.stream(0), launch)
         for buffer in script.buffers:
             if buffer.space == Space.SHARED:
                 call.trace.add_allocation(Space.SHARED, "variable", buffer.address, buffer.bytes, buffer.name, launch)

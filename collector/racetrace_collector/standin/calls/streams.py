@@ -1,92 +1,51 @@
 """Streams and events. Work runs as soon as it is queued; the trace records what the program promised about order."""
 
-import time
 from collections.abc import Iterable
-from dataclasses import dataclass
 
-from racetrace_collector.cuda.graph import Edge, NodeType, Work, merged
-from racetrace_collector.cuda.unchecked import HOST_FUNCTIONS
+from racetrace_collector.cuda import domains, events
+from racetrace_collector.cuda.streams import EXTERNAL_EVENT, Event, Stream
+from racetrace_collector.cuda.work import HostFunction, RecordEvent, WaitEvent
 from racetrace_collector.process.channel import HOST_FUNCTION_SECONDS
-from racetrace_collector.standin import domains
-from racetrace_collector.standin.call import Call
+from racetrace_collector.standin.call import Call, perform
 from racetrace_collector.standin.errors import Code, CudaError, look_up, require
 from racetrace_collector.standin.registry import Int, api, both
-from racetrace_collector.standin.state import Event, Stream
 from racetrace_trace.vocabulary import CallKind
 
 _NON_BLOCKING = 1
 _DISABLE_TIMING = 2
 _EVENT_FLAGS = 7
-_EXTERNAL = 1
-"""During a capture, it makes a record or a wait a node of the graph."""
 _PRIORITIES = (0, -5)
 
 
-@dataclass(frozen=True)
-class HostFunction(Work):
-    type = NodeType.HOST
-    function: int
-    data: int
-    stream: int | None = None
-    """The handle to pass to a stream callback."""
-
-    def run(self, call: Call, stream: Stream) -> None:
-        call.flush_output()
-        call.record(CallKind.HOST_FUNCTION, stream)
-        if not call.channel.call(self.function, self.data, self.stream):
-            call.trace.add_gap(
-                f"a host function did not return within {HOST_FUNCTION_SECONDS} seconds, and later work ran without it"
-            )
-        call.trace.add_unchecked(HOST_FUNCTIONS)
+@perform.register
+def _call_host(work: HostFunction, call: Call, stream: Stream) -> None:
+    call.flush_output()
+    call.record_host_function(stream)
+    if not call.channel.call(work.function, work.data, work.stream):
+        call.trace.add_gap(
+            f"a host function did not return within {HOST_FUNCTION_SECONDS} seconds, and later work ran without it"
+        )
 
 
-@dataclass(frozen=True)
-class RecordEvent(Work):
-    type = NodeType.RECORD_EVENT
-    event: Event
-
-    def run(self, call: Call, stream: Stream) -> None:
-        call.record(CallKind.RECORD_EVENT, stream, event=self.event.id)
-        _stand_for_last_call(call, self.event, stream, Edge.FULL)
+@perform.register
+def _record(work: RecordEvent, call: Call, stream: Stream) -> None:
+    events.record_event(call, work.event, stream)
 
 
-@dataclass(frozen=True)
-class WaitEvent(Work):
-    type = NodeType.WAIT_EVENT
-    event: Event
-
-    def run(self, call: Call, stream: Stream) -> None:
-        event = self.event
-        if not any(edge.programmatic for edge in event.edges.values()):
-            call.record_wait(CallKind.WAIT_EVENT, event, stream)
-        elif event.stream is not stream:
-            stream.prerequisites = merged(stream.prerequisites, event.edges)
-
-
-def _stand_for_last_call(call: Call, event: Event, stream: Stream, edge: Edge) -> None:
-    event.recorded_at, event.captured = time.monotonic(), None
-    event.edges, event.stream = {call.trace.next_call - 1: edge}, stream
-
-
-def mark_event(call: Call, event: Event, stream: Stream, edge: Edge = Edge.FULL) -> None:
-    """With a weaker `edge`, the event fires during the launch that was just queued."""
-    if capture := call.capture_of(stream):
-        event.captured = capture, {node: max(edge, own) for node, own in capture.frontiers[stream].items()}
-    elif edge == Edge.FULL:
-        RecordEvent(event).run(call, stream)
-    else:
-        _stand_for_last_call(call, event, stream, edge)
+@perform.register
+def _wait(work: WaitEvent, call: Call, stream: Stream) -> None:
+    events.wait_in_stream(call, work.event, stream)
 
 
 def _require_ready(call: Call, work: Iterable[int]) -> None:
-    require(call.process.backlog.seem_ready(work), Code.NotReady)
+    require(call.timeline.backlog.seem_ready(work), Code.NotReady)
 
 
 @api("cudaStreamCreateWithPriority", "cuStreamCreateWithPriority")
 def create_stream_with_priority(call: Call, out: int, flags: Int, priority: Int) -> None:
     require(flags in (0, _NON_BLOCKING))
     call.put(out, "Q", handle := call.new_handle())
-    call.process.streams[handle] = Stream(handle, flags != _NON_BLOCKING, max(min(priority, 0), _PRIORITIES[1]))
+    call.timeline.streams[handle] = Stream(handle, flags != _NON_BLOCKING, max(min(priority, 0), _PRIORITIES[1]))
 
 
 @api("cudaStreamCreateWithFlags", "cudaStreamCreate", "cuStreamCreate")
@@ -96,7 +55,7 @@ def create_stream(call: Call, out: int, flags: Int) -> None:
 
 @api("cudaStreamDestroy", "cuStreamDestroy", "cuStreamDestroy_v2")
 def destroy_stream(call: Call, stream: int) -> None:
-    require(call.process.streams.pop(stream, None), Code.InvalidResourceHandle)
+    require(call.timeline.streams.pop(stream, None), Code.InvalidResourceHandle)
 
 
 @api("cudaStreamGetFlags", "cuStreamGetFlags")
@@ -135,10 +94,8 @@ def copy_stream_attributes(call: Call, target: int, source: int) -> None:
 
 @api(*both("StreamAttachMemAsync"))
 def take_place_in_stream(call: Call, handle: int) -> None:
-    """For work that changes only timing. It is still queued, so in the legacy stream it orders the blocking ones."""
-    stream = call.stream(handle)
-    if not call.capture_of(stream):
-        call.record(CallKind.MARKER, stream)
+    call.capture_of(stream := call.stream(handle))
+    call.record_hint(stream)
 
 
 @api(*both("MemPrefetchAsync", "MemPrefetchAsync_v2"))
@@ -159,12 +116,11 @@ def wait_for_stream(call: Call, handle: int) -> None:
     if capture := call.capture_of(stream):
         call.forbid_in([capture])
     if call.name.endswith("Query"):
-        work = call.process.backlog.unfinished(call.process.backlog.work_in(stream.id))
-        _require_ready(call, work)
-        if not work:  # An idle stream says nothing of the legacy stream.
-            call.catch_up()
-            return
-    call.synchronize(CallKind.SYNC_STREAM, stream)
+        _require_ready(call, call.timeline.backlog.work_in(stream.id))
+        call.record_query(stream)
+    else:
+        call.record(CallKind.SYNC_STREAM, stream)
+    call.catch_up()
 
 
 @api("cudaLaunchHostFunc", "cudaStreamAddCallback", "cuLaunchHostFunc", "cuStreamAddCallback")
@@ -181,45 +137,45 @@ def create_event(call: Call, out: int, flags: Int) -> None:
     flags = 0 if call.name == "cudaEventCreate" else flags
     require(not flags & ~_EVENT_FLAGS)
     call.put(out, "Q", handle := call.new_handle())
-    call.process.events[handle] = Event(handle, timed=not flags & _DISABLE_TIMING)
+    call.timeline.events[handle] = Event(handle, timed=not flags & _DISABLE_TIMING)
 
 
 @api("cudaEventDestroy", "cuEventDestroy", "cuEventDestroy_v2")
 def destroy_event(call: Call, event: int) -> None:
-    require(call.process.events.pop(event, None), Code.InvalidResourceHandle)
+    require(call.timeline.events.pop(event, None), Code.InvalidResourceHandle)
 
 
 @api("cudaEventRecord", "cudaEventRecordWithFlags", "cuEventRecord", "cuEventRecordWithFlags")
-def record_event(call: Call, handle: int, stream: int, flags: Int) -> None:
-    event = look_up(call.process.events, handle)
-    if call.name.endswith("Flags") and flags == _EXTERNAL:
-        call.submit(call.stream(stream), RecordEvent(event))
+def record_event(call: Call, handle: int, stream_handle: int, flags: Int) -> None:
+    event, stream = look_up(call.timeline.events, handle), call.stream(stream_handle)
+    if call.name.endswith("Flags") and flags == EXTERNAL_EVENT:
+        call.submit(stream, RecordEvent(event))
     else:
-        mark_event(call, event, call.stream(stream))
+        call.capture_of(stream)
+        events.record_event(call, event, stream)
 
 
 @api("cudaStreamWaitEvent", "cuStreamWaitEvent")
 def queue_wait(call: Call, handle: int, event_handle: int, flags: Int) -> None:
-    event, stream = look_up(call.process.events, event_handle), call.stream(handle)
+    event, stream = look_up(call.timeline.events, event_handle), call.stream(handle)
     own = call.capture_of(stream)
-    if flags == _EXTERNAL or not (own or event.captured):
+    if flags == EXTERNAL_EVENT or not (own or event.capture):
         call.submit(stream, WaitEvent(event))
-    elif event.captured:
-        capture, edges = event.captured
-        require(capture in call.process.captures, Code.InvalidValue)
-        if stream is call.process.legacy:
+    elif capture := event.capture:
+        require(capture in call.timeline.captures, Code.InvalidValue)
+        if stream is call.timeline.legacy:
             call.forbid_in([capture], Code.StreamCaptureImplicit)
         if own and own is not capture:
             call.forbid_in([own, capture], Code.StreamCaptureMerge)
-        stream.capture, capture.frontiers[stream] = capture, merged(capture.frontiers.get(stream, {}), edges)
+        capture.join(stream, event.nodes)
     elif own and event.recorded_at is not None:
         call.forbid_in([own], Code.StreamCaptureIsolation)
 
 
 def _uncaptured(call: Call, handle: int) -> Event:
-    event = look_up(call.process.events, handle)
-    if event.captured and event.captured[0] in call.process.captures:
-        call.forbid_in([event.captured[0]], Code.CapturedEvent)
+    event = look_up(call.timeline.events, handle)
+    if event.capture and event.capture in call.timeline.captures:
+        call.forbid_in([event.capture], Code.CapturedEvent)
     return event
 
 
@@ -228,18 +184,15 @@ def wait_for_event(call: Call, handle: int) -> None:
     event = _uncaptured(call, handle)
     if call.name.endswith("Query"):
         _require_ready(call, event.edges)
-    call.record_wait(CallKind.SYNC_EVENT, event)
+    events.wait_on_host(call, event)
     call.catch_up()
 
 
 @api("cudaEventElapsedTime", "cudaEventElapsedTime_v2", "cuEventElapsedTime", "cuEventElapsedTime_v2")
 def elapsed_time(call: Call, out: int, start: int, end: int) -> None:
-    """It succeeds only when both events are complete, so it is a query too."""
     first, last = _uncaptured(call, start), _uncaptured(call, end)
     if first.recorded_at is None or last.recorded_at is None or not (first.timed and last.timed):
         raise CudaError(Code.InvalidResourceHandle)
     _require_ready(call, first.edges | last.edges)
-    for event in (first, last):
-        if call.process.backlog.unfinished(event.edges):
-            call.record_wait(CallKind.SYNC_EVENT, event)
+    events.record_timing(call, first, last)
     call.put(out, "f", 1000 * (last.recorded_at - first.recorded_at))

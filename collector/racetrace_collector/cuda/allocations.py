@@ -1,0 +1,24 @@
+"""Records that memory is allocated or freed."""
+
+from racetrace_collector.cuda.streams import Stream
+from racetrace_collector.cuda.timeline import ApiCall
+from racetrace_collector.recording.memory_kinds import Span
+from racetrace_trace.vocabulary import CallKind
+
+
+def record_allocation(call: ApiCall, span: Span, stream: Stream | None = None) -> None:
+    call.trace.note_host_access(span.kind)
+    if stream:
+        call.timeline.pooled.add(span.id)
+    if not (stream and stream.capture):
+        call.record(CallKind.ALLOCATE, stream, allocation=span.id, target=span.address, bytes=span.size)
+
+
+def free_waits_for_device(call: ApiCall, span: Span) -> bool:
+    """For cudaFree and its kin, which do not wait if the memory came from cudaMallocAsync or a graph."""
+    return span.id not in call.timeline.pooled
+
+
+def record_free(call: ApiCall, span: Span, stream: Stream | None = None) -> None:
+    call.timeline.pooled.discard(span.id)
+    call.record(CallKind.FREE, stream, allocation=span.id, target=span.address, bytes=span.size)

@@ -1,0 +1,78 @@
+"""Streams, events, and the capture of streams into a graph."""
+
+from dataclasses import dataclass, field
+
+from racetrace_collector.cuda.domains import DomainChoice
+from racetrace_collector.cuda.graph import Edge, Edges, Graph, NodeType, merged
+
+RELAXED_CAPTURE = 2
+"""cudaStreamCaptureModeRelaxed."""
+EXTERNAL_EVENT = 1
+"""During a capture, this flag makes a record or a wait a node of the graph."""
+
+
+@dataclass(eq=False)
+class Stream:
+    id: int
+    """Negative for one that the program does not see: a chain of a graph's nodes, or a copy in a batch."""
+    blocking: bool
+    priority: int = 0
+    capture: "Capture | None" = None
+    last_launch: int | None = None
+    """Its last call, if that was a launch."""
+    prerequisites: dict[int, Edge] = field(default_factory=dict)
+    """The launches whose programmatic events it has waited for since its last launch."""
+    domain: DomainChoice = field(default_factory=DomainChoice)
+    side_streams: list["Stream"] = field(default_factory=list)
+    """They carry the copies of its batches, which have no order."""
+
+
+@dataclass(eq=False)
+class Capture:
+    id: int
+    graph: Graph
+    origin: Stream
+    thread: int
+    relaxed: bool = False
+    frontiers: dict[Stream, Edges] = field(default_factory=dict)
+    """For each stream that takes part, what its next node depends on."""
+    invalidated: bool = False
+
+    def join(self, stream: Stream, edges: Edges) -> None:
+        """The stream takes part, and its next node depends on these too."""
+        stream.capture = self
+        self.frontiers[stream] = merged(self.frontiers.get(stream, {}), edges)
+
+    def next_edges(self, stream: Stream, programmatic: bool) -> Edges:
+        """A `programmatic` launch waits only for the trigger of a kernel."""
+        return {
+            node: max(edge, Edge.TRIGGER) if programmatic and node.work.type == NodeType.KERNEL else edge
+            for node, edge in self.frontiers[stream].items()
+        }
+
+    @property
+    def rejoined(self) -> bool:
+        """Whether the stream that began the capture follows the work of all the others."""
+        reached, pending = set(), list(self.frontiers[self.origin])
+        while pending:
+            if (node := pending.pop()) not in reached:
+                reached.add(node)
+                pending += node.edges
+        return all(reached.issuperset(frontier) for frontier in self.frontiers.values())
+
+
+@dataclass(eq=False)
+class Event:
+    id: int
+    timed: bool = True
+    recorded_at: float | None = None
+    edges: dict[int, Edge] = field(default_factory=dict)
+    """The call that it stands for: its last record, or a launch during which it fires."""
+    stream: Stream | None = None
+    capture: Capture | None = None
+    nodes: Edges = field(default_factory=dict)
+    """If it was last recorded in a capture, these two say in which, and what it stands for there."""
+
+    @property
+    def early(self) -> bool:
+        return any(edge != Edge.FULL for edge in self.edges.values())

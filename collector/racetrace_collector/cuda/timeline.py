@@ -1,0 +1,197 @@
+"""Writes `host_calls`: the work that each process queued, and what it waited for."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import count
+from typing import Any
+
+from racetrace_collector.cuda.backlog import Backlog
+from racetrace_collector.cuda.graph import Edge, Edges, merged
+from racetrace_collector.cuda.streams import Capture, Event, Stream
+from racetrace_collector.recording.builder import TraceBuilder
+from racetrace_collector.recording.memory_kinds import MemoryKind
+from racetrace_collector.recording.rows import HostCall
+from racetrace_trace.vocabulary import LEGACY_STREAM, CallKind
+
+_PER_THREAD_HANDLE = 2
+"""cudaStreamPerThread. The handles below it are the default stream and the legacy one."""
+HOST_THREADS = "how host threads order each other: what one has waited for counts for all"
+HOST_FUNCTIONS = "what host functions do, and what the host learns from them"
+
+
+def new_handles() -> Iterator[int]:
+    """The processes of a run share one of these, so that no two streams or events have the same id."""
+    return count(0x100, 0x10)
+
+
+@dataclass(eq=False)
+class Timeline:
+    """Of one process."""
+
+    trace: TraceBuilder
+    process: int
+    handles: Iterator[int]
+    legacy: Stream = field(default_factory=lambda: Stream(LEGACY_STREAM, blocking=True))
+    streams: dict[int, Stream] = field(default_factory=dict)
+    events: dict[int, Event] = field(default_factory=dict)
+    """These two are by the program's handles."""
+    captures: list[Capture] = field(default_factory=list)
+    backlog: Backlog = field(default_factory=Backlog)
+    pooled: set[int] = field(default_factory=set)
+    """The ids of the live allocations that were made in a stream."""
+    flags: int = 0
+    """From cudaSetDeviceFlags."""
+    workers: set[int] = field(default_factory=set)
+    """The threads that have queued work."""
+
+    def new_stream(self, blocking: bool) -> Stream:
+        return Stream(next(self.handles), blocking)
+
+    def hidden_stream(self) -> Stream:
+        return Stream(-next(self.handles), blocking=False)
+
+    def begin_capture(self, capture: Capture, edges: Edges) -> None:
+        capture.join(capture.origin, edges)
+        self.captures.append(capture)
+
+    def end_capture(self, capture: Capture) -> None:
+        self.captures.remove(capture)
+        for member in capture.frontiers:
+            member.capture = None
+
+    @property
+    def blocking_captures(self) -> list[Capture]:
+        """Those during which the legacy stream cannot be used."""
+        return [capture for capture in self.captures if any(stream.blocking for stream in capture.frontiers)]
+
+
+@dataclass
+class Thread:
+    number: int
+    timeline: Timeline
+    stream: Stream
+    """Its per-thread default stream."""
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Where work stands in a launch of a graph, or in a batch of copies."""
+
+    graph: int
+    node: int
+    caller: int | None
+    edges: dict[int, Edge]
+    """The calls that it follows."""
+
+
+@dataclass(frozen=True)
+class ApiCall(ABC):
+    """One call to the runtime or the driver. A backend supplies the three things that only it can know."""
+
+    thread: Thread
+    name: str
+    per_thread: bool
+    """Whether its stream 0 is the thread's own."""
+    placement: Placement | None = field(default=None, kw_only=True)
+
+    @property
+    @abstractmethod
+    def caller(self) -> int:
+        """The trace's number for where the program made it."""
+
+    @abstractmethod
+    def created_stream(self, handle: int) -> Stream:
+        """For a handle that is no default stream's."""
+
+    @abstractmethod
+    def memory_kind(self, address: int, size: int) -> MemoryKind | None:
+        """None for the host's pageable memory."""
+
+    @property
+    def timeline(self) -> Timeline:
+        return self.thread.timeline
+
+    @property
+    def trace(self) -> TraceBuilder:
+        return self.timeline.trace
+
+    def new_handle(self) -> int:
+        return next(self.timeline.handles)
+
+    def stream(self, handle: int) -> Stream:
+        if handle == _PER_THREAD_HANDLE or (handle == 0 and self.per_thread):
+            return self.thread.stream
+        return self.timeline.legacy if handle < _PER_THREAD_HANDLE else self.created_stream(handle)
+
+    def record(
+        self, kind: CallKind, stream: Stream | None = None, edges: dict[int, Edge] | None = None, **columns: Any
+    ) -> int:
+        """Adds a row and returns its number. `edges` lead to the calls that it follows beside those of its stream."""
+        place, edges = self.placement, edges or {}
+        if place:
+            edges = merged(place.edges, edges)
+            columns |= {"graph": place.graph, "node": place.node}
+        if stream:
+            edges = merged(stream.prerequisites, edges)
+            columns |= {"stream": stream.id, "blocking": stream.blocking, "per_thread": stream is self.thread.stream}
+        gates = (Edge.TRIGGER, Edge.BLOCK_START) if kind == CallKind.LAUNCH else (Edge.TRIGGER,)
+        row = HostCall(
+            self.name,
+            kind,
+            self.timeline.process,
+            self.thread.number,
+            caller=self.caller if place is None or place.caller is None else place.caller,
+            after=[call for call, edge in edges.items() if edge == Edge.FULL] or None,
+            overlaps=[call for call, edge in edges.items() if edge in gates] or None,
+            after_start=[call for call, edge in edges.items() if edge >= Edge.BLOCK_START] or None,
+            **columns,
+        )
+        number = self.trace.add_call(row)
+        if kind in (CallKind.SYNC_STREAM, CallKind.SYNC_EVENT, CallKind.SYNC_DEVICE):
+            self._note_wait(row, stream)
+        elif stream:
+            self._note_work(number, row, stream)
+        return number
+
+    def record_launch(self, stream: Stream, launch: int, programmatic: bool = False) -> None:
+        """A `programmatic` launch may start before a launch just ahead of it ends. In a graph, its edges say so."""
+        edges = {}
+        if programmatic and stream.last_launch is not None and not self.placement:
+            edges[stream.last_launch] = Edge.TRIGGER
+        self.record(CallKind.LAUNCH, stream, edges, launch=launch)
+
+    def record_host_function(self, stream: Stream) -> None:
+        self.record(CallKind.HOST_FUNCTION, stream)
+        self.trace.add_unchecked(HOST_FUNCTIONS)
+
+    def record_hint(self, stream: Stream, edges: dict[int, Edge] | None = None) -> None:
+        """For work that changes only timing. It is queued, so in the legacy stream it orders the blocking ones."""
+        if not stream.capture:
+            self.record(CallKind.MARKER, stream, edges)
+
+    def record_query(self, stream: Stream) -> None:
+        """A query has found the stream's work complete. An idle stream says nothing of the legacy stream."""
+        backlog = self.timeline.backlog
+        if backlog.unfinished(backlog.work_in(stream.id)):
+            self.record(CallKind.SYNC_STREAM, stream)
+
+    def _note_wait(self, row: HostCall, stream: Stream | None) -> None:
+        if row.kind == CallKind.SYNC_DEVICE:
+            self.timeline.backlog = Backlog()
+            return
+        backlog = self.timeline.backlog
+        backlog.complete(row.after or ())
+        if stream:
+            backlog.complete(backlog.ahead_of(stream.id, stream.blocking))
+
+    def _note_work(self, number: int, row: HostCall, stream: Stream) -> None:
+        follows = list(row.after or ())
+        stream.last_launch = None
+        if row.kind == CallKind.LAUNCH:
+            follows += row.overlaps or ()
+            stream.last_launch, stream.prerequisites = number, {}
+        self.timeline.backlog.add(number, stream.id, stream.blocking, follows, bool(row.serialized))
+        self.timeline.workers.add(self.thread.number)
+        if len(self.timeline.workers) > 1:
+            self.trace.add_unchecked(HOST_THREADS)

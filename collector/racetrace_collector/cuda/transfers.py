@@ -1,0 +1,79 @@
+"""Records copies, memsets and batches of copies, with the waits that they imply."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import TypeVar
+
+from racetrace_collector.cuda.blocking import Wait, host_wait
+from racetrace_collector.cuda.graph import Edge
+from racetrace_collector.cuda.streams import Stream
+from racetrace_collector.cuda.timeline import ApiCall, Placement
+from racetrace_collector.cuda.work import Copy, Corner, Memset
+from racetrace_trace.vocabulary import CallKind
+
+_Call = TypeVar("_Call", bound=ApiCall)
+_DURING_CALL, _ANY_TIME = 2, 3
+"""cudaMemcpySrcAccessOrder."""
+
+
+def record_transfer(call: ApiCall, work: Copy | Memset, stream: Stream) -> None:
+    wait = host_wait(call, work)
+    if wait == Wait.EARLIER_WORK:
+        call.record(CallKind.SYNC_STREAM, stream)
+    if isinstance(work, Copy):
+        for part in work.slices():
+            _record_copy(call, part, stream, staged=wait == Wait.EARLIER_WORK)
+    else:
+        for target in (part.target for part in work.slices()):
+            call.record(
+                CallKind.SET, stream, target=target.address, bytes=work.width, rows=work.rows, target_pitch=target.pitch
+            )
+    if wait == Wait.OWN_WORK:
+        call.record(CallKind.SYNC_STREAM, stream)
+
+
+def _record_copy(call: ApiCall, copy: Copy, stream: Stream, staged: bool) -> None:
+    def unless_pageable(side: Corner) -> int | None:
+        return side.address if call.memory_kind(side.address, side.reach(copy.width, copy.rows)) else None
+
+    call.record(
+        CallKind.COPY,
+        stream,
+        target=unless_pageable(copy.target),
+        source=None if copy.read_ahead else unless_pageable(copy.source),
+        bytes=copy.width,
+        rows=copy.rows,
+        target_pitch=copy.target.pitch,
+        source_pitch=copy.source.pitch,
+        staged=staged or None,
+        serialized=copy.serialized or None,
+    )
+
+
+def run_batch(
+    call: _Call, copies: Sequence[tuple[Copy, int]], stream: Stream, perform: Callable[[Copy, _Call, Stream], None]
+) -> Wait:
+    """Each copy comes with its source's access order. They have no order, so each gets a stream between two markers."""
+    waits = any(host_wait(call, copy) == Wait.OWN_WORK for copy, _ in copies)
+    start, ends = call.record(CallKind.MARKER, stream), {}
+    while len(stream.side_streams) < len(copies):
+        stream.side_streams.append(call.timeline.hidden_stream())
+    for index, ((copy, order), side) in enumerate(zip(copies, stream.side_streams, strict=False)):
+        if order in (_DURING_CALL, _ANY_TIME):
+            _read_ahead(replace(call, placement=Placement(start, index, call.caller, {})), copy, side, order)
+            copy = replace(copy, read_ahead=True)
+        perform(copy, replace(call, placement=Placement(start, index, call.caller, {start: Edge.FULL})), side)
+        ends[call.trace.next_call - 1] = Edge.FULL
+    call.record(CallKind.MARKER, stream, ends)
+    if not waits:
+        return Wait.NOTHING
+    call.record(CallKind.SYNC_STREAM, stream)
+    return Wait.OWN_WORK
+
+
+def _read_ahead(call: ApiCall, copy: Copy, side: Stream, order: int) -> None:
+    """The program has allowed the source to be read before the stream gets to the batch."""
+    if copy.width and call.memory_kind(copy.source.address, 1):
+        call.record(CallKind.COPY, side, source=copy.source.address, bytes=copy.width, rows=1)
+        if order == _DURING_CALL:
+            call.record(CallKind.SYNC_STREAM, side)

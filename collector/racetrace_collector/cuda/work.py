@@ -1,0 +1,151 @@
+"""The kinds of work that all backends share. Each has its own kind for a kernel."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from enum import IntEnum
+from typing import NamedTuple
+
+from racetrace_collector.cuda.graph import Graph, NodeType, Work
+from racetrace_collector.cuda.streams import Event
+
+
+class Direction(IntEnum):
+    """cudaMemcpyKind."""
+
+    HOST_TO_HOST = 0
+    HOST_TO_DEVICE = 1
+    DEVICE_TO_HOST = 2
+    DEVICE_TO_DEVICE = 3
+    DEFAULT = 4
+
+    @staticmethod
+    def of_call(name: str) -> "Direction":
+        """What the name of a driver call says, as cuMemcpyHtoD does."""
+        named = {
+            "HtoD": Direction.HOST_TO_DEVICE,
+            "DtoH": Direction.DEVICE_TO_HOST,
+            "DtoD": Direction.DEVICE_TO_DEVICE,
+            "Peer": Direction.DEVICE_TO_DEVICE,
+        }
+        return named.get(name.removeprefix("cuMemcpy")[:4], Direction.DEFAULT)
+
+    @property
+    def to_device(self) -> bool:
+        return self in (Direction.HOST_TO_DEVICE, Direction.DEVICE_TO_DEVICE)
+
+    @property
+    def from_device(self) -> bool:
+        return self in (Direction.DEVICE_TO_HOST, Direction.DEVICE_TO_DEVICE)
+
+
+class Corner(NamedTuple):
+    """Where a box of bytes starts, and the distances between its rows and its slices."""
+
+    address: int
+    pitch: int
+    slice: int = 0
+
+    @staticmethod
+    def within(pointer: int, x: int, y: int, z: int, pitch: int, height: int) -> "Corner":
+        return Corner(pointer + (z * height + y) * pitch + x, pitch, pitch * height)
+
+    def of_slice(self, z: int) -> "Corner":
+        return self._replace(address=self.address + z * self.slice)
+
+    def of_row(self, y: int) -> int:
+        return self.address + y * self.pitch
+
+    def reach(self, width: int, rows: int) -> int:
+        """The bytes from the start of the first row to the end of the last."""
+        return self.pitch * (rows - 1) + width
+
+
+@dataclass(frozen=True)
+class Copy(Work):
+    type = NodeType.COPY
+    target: Corner
+    source: Corner
+    width: int
+    rows: int = 1
+    depth: int = 1
+    direction: Direction = Direction.DEFAULT
+    synchronous: bool = False
+    """Its call is not named Async."""
+    serialized: bool = False
+    """It follows all earlier work on the device, and precedes all later work."""
+    read_ahead: bool = False
+    """The trace has its read of the source already."""
+
+    @staticmethod
+    def linear(target: int, source: int, size: int, direction: Direction = Direction.DEFAULT) -> "Copy":
+        return Copy(Corner(target, size), Corner(source, size), size, direction=direction)
+
+    def slices(self) -> Iterator["Copy"]:
+        for z in range(self.depth if self.width and self.rows else 0):
+            yield replace(self, target=self.target.of_slice(z), source=self.source.of_slice(z), depth=1)
+
+
+@dataclass(frozen=True)
+class Memset(Work):
+    type = NodeType.SET
+    target: Corner
+    value: int
+    element_bytes: int
+    columns: int
+    rows: int = 1
+    depth: int = 1
+    synchronous: bool = False
+
+    @property
+    def width(self) -> int:
+        return self.columns * self.element_bytes
+
+    @property
+    def element(self) -> bytes:
+        return self.value.to_bytes(8, "little")[: self.element_bytes]
+
+    def slices(self) -> Iterator["Memset"]:
+        for z in range(self.depth if self.width and self.rows else 0):
+            yield replace(self, target=self.target.of_slice(z), depth=1)
+
+
+@dataclass(frozen=True)
+class HostFunction(Work):
+    type = NodeType.HOST
+    function: int
+    data: int
+    stream: int | None = None
+    """The handle to pass to a stream callback."""
+
+
+@dataclass(frozen=True)
+class RecordEvent(Work):
+    type = NodeType.RECORD_EVENT
+    event: Event
+
+
+@dataclass(frozen=True)
+class WaitEvent(Work):
+    type = NodeType.WAIT_EVENT
+    event: Event
+
+
+@dataclass(frozen=True)
+class Allocate(Work):
+    """Its address is fixed at once, so a graph gets the same one at every launch."""
+
+    type = NodeType.ALLOCATE
+    address: int
+    size: int
+
+
+@dataclass(frozen=True)
+class Free(Work):
+    type = NodeType.FREE
+    address: int
+
+
+@dataclass(frozen=True)
+class ChildGraph(Work):
+    type = NodeType.GRAPH
+    graph: Graph
