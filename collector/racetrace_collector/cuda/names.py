@@ -2,7 +2,6 @@
 
 import re
 
-PER_THREAD_HANDLE = 2
 _PER_THREAD_SUFFIX = re.compile(r"_pt(sz|ds)$")
 
 

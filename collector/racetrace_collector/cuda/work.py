@@ -25,7 +25,6 @@ class Direction(IntEnum):
             "HtoD": Direction.HOST_TO_DEVICE,
             "DtoH": Direction.DEVICE_TO_HOST,
             "DtoD": Direction.DEVICE_TO_DEVICE,
-            "Peer": Direction.DEVICE_TO_DEVICE,
         }
         return named.get(name.removeprefix("cuMemcpy")[:4], Direction.DEFAULT)
 

@@ -4,80 +4,54 @@ import ctypes
 import struct
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from graphlib import TopologicalSorter
 from typing import Any
 
-from racetrace_collector.cuda.graph import NodeType
+from racetrace_collector.cuda.graph import EDGE_DATA, Graph, Node, NodeType, Work, unpack_edges
+from racetrace_collector.cuda.work import ChildGraph, Corner, Memset
 from racetrace_collector.cupti.replay import Captured, Replayer, ReplayError
-from racetrace_collector.gpu.host_calls import Transfer, transfers_of
+from racetrace_collector.gpu.host_calls import described_copy
 from racetrace_collector.gpu.launches import Request, shape_of
 from racetrace_collector.gpu.link import DriverError
 from racetrace_collector.gpu.process import Call
 from racetrace_collector.gpu.structs import CONSTANTS, COPY_3D, KERNEL_NODE, MEMSET_NODE, parse
 
-_EDGE_DATA_BYTES = 8
 _ATTRIBUTE_BYTES = 64
 
 
 @dataclass(frozen=True)
-class Launch:
+class KernelNode(Work):
+    type = NodeType.KERNEL
     symbol: str
     request: Request
     captured: Captured | ReplayError
 
 
 @dataclass(frozen=True)
-class Transfers:
-    parts: list[Transfer]
-    pattern: bytes = b""
+class UnknownNode(Work):
+    kind: int
 
 
-@dataclass(frozen=True)
-class Node:
-    handle: int
-    after: list[int]
-    """Positions of earlier nodes."""
-    work: Launch | Transfers | ReplayError
+def read_graph(call: Call, replayer: Replayer, handle: int) -> Graph:
+    graph = Graph(handle)
+    (listed,) = _arrays(call, "cuGraphGetNodes", handle, 8)
+    nodes = {node: Node(node, graph, _work(call, replayer, node), {}, "cuGraphLaunch", None) for node in _words(listed)}
+    sources, targets, data = _arrays(call, "cuGraphGetEdges_v2", handle, 8, 8, EDGE_DATA.size)
+    for source, target, edge in zip(_words(sources), _words(targets), unpack_edges(data), strict=True):
+        nodes[target].edges[nodes[source]] = edge
+    graph.nodes = list(nodes.values())
+    return graph
 
 
-def read_graph(call: Call, replayer: Replayer, graph: int) -> list[Node]:
-    """Each node comes after those that it depends on. Child graphs are spliced in."""
-    nodes: list[Node] = []
-
-    def add(graph: int, entry: list[int]) -> list[int]:
-        positions: dict[int, int] = {}
-        edges = _edges(call, graph)
-        for handle in TopologicalSorter(edges).static_order():
-            after, kind = (
-                [positions[source] for source in edges[handle]] or entry,
-                call.driver.last("cuGraphNodeGetType", handle),
-            )
-            if kind == NodeType.GRAPH:
-                after = add(call.driver.last("cuGraphChildGraphNodeGetGraph", handle), after) or after
-            positions[handle] = len(nodes)
-            nodes.append(Node(handle, after, _work(call, replayer, handle, kind)))
-        return list(positions.values())
-
-    add(graph, [])
-    return nodes
-
-
-def _edges(call: Call, graph: int) -> dict[int, list[int]]:
-    """For each node, those that it depends on."""
-    (nodes,) = _lists(call, "cuGraphGetNodes", graph, 8)
-    sources, targets, _ = _lists(call, "cuGraphGetEdges_v2", graph, 8, 8, _EDGE_DATA_BYTES)
-    edges: dict[int, list[int]] = {node: [] for node in nodes}
-    for source, target in zip(sources, targets, strict=True):
-        edges[target].append(source)
-    return edges
-
-
-def _lists(call: Call, function: str, graph: int, *widths: int) -> list[tuple[int, ...]]:
+def _arrays(call: Call, function: str, graph: int, *widths: int) -> list[bytearray]:
     count = call.driver.last(function, graph, *[0] * len(widths))
     arrays = [bytearray(width * count) for width in widths]
     if count:
         call.driver.call(function, graph, *arrays, struct.pack("Q", count))
-    return [struct.unpack(f"{count}Q", array) for array in arrays]
+    return arrays
+
+
+def _words(array: bytearray) -> list[int]:
+    return memoryview(array).cast("Q").tolist()
 
 
 def _fields(call: Call, function: str, node: int, kind: type[ctypes.Structure]) -> Any:
@@ -85,30 +59,32 @@ def _fields(call: Call, function: str, node: int, kind: type[ctypes.Structure]) 
     return parse(kind, data)
 
 
-def _work(call: Call, replayer: Replayer, node: int, kind: int) -> Launch | Transfers | ReplayError:
-    if kind == NodeType.KERNEL:
-        return launch_of(call, replayer, node, _fields(call, "cuGraphKernelNodeGetParams_v2", node, KERNEL_NODE))
-    if kind == NodeType.SET:
-        fill = _fields(call, "cuGraphMemsetNodeGetParams", node, MEMSET_NODE)
-        transfer = Transfer(fill.dst, None, fill.width * fill.elementSize, fill.height, fill.pitch)
-        return Transfers([transfer], struct.pack("<I", fill.value)[: fill.elementSize])
-    if kind == NodeType.COPY and (parts := transfers_of(_fields(call, "cuGraphMemcpyNodeGetParams", node, COPY_3D))):
-        return Transfers(parts)
-    if kind in (NodeType.EMPTY, NodeType.GRAPH):
-        return Transfers([])
-    return ReplayError(f"a node of type {kind}, which is no kernel, copy or memset")
+def _work(call: Call, replayer: Replayer, node: int) -> Work:
+    match kind := call.driver.last("cuGraphNodeGetType", node):
+        case NodeType.KERNEL:
+            return kernel_node(call, replayer, node, _fields(call, "cuGraphKernelNodeGetParams_v2", node, KERNEL_NODE))
+        case NodeType.SET:
+            fill = _fields(call, "cuGraphMemsetNodeGetParams", node, MEMSET_NODE)
+            return Memset(Corner(fill.dst, fill.pitch), fill.value, fill.elementSize, fill.width, fill.height)
+        case NodeType.COPY:
+            return described_copy(_fields(call, "cuGraphMemcpyNodeGetParams", node, COPY_3D)) or UnknownNode(kind)
+        case NodeType.GRAPH:
+            return ChildGraph(read_graph(call, replayer, call.driver.last("cuGraphChildGraphNodeGetGraph", node)))
+        case NodeType.EMPTY:
+            return Work()
+    return UnknownNode(kind)
 
 
-def launch_of(call: Call, replayer: Replayer, node: int, fields: Any, like: Request | None = None) -> Launch:
+def kernel_node(call: Call, replayer: Replayer, node: int, fields: Any, like: Request | None = None) -> KernelNode:
     """A node whose parameters are replaced keeps the attributes of the request that it was `like`."""
     cluster, cooperative = (like.shape.cluster, like.cooperative) if like else _attributes(call, node)
     shape = replace(shape_of(fields), cluster=cluster)
     request = Request(fields.func or fields.kern, shape, fields.kernelParams, fields.extra, cooperative)
     symbol = replayer.binaries.find(call, request.function)[1]
     try:
-        return Launch(symbol, request, replayer.capture(call, request))
+        return KernelNode(symbol, request, replayer.capture(call, request))
     except ReplayError as error:
-        return Launch(symbol, request, error)
+        return KernelNode(symbol, request, error)
 
 
 def _attributes(call: Call, node: int) -> tuple[tuple[int, int, int] | None, bool]:

@@ -9,6 +9,7 @@ from itertools import islice
 
 import numpy as np
 
+from racetrace_collector.cuda.work import Copy, Memset
 from racetrace_collector.cupti.binaries import Binaries, Binary
 from racetrace_collector.cupti.mirror import Bytes, Mirror
 from racetrace_collector.cupti.tensor_maps import TensorMaps
@@ -17,7 +18,6 @@ from racetrace_collector.executor.image import Image
 from racetrace_collector.executor.limits import Kernel
 from racetrace_collector.executor.linker import parameter_area
 from racetrace_collector.executor.memory import Allocation, Memory
-from racetrace_collector.gpu.host_calls import Transfer
 from racetrace_collector.gpu.launches import Request
 from racetrace_collector.gpu.link import DriverError
 from racetrace_collector.gpu.process import Call
@@ -142,19 +142,19 @@ class Replayer:
         with self._paging(call):
             return self._device.launch(kernel, shape, parameters, call.architecture, announce)
 
-    def transfer(self, call: Call, transfer: Transfer, pattern: bytes) -> None:
-        """Carries out a graph's copy or memset on the mirror."""
+    def transfer(self, call: Call, work: Copy | Memset) -> None:
+        """Carries out one slice of a graph's copy or memset on the mirror."""
         memory = self._stage.memory
         with self._paging(call):
-            for row in range(transfer.rows):
-                target = memory.bytes_at(transfer.target + row * transfer.target_pitch, transfer.width)
-                if target is not None and transfer.source is None:
-                    target[:] = np.resize(np.frombuffer(pattern, np.uint8), transfer.width)
-                elif target is not None and transfer.source is not None:
-                    source = memory.bytes_at(at := transfer.source + row * transfer.source_pitch, transfer.width)
-                    target[:] = (
-                        self.maps.translate(call.link.read(at, transfer.width), at) if source is None else source
-                    )
+            for row in range(work.rows):
+                if (target := memory.bytes_at(work.target.of_row(row), work.width)) is None:
+                    continue
+                if isinstance(work, Memset):
+                    target[:] = np.resize(np.frombuffer(work.element, np.uint8), work.width)
+                elif (source := memory.bytes_at(at := work.source.of_row(row), work.width)) is not None:
+                    target[:] = source
+                else:
+                    target[:] = self.maps.translate(call.link.read(at, work.width), at)
 
     def forget_variables(self) -> None:
         """A new context may get the handle of an old one, and has its variables elsewhere."""

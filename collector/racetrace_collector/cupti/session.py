@@ -3,13 +3,17 @@
 from collections import defaultdict
 from collections.abc import Callable
 from copy import copy
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
-from itertools import accumulate
 
+from racetrace_collector.cuda.executable import Executable
+from racetrace_collector.cuda.graph import Work
+from racetrace_collector.cuda.streams import Stream
+from racetrace_collector.cuda.transfers import record_transfer
+from racetrace_collector.cuda.work import Copy, Memset
 from racetrace_collector.cupti.binaries import Binaries
 from racetrace_collector.cupti.comparison import compare
-from racetrace_collector.cupti.graphs import Launch, Node, Transfers, launch_of, read_graph
+from racetrace_collector.cupti.graphs import KernelNode, UnknownNode, kernel_node, read_graph
 from racetrace_collector.cupti.replay import Captured, Replayer, ReplayError, Stage
 from racetrace_collector.cupti.tensor_maps import TensorMaps
 from racetrace_collector.executor.device import Device
@@ -17,11 +21,11 @@ from racetrace_collector.executor.limits import Kernel
 from racetrace_collector.gpu import host_calls
 from racetrace_collector.gpu.launches import Request, pass_over, wait_until_idle, watch_launches
 from racetrace_collector.gpu.link import DriverError
-from racetrace_collector.gpu.process import Call, Process, Stream
+from racetrace_collector.gpu.process import Call, Process
 from racetrace_collector.gpu.structs import KERNEL_NODE
 from racetrace_collector.gpu.watches import Finish, Watches
 from racetrace_collector.ptx.effects import effect_of
-from racetrace_trace.vocabulary import CallKind, FaultKind, Op
+from racetrace_trace.vocabulary import FaultKind, Op
 
 _CHANGES = ("Memcpy", "Memset", "Host", "ChildGraph", "Kernel", "")
 _FLOATS = {"f16x2": "f16", "bf16x2": "bf16", "tf32": "f32"}
@@ -30,10 +34,9 @@ _TIMING = ("%clock", "%globaltimer", "%smid", "%warpid", "%nsmid", "%gridid")
 
 @dataclass
 class _Graph:
-    nodes: list[Node]
-    chains: dict[int, Stream] = field(default_factory=dict)
-    last_end: list[int] = field(default_factory=list)
+    executable: Executable
     problem: str | None = None
+    """Why it is no longer what the GPU would run."""
 
 
 class Session:
@@ -65,6 +68,7 @@ class Session:
         changes = (f"cuGraphExec{kind}NodeSetParams" for kind in _CHANGES)
         watches.after("Q", *changes, "cuGraphNodeSetEnabled")(self._change)
         watches.after("", "cuCtxDestroy_v2", "cuDevicePrimaryCtxReset_v2")(self._reset)
+        watches.after("QQ", "cuGraphUpload")(self._upload)
         watches.before("QQ", "cuGraphLaunch")(self._launch_graph)
 
     def _on(self, part: str, method: Callable[..., Finish | None]) -> Callable[..., Finish | None]:
@@ -87,58 +91,70 @@ class Session:
         return partial(_check, call, replayer, [kernel])
 
     def _reset(self, call: Call) -> None:
-        host_calls.wait_for_device(call)
+        host_calls.end_context(call)
         self._replayers[call.process].forget_variables()
 
     def _instantiate(self, call: Call, out: int, graph: int) -> None:
         self._graphs.pop(key := (call.process, call.word(out)), None)
-        self._graphs[key] = _Graph(read_graph(call, self._replayers[call.process], graph))
+        self._graphs[key] = _Graph(self._read(call, graph))
+
+    def _read(self, call: Call, graph: int) -> Executable:
+        return Executable(call.timeline, read_graph(call, self._replayers[call.process], graph))
 
     def _update(self, call: Call, handle: int, source: int) -> None:
-        """The program goes on naming nodes by their handles in the first graph, which are no longer known."""
-        if known := self._graphs.get((call.process, handle)):
-            known.problem = f"{call.name} could not be followed"
-            nodes = read_graph(call, self._replayers[call.process], source)
-            known.nodes, known.problem = [replace(node, handle=0) for node in nodes], None
+        """The program goes on naming nodes by their handles in the first graph, and how those pair up is not known."""
+        if not (known := self._graphs.get((call.process, handle))):
+            return
+        known.problem = f"{call.name} could not be followed"
+        old, new = known.executable, self._read(call, source)
+        if old.has_edges_of(new):
+            old.take_work_of(new)
+        else:  # The driver lists the same nodes in another order.
+            old.steps = new.steps
+        for step in old.all_steps():
+            step.node = 0
+        known.problem = None
 
     def _set_kernel(self, call: Call, handle: int, node: int, parameters: int) -> None:
-        graph = self._graphs.get((call.process, handle), _Graph([]))
-        for index, old in enumerate(graph.nodes):
-            if old.handle == node and isinstance(old.work, Launch):
+        graph = self._graphs.get((call.process, handle))
+        for step in graph.executable.all_steps() if graph else ():
+            if step.node == node and isinstance(step.work, KernelNode):
                 fields = call.struct(KERNEL_NODE, parameters)
-                work = launch_of(call, self._replayers[call.process], node, fields, like=old.work.request)
-                graph.nodes[index] = replace(old, work=work)
+                step.work = kernel_node(call, self._replayers[call.process], node, fields, like=step.work.request)
                 return
         self._change(call, handle)
 
     def _change(self, call: Call, handle: int) -> None:
-        self._graphs.get((call.process, handle), _Graph([])).problem = f"{call.name} is not followed"
+        if graph := self._graphs.get((call.process, handle)):
+            graph.problem = f"{call.name} is not followed"
+
+    def _upload(self, call: Call, handle: int, stream: int) -> None:
+        graph = self._graphs.get((call.process, handle))
+        call.record_hint(call.stream(stream), graph.executable.last_end if graph else None)
 
     def _launch_graph(self, call: Call, handle: int, stream_handle: int) -> Finish | None:
         stream, replayer = call.stream(stream_handle), self._replayers[call.process]
-        graph = self._graphs.get((call.process, handle), _Graph([], problem="its nodes could not be read"))
-        if stream in call.process.captures:
+        if stream.capture:
             return None
-        if graph.problem:
-            call.gap(f"a graph was not checked: {graph.problem}")
+        graph = self._graphs.get((call.process, handle))
+        if graph is None or graph.problem:
+            call.gap(f"a graph was not checked: {graph.problem if graph else 'its nodes could not be read'}")
             return None
-        selector = copy(call.trace.selector)
-        wanted = [selector.takes(node.work.symbol) for node in graph.nodes if isinstance(node.work, Launch)]
-        if any(wanted):
+        replay = _GraphReplay(replayer, _launches_to_replay(call, graph.executable))
+        if replay.launches:
             wait_until_idle(call)
-        kernels = _replay_graph(call, replayer, graph, stream, sum(accumulate(reversed(wanted), max)))
-        return partial(_check, call, replayer, kernels) if kernels else None
+        replay.perform(graph.executable, call, stream)
+        if not replay.kernels and replay.whole:
+            return None
+        return partial(_check, call, replayer, replay.kernels if replay.whole else [None])
 
 
 def _replay(call: Call, replayer: Replayer, captured: Captured, stream: Stream) -> Kernel | None:
     """Returns the kernel if its results are worth comparing."""
     kernel, shape = replayer.prepare(call, captured)
 
-    def announce(number: int) -> None:
-        call.record(CallKind.LAUNCH, stream, launch=number)
-
     try:
-        outcome = replayer.launch(call, captured, kernel, shape, announce)
+        outcome = replayer.launch(call, captured, kernel, shape, partial(call.record_launch, stream))
     except (DriverError, MemoryError) as error:
         why = error if isinstance(error, DriverError) else "it touches more than fits here"
         call.gap(f"kernel {kernel.name} was replayed without some of its memory, so its findings may be wrong: {why}")
@@ -147,49 +163,56 @@ def _replay(call: Call, replayer: Replayer, captured: Captured, stream: Stream) 
     return kernel if outcome.finished and not faulted else None
 
 
-def _replay_graph(call: Call, replayer: Replayer, graph: _Graph, stream: Stream, launches: int) -> list[Kernel | None]:
-    """Replays the first `launches` kernels. Each chain of nodes is a stream of its own in the trace."""
-    kernels: list[Kernel | None] = []
-    start, whole, blocked = call.record(CallKind.MARKER, stream, after=graph.last_end), True, None
-    ends: list[int] = []
-    tails: dict[int, Stream] = {}
-    for index, node in enumerate(graph.nodes):
-        tail = next((source for source in node.after if source in tails), None)
-        chain = (
-            tails.pop(tail)
-            if tail is not None
-            else graph.chains.get(index) or Stream(-next(call.timeline.handles), False)
-        )
-        graph.chains[index] = tails[index] = chain
-        place = {"graph": start, "node": index, "after": [ends[source] for source in node.after] or [start]}
-        inner, work, live = replace(call, placement=place), node.work, len(kernels) < launches and not blocked
-        before = call.trace.next_call
+def _launches_to_replay(call: Call, executable: Executable) -> int:
+    """All up to the last that is selected, since that one may read what they write."""
+    selector = copy(call.trace.selector)
+    symbols = [step.work.symbol for step in executable.all_steps() if isinstance(step.work, KernelNode)]
+    return max((count for count, symbol in enumerate(symbols, 1) if selector.takes(symbol)), default=0)
+
+
+@dataclass
+class _GraphReplay:
+    """Records all the nodes of one launch of a graph, and replays them until so many kernels have run."""
+
+    replayer: Replayer
+    launches: int
+    kernels: list[Kernel | None] = field(default_factory=list)
+    whole: bool = True
+    """Whether every node was replayed, so that the results can be compared."""
+    blocked: ReplayError | None = None
+
+    def perform(self, work: Work, call: Call, stream: Stream) -> None:
+        if isinstance(work, Executable):
+            work.launch(call, stream, self.perform)
+            return
+        live = len(self.kernels) < self.launches and not self.blocked
+        self.whole &= live
         try:
-            if isinstance(work, Transfers):
-                for part in work.parts:
-                    part.record(inner, chain)
-                    if live:
-                        replayer.transfer(inner, part, work.pattern)
-            elif not isinstance(work, Launch):
-                call.gap(f"a graph was checked only in part: it has {work}")  # A conditional one hides its kernels.
-                raise work
-            elif not live:
-                pass_over(inner, work.symbol, work.request.shape, chain, blocked)
-            elif isinstance(work.captured, ReplayError):
-                raise work.captured
-            else:
-                kernels.append(_replay(inner, replayer, work.captured, chain))
-                blocked = None if kernels[-1] else ReplayError("an earlier kernel of its graph failed on the executor")
-            whole &= live
+            self._perform_node(work, call, stream, live)
         except (ReplayError, DriverError) as error:
-            whole, blocked = False, blocked or ReplayError(f"an earlier node of its graph cannot be replayed: {error}")
-            if isinstance(work, Launch):
-                pass_over(inner, work.symbol, work.request.shape, chain, error)
-        if call.trace.next_call == before:
-            inner.record(CallKind.MARKER, chain)
-        ends.append(call.trace.next_call - 1)
-    graph.last_end = [call.record(CallKind.MARKER, stream, after=[ends[index] for index in tails])]
-    return kernels if whole else [None]
+            self.whole = False
+            self.blocked = self.blocked or ReplayError(f"an earlier node of its graph cannot be replayed: {error}")
+            if isinstance(work, KernelNode):
+                pass_over(call, work.symbol, work.request.shape, stream, error)
+
+    def _perform_node(self, work: Work, call: Call, stream: Stream, live: bool) -> None:
+        match work:
+            case Copy() | Memset():
+                record_transfer(call, work, stream)
+                for part in work.slices() if live else ():
+                    self.replayer.transfer(call, part)
+            case UnknownNode():
+                problem = f"a node of type {work.kind}, which is no kernel, copy or memset"
+                call.gap(f"a graph was checked only in part: it has {problem}")  # A conditional one hides its kernels.
+                raise ReplayError(problem)
+            case KernelNode() if not live:
+                pass_over(call, work.symbol, work.request.shape, stream, self.blocked)
+            case KernelNode(captured=ReplayError() as error):
+                raise error
+            case KernelNode(captured=Captured() as captured):
+                self.kernels.append(_replay(call, self.replayer, captured, stream))
+                if self.kernels[-1] is None:
+                    self.blocked = ReplayError("an earlier kernel of its graph failed on the executor")
 
 
 def _check(call: Call, replayer: Replayer, replayed: list[Kernel | None], launched: bool) -> None:

@@ -1,11 +1,15 @@
-"""Records the host's side of a run: allocations, copies, streams and events."""
+"""Decodes the driver calls that are no launches: allocations, copies, streams and events."""
 
-from dataclasses import dataclass
+from dataclasses import replace
 from typing import Any
 
-from racetrace_collector.cuda.unchecked import HOST_FUNCTIONS
-from racetrace_collector.gpu.blocking import Location, Wait, copy_wait, free_waits_for_device, location_of, memset_wait
-from racetrace_collector.gpu.process import Call, Stream
+from racetrace_collector.cuda import events
+from racetrace_collector.cuda.allocations import free_waits_for_device, record_allocation, record_free
+from racetrace_collector.cuda.graph import Graph
+from racetrace_collector.cuda.streams import EXTERNAL_EVENT, Capture
+from racetrace_collector.cuda.transfers import record_transfer
+from racetrace_collector.cuda.work import Copy, Corner, Direction, Memset
+from racetrace_collector.gpu.process import Call
 from racetrace_collector.gpu.structs import CONSTANTS, COPY_2D, COPY_3D
 from racetrace_collector.gpu.watches import Watches
 from racetrace_collector.ptx.demangle import variable_name
@@ -22,12 +26,8 @@ _KINDS = {
 
 
 def _allocated(call: Call, address: int, size: int, stream: int | None = None) -> None:
-    kind = _KINDS.get(call.name, MemoryKind.DEVICE)
-    call.trace.note_host_access(kind)
-    span, queue = call.allocate(kind, address, size), None if stream is None else call.stream(stream)
-    if queue:
-        call.process.pooled.add(span.id)
-    call.record(CallKind.ALLOCATE, queue, allocation=span.id, target=address, bytes=size)
+    span = call.allocate(_KINDS.get(call.name, MemoryKind.DEVICE), address, size)
+    record_allocation(call, span, None if stream is None else call.stream(stream))
 
 
 # What is mapped into a reserved range counts as one allocation, since a tensor may span several mappings.
@@ -69,180 +69,167 @@ def open_shared(call: Call, result: int) -> None:
 @WATCHES.before("QQ", "cuMemFreeAsync")
 def free(call: Call, address: int, stream: int | None = None) -> None:
     span, queue = call.process.spans.find(address), None if stream is None else call.stream(stream)
-    if span is None or span.address != address or queue in call.process.captures:
+    if span is None or span.address != address or (queue and queue.capture):
         return
-    if queue is None and free_waits_for_device(span.id in call.process.pooled):
+    if queue is None and free_waits_for_device(call, span):
         call.record(CallKind.SYNC_DEVICE)
-    call.process.pooled.discard(span.id)
     call.process.spans.live.remove(span)
-    call.record(CallKind.FREE, queue, allocation=span.id, target=address, bytes=span.end - address)
+    record_free(call, span, queue)
 
 
-@dataclass(frozen=True)
-class Transfer:
-    """A copy, or a memset if it has no source."""
+def described_copy(fields: Any) -> Copy | None:
+    """From a CUDA_MEMCPY2D or a CUDA_MEMCPY3D. None if a side is an array."""
 
-    target: int
-    source: int | None
-    width: int
-    rows: int = 1
-    target_pitch: int = 0
-    source_pitch: int = 0
+    def corner(side: str) -> Corner:
+        def get(name: str) -> int:
+            return int(getattr(fields, side + name, 0))
 
-    def record(self, call: Call, stream: Stream, **columns: object) -> None:
-        """A side that is no allocation is the host's pageable memory."""
-        sides = {"target": self.target, "source": self.source}
-        known = {name: at for name, at in sides.items() if at is not None and call.process.spans.find(at)}
-        pitches = {"target_pitch": self.target_pitch or self.width, "source_pitch": self.source_pitch or self.width}
-        kind = CallKind.SET if self.source is None else CallKind.COPY
-        if self.width and self.rows:
-            call.record(kind, stream, **known, **pitches, **columns, bytes=self.width, rows=self.rows)
+        pointer = get("Host") if get("MemoryType") == CONSTANTS["CU_MEMORYTYPE_HOST"] else get("Device")
+        pitch, height = get("Pitch") or fields.WidthInBytes, get("Height") or fields.Height
+        return Corner.within(pointer, get("XInBytes"), get("Y"), get("Z"), pitch, height)
 
-    def wait(self, call: Call, synchronous: bool) -> Wait:
-        def location(address: int, named_device: bool) -> Location:
-            span = call.process.spans.find(address)
-            return location_of(span.kind if span else None, named_device)
-
-        if not (self.width and self.rows):
-            return Wait.NOTHING
-        if self.source is None:
-            return memset_wait(location(self.target, named_device=True), synchronous)
-        target, source = location(self.target, "toD" in call.name), location(self.source, "Dto" in call.name)
-        return copy_wait(target, source, synchronous)
-
-
-def transfers_of(copy: Any) -> list[Transfer] | None:
-    """One for each slice of a CUDA_MEMCPY2D or CUDA_MEMCPY3D. None if a side is an array."""
-
-    def side(name: str, depth: int) -> int:
-        def get(field: str) -> int:
-            return int(getattr(copy, name + field, 0))
-
-        base = get("Host") if get("MemoryType") == CONSTANTS["CU_MEMORYTYPE_HOST"] else get("Device")
-        return base + ((get("Z") + depth) * get("Height") + get("Y")) * get("Pitch") + get("XInBytes")
-
-    if CONSTANTS["CU_MEMORYTYPE_ARRAY"] in (copy.srcMemoryType, copy.dstMemoryType):
+    if CONSTANTS["CU_MEMORYTYPE_ARRAY"] in (fields.srcMemoryType, fields.dstMemoryType):
         return None
-    shape = (copy.WidthInBytes, copy.Height, copy.dstPitch, copy.srcPitch)
-    return [Transfer(side("dst", z), side("src", z), *shape) for z in range(getattr(copy, "Depth", 1))]
+    return Copy(corner("dst"), corner("src"), fields.WidthInBytes, fields.Height, getattr(fields, "Depth", 1))
 
 
-def _transferred(call: Call, transfers: list[Transfer] | None, handle: int | None) -> None:
+def _transferred(call: Call, work: Copy | Memset, handle: int | None) -> None:
     """`handle` is None for the calls that are not Async."""
-    if transfers is None:
-        unsupported(call)
-        return
-    stream, synchronous = call.stream(handle or 0), handle is None
-    wait = transfers[0].wait(call, synchronous) if transfers else Wait.NOTHING
-    if wait == Wait.EARLIER_WORK:
-        call.record(CallKind.SYNC_STREAM, stream)
-    serialized = synchronous and "Peer" in call.name
-    for transfer in transfers:
-        transfer.record(call, stream, staged=wait == Wait.EARLIER_WORK or None, serialized=serialized or None)
-    if wait == Wait.OWN_WORK:
-        call.record(CallKind.SYNC_STREAM, stream)
+    stream = call.stream(handle or 0)
+    if not stream.capture:
+        record_transfer(call, replace(work, synchronous=handle is None), stream)
 
 
 @WATCHES.after("QQQ", "cuMemcpy", "cuMemcpyHtoD_v2", "cuMemcpyDtoH_v2", "cuMemcpyDtoD_v2")
 @WATCHES.after("QQQQ", "cuMemcpyAsync", "cuMemcpyHtoDAsync_v2", "cuMemcpyDtoHAsync_v2", "cuMemcpyDtoDAsync_v2")
 def copy(call: Call, target: int, source: int, size: int, stream: int | None = None) -> None:
-    _transferred(call, [Transfer(target, source, size)], stream)
+    _transferred(call, Copy.linear(target, source, size, Direction.of_call(call.name)), stream)
 
 
 @WATCHES.after("QQQQQ", "cuMemcpyPeer")
 @WATCHES.after("QQQQQQ", "cuMemcpyPeerAsync")
 def copy_to_peer(call: Call, target: int, _: int, source: int, __: int, size: int, stream: int | None = None) -> None:
-    copy(call, target, source, size, stream)
+    work = Copy.linear(target, source, size, Direction.DEVICE_TO_DEVICE)
+    _transferred(call, replace(work, serialized=stream is None), stream)
 
 
 @WATCHES.after("Q", "cuMemcpy2D_v2", "cuMemcpy2DUnaligned_v2", "cuMemcpy3D_v2")
 @WATCHES.after("QQ", "cuMemcpy2DAsync_v2", "cuMemcpy3DAsync_v2")
 def copy_rows(call: Call, description: int, stream: int | None = None) -> None:
-    _transferred(call, transfers_of(call.struct(COPY_3D if "3D" in call.name else COPY_2D, description)), stream)
+    if work := described_copy(call.struct(COPY_3D if "3D" in call.name else COPY_2D, description)):
+        _transferred(call, work, stream)
+    else:
+        unsupported(call)
 
 
 def _watch_memsets(bits: int, letter: str) -> None:
     @WATCHES.after(f"Q{letter}Q", f"cuMemsetD{bits}_v2")
     @WATCHES.after(f"Q{letter}QQ", f"cuMemsetD{bits}Async")
     def fill(call: Call, target: int, value: int, count: int, stream: int | None = None) -> None:
-        _transferred(call, [Transfer(target, None, count * bits // 8)], stream)
+        _transferred(call, Memset(Corner(target, 0), value, bits // 8, count), stream)
 
     @WATCHES.after(f"QQ{letter}QQ", f"cuMemsetD2D{bits}_v2")
     @WATCHES.after(f"QQ{letter}QQQ", f"cuMemsetD2D{bits}Async")
     def fill_rows(
-        call: Call, target: int, pitch: int, _: int, width: int, rows: int, stream: int | None = None
+        call: Call, target: int, pitch: int, value: int, width: int, rows: int, stream: int | None = None
     ) -> None:
-        _transferred(call, [Transfer(target, None, width * bits // 8, rows, pitch)], stream)
+        _transferred(call, Memset(Corner(target, pitch), value, bits // 8, width, rows), stream)
 
 
 for _bits, _letter in ((8, "B"), (16, "H"), (32, "I")):
     _watch_memsets(_bits, _letter)
 
 
+@WATCHES.after("Q", "cuStreamAttachMemAsync")
+@WATCHES.after("QQ", "cuGraphUpload")
 @WATCHES.after("QQIQ", "cuMemPrefetchAsync")
 @WATCHES.after("QQQIQ", "cuMemPrefetchAsync_v2")
-def prefetch(call: Call, *arguments: int) -> None:
-    call.record(CallKind.MARKER, call.stream(arguments[-1]))
+def take_place_in_stream(call: Call, *arguments: int) -> None:
+    call.record_hint(call.stream(arguments[-1]))
 
 
-@WATCHES.after("Q", "cuStreamSynchronize", "cuStreamQuery")
+@WATCHES.after("Q", "cuStreamSynchronize")
 def wait_for_stream(call: Call, stream: int) -> None:
     call.record(CallKind.SYNC_STREAM, call.stream(stream))
 
 
-@WATCHES.after("", "cuCtxSynchronize", "cuCtxSynchronize_v2", "cuCtxDestroy_v2", "cuDevicePrimaryCtxReset_v2")
+@WATCHES.after("Q", "cuStreamQuery")
+def query_stream(call: Call, stream: int) -> None:
+    call.record_query(call.stream(stream))
+
+
+@WATCHES.after("", "cuCtxSynchronize", "cuCtxSynchronize_v2")
 def wait_for_device(call: Call) -> None:
     call.record(CallKind.SYNC_DEVICE)
 
 
+@WATCHES.after("", "cuCtxDestroy_v2", "cuDevicePrimaryCtxReset_v2")
+def end_context(call: Call) -> None:
+    wait_for_device(call)
+    call.timeline.flags = 0
+
+
+@WATCHES.after("I", "cuCtxSetFlags")
+@WATCHES.after("II", "cuDevicePrimaryCtxSetFlags_v2")
+def set_flags(call: Call, *arguments: int) -> None:
+    call.timeline.flags = arguments[-1]
+
+
 @WATCHES.after("Q", "cuEventSynchronize", "cuEventQuery")
 def wait_for_event(call: Call, event: int) -> None:
-    call.record(CallKind.SYNC_EVENT, event=call.event(event))
+    events.wait_on_host(call, call.event(event))
 
 
-@WATCHES.after("QQ", "cuEventRecord", "cuEventRecordWithFlags")
-def record_event(call: Call, handle: int, stream: int) -> None:
-    captures, event, queue = call.process.captures, call.event(handle), call.stream(stream)
-    captures.pop(event, None)
-    if queue in captures:
-        captures[event] = captures[queue]
-    call.record(CallKind.RECORD_EVENT, queue, event=event)
+@WATCHES.after("QQQ", "cuEventElapsedTime", "cuEventElapsedTime_v2")
+def elapsed_time(call: Call, out: int, start: int, end: int) -> None:
+    events.record_timing(call, call.event(start), call.event(end))
 
 
-@WATCHES.after("QQ", "cuStreamWaitEvent")
-def await_event(call: Call, stream: int, handle: int) -> None:
-    captures, event, queue = call.process.captures, call.event(handle), call.stream(stream)
-    if event in captures:
-        captures[queue] = captures[event]
-    call.record(CallKind.WAIT_EVENT, queue, event=event)
+@WATCHES.after("QQ", "cuEventRecord")
+@WATCHES.after("QQI", "cuEventRecordWithFlags")
+def record_event(call: Call, event: int, handle: int, flags: int = 0) -> None:
+    stream = call.stream(handle)
+    if not (stream.capture and flags == EXTERNAL_EVENT):
+        events.record_event(call, call.event(event), stream)
 
 
-@WATCHES.after("", "cuLaunchHostFunc", "cuStreamAddCallback")
-def call_host_function(call: Call) -> None:
-    call.trace.add_unchecked(HOST_FUNCTIONS)
+@WATCHES.after("QQI", "cuStreamWaitEvent")
+def await_event(call: Call, handle: int, event_handle: int, flags: int) -> None:
+    stream, event = call.stream(handle), call.event(event_handle)
+    if event.capture in call.timeline.captures and flags != EXTERNAL_EVENT:
+        event.capture.join(stream, event.nodes)
+    elif not stream.capture:
+        events.wait_in_stream(call, event, stream)
+
+
+@WATCHES.after("Q", "cuLaunchHostFunc", "cuStreamAddCallback")
+def call_host_function(call: Call, handle: int) -> None:
+    if not (stream := call.stream(handle)).capture:
+        call.record_host_function(stream)
 
 
 @WATCHES.before("Q", "cuStreamDestroy_v2")
 def destroy_stream(call: Call, stream: int) -> None:
-    call.process.streams.pop(stream, None)
+    call.timeline.streams.pop(stream, None)
 
 
 @WATCHES.before("Q", "cuEventDestroy_v2")
 def destroy_event(call: Call, event: int) -> None:
-    call.process.events.pop(event, None)
+    call.timeline.events.pop(event, None)
 
 
 @WATCHES.after("Q", "cuStreamBeginCapture", "cuStreamBeginCapture_v2", "cuStreamBeginCaptureToGraph")
 def begin_capture(call: Call, stream: int) -> None:
-    call.process.captures[call.stream(stream)] = call.stream(stream)
+    """The graph stays empty here, since the driver builds it."""
+    call.timeline.begin_capture(Capture(call.new_handle(), Graph(0), call.stream(stream), call.thread.number), {})
 
 
 # A capture ends even if this call fails.
 @WATCHES.before("Q", "cuStreamEndCapture")
-def end_capture(call: Call, stream: int) -> None:
-    captures, origin = call.process.captures, call.stream(stream)
-    for member in [member for member, start in captures.items() if start == origin]:
-        del captures[member]
+def end_capture(call: Call, handle: int) -> None:
+    stream = call.stream(handle)
+    if stream.capture and stream.capture.origin is stream:
+        call.timeline.end_capture(stream.capture)
 
 
 @WATCHES.after("", "cuLaunch", "cuLaunchGrid", "cuLaunchGridAsync", "cuLaunchCooperativeKernelMultiDevice")

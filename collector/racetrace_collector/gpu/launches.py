@@ -5,13 +5,13 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
+from racetrace_collector.cuda.streams import Stream
 from racetrace_collector.gpu.link import DriverError
-from racetrace_collector.gpu.process import Call, Stream
+from racetrace_collector.gpu.process import Call
 from racetrace_collector.gpu.structs import CONSTANTS, LAUNCH_CONFIG
 from racetrace_collector.gpu.watches import Finish, Watches
 from racetrace_collector.ptx.demangle import function_name
 from racetrace_collector.recording.shape import Shape
-from racetrace_trace.vocabulary import CallKind
 
 _EARLY_STARTS = ("PROGRAMMATIC_STREAM_SERIALIZATION", "PROGRAMMATIC_EVENT", "LAUNCH_COMPLETION_EVENT")
 
@@ -68,7 +68,7 @@ def function_of(call: Call, handle: int) -> int:
 
 def wait_until_idle(call: Call) -> None:
     """A checked launch runs alone. Raises DriverError if that cannot be arranged."""
-    if call.process.captures:
+    if call.timeline.captures:
         raise DriverError("another stream was being captured, so the GPU could not be waited for")
     call.driver.call("cuCtxSynchronize")
 
@@ -79,13 +79,13 @@ def pass_over(call: Call, symbol: str, shape: Shape, stream: Stream, why: Except
     if wanted:
         call.gap(f"kernel {function_name(symbol)} was not checked: {why}")
     number = call.trace.add_launch(symbol, shape, shape.dynamic_shared, filtered=not wanted)
-    call.record(CallKind.LAUNCH, stream, launch=number)
+    call.record_launch(stream, number)
 
 
 def watch_launches(watches: Watches, check: Callable[[Call, Request, Stream], Finish | None]) -> None:
     def start(call: Call, request: Request, handle: int) -> Finish | None:
         stream = call.stream(handle)
-        return None if stream in call.process.captures else check(call, request, stream)
+        return None if stream.capture else check(call, request, stream)
 
     @watches.before("Q7IQQQ", "cuLaunchKernel")
     @watches.before("Q7IQQ", "cuLaunchCooperativeKernel")

@@ -10,9 +10,11 @@ from dataclasses import dataclass, field
 from itertools import count
 
 from racetrace_collector.cuda.names import base_name
+from racetrace_collector.cuda.timeline import Thread, Timeline, new_handles
 from racetrace_collector.gpu.link import Answer, Driver, DriverError, Link, Moment
-from racetrace_collector.gpu.process import Call, Process, Timeline
+from racetrace_collector.gpu.process import Call, Process
 from racetrace_collector.gpu.watches import Finish, Watch
+from racetrace_collector.process.callers import Callers
 from racetrace_collector.process.channel import GRACE_SECONDS, LOST, Command, listen
 from racetrace_collector.recording.builder import TraceBuilder
 from racetrace_trace.errors import RacetraceError
@@ -24,7 +26,7 @@ _POLL_SECONDS = 0.05
 class _Client:
     process: Process
     names: dict[int, str] = field(default_factory=dict)
-    threads: dict[int, int] = field(default_factory=dict)
+    threads: dict[int, Thread] = field(default_factory=dict)
     finish: Finish | None = None
 
 
@@ -38,7 +40,8 @@ class Server:
     ) -> None:
         """`refusal` explains the code with which a process says that the backend could not attach."""
         self.name, self._listener = listen()
-        self._timeline, self._watches, self._refusal = Timeline(trace), watches, refusal
+        self._watches, self._refusal = watches, refusal
+        self._callers, self._handles = Callers(trace), new_handles()
         self._trace, self._checkpoint = trace, checkpoint
         self._selector = selectors.DefaultSelector()
         self._selector.register(self._listener, selectors.EVENT_READ)
@@ -70,7 +73,7 @@ class Server:
         if not self._begun:
             self._trace.add_gap("the program did not start CUDA, or the driver did not load the backend")
         self._begin()
-        self._timeline.callers.write()
+        self._callers.write()
 
     def _begin(self) -> None:
         """Not before a process has attached, so that a refusal costs the user no older trace."""
@@ -81,7 +84,8 @@ class Server:
     def _accept(self) -> None:
         link = Link(self._listener.accept()[0])
         if link.uid == os.geteuid():
-            self._selector.register(link.socket, selectors.EVENT_READ, _Client(Process(next(self._processes), link)))
+            process = Process(Timeline(self._trace, next(self._processes), self._handles), link, self._callers)
+            self._selector.register(link.socket, selectors.EVENT_READ, _Client(process))
         else:
             link.socket.close()
 
@@ -102,14 +106,14 @@ class Server:
         if moment == Moment.REFUSED:
             raise RacetraceError(self._refusal(result))
         self._begin()
-        link = client.process.link
+        link, timeline = client.process.link, client.process.timeline
         if function not in client.names:
             client.names[function] = link.read_string(name)
         if thread not in client.threads:
-            client.threads[thread] = next(self._threads)
+            client.threads[thread] = Thread(next(self._threads), timeline, timeline.new_stream(blocking=True))
         symbol = base_name(client.names[function])
         per_thread = symbol != client.names[function]
-        call = Call(self._timeline, client.process, Driver(link, context), client.threads[thread], symbol, per_thread)
+        call = Call(client.threads[thread], symbol, per_thread, client.process, Driver(link, context))
         watch = self._watches.get(symbol)
         try:
             if client.finish:

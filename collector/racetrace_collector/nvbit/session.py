@@ -10,11 +10,12 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
+from racetrace_collector.cuda.streams import Stream
 from racetrace_collector.gpu import host_calls
 from racetrace_collector.gpu.cubin import Cubin
 from racetrace_collector.gpu.launches import Request, function_of, pass_over, wait_until_idle, watch_launches
 from racetrace_collector.gpu.link import DriverError
-from racetrace_collector.gpu.process import Call, Process, Stream
+from racetrace_collector.gpu.process import Call, Process
 from racetrace_collector.gpu.sass import parse_listing
 from racetrace_collector.gpu.structs import CONSTANTS
 from racetrace_collector.gpu.watches import Finish, Watches
@@ -30,7 +31,7 @@ from racetrace_collector.recording.shape import Shape
 from racetrace_trace.errors import RacetraceError
 from racetrace_trace.system.progress import Progress
 from racetrace_trace.system.scratch import scratch_folder
-from racetrace_trace.vocabulary import SHARED_START, WARP_SIZE, CallKind, Space
+from racetrace_trace.vocabulary import SHARED_START, WARP_SIZE, Space
 
 _DEFAULT_LOG_MB = 1024
 _INSERTION = struct.Struct(f"<{3 + 2 * MAX_ARGUMENTS}I")
@@ -95,7 +96,7 @@ class Session:
                 shared = static + shape.dynamic_shared
                 filtered = not trace.selector.takes_a_block_of(shape)
                 number = trace.add_launch(symbol, shape, shared, arguments=arguments, filtered=filtered)
-                call.record(CallKind.LAUNCH, stream, launch=number)
+                call.record_launch(stream, number)
                 window = trace.add_allocation(Space.SHARED, "window", SHARED_START, shared, None, number)
                 windows, allocations = Windows(shared_window, local_window), self._allocations[call.process]
                 launch = Launch(

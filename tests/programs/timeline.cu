@@ -1,0 +1,129 @@
+// Driver calls of each kind that reaches the timeline. The argument names a scenario.
+#include <cuda.h>
+
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+
+#define DO(call) \
+  if (CUresult code = call) printf("%s gave %d\n", #call, code), exit(2)
+
+extern "C" __global__ void fill(int* out) { out[threadIdx.x] = threadIdx.x; }
+
+static CUdeviceptr a, b, managed;
+static void* pinned;
+static char pageable[512];
+static CUstream first, second;
+static CUevent start, done;
+
+void launch(CUstream stream, CUdeviceptr out) {
+  cudaKernel_t kernel;
+  cudaGetKernel(&kernel, (const void*)fill);
+  void* arguments[] = {&out};
+  DO(cuLaunchKernel((CUfunction)kernel, 1, 1, 1, 32, 1, 1, 0, stream, arguments, nullptr));
+}
+
+void transfers() {
+  for (unsigned flags : {0u, unsigned(CU_CTX_SYNC_MEMOPS)}) {
+    DO(cuCtxSetFlags(flags));
+    DO(cuMemcpyHtoD(a, pageable, 64));
+    DO(cuMemcpyHtoD(a, pinned, 64));
+    DO(cuMemcpyDtoH(pageable, a, 64));
+    DO(cuMemcpyDtoD(managed, a, 64));
+    DO(cuMemcpy(managed, a, 64));
+    DO(cuMemcpyDtoHAsync(pageable, a, 64, first));
+    DO(cuMemcpyDtoHAsync(pinned, a, 64, CU_STREAM_PER_THREAD));
+    DO(cuMemsetD8(managed, 1, 64));
+    DO(cuMemsetD16((CUdeviceptr)pinned, 1, 8));
+    DO(cuMemsetD2D32Async(b, 64, 1, 4, 3, second));
+  }
+  CUDA_MEMCPY3D box = {};
+  box.srcMemoryType = CU_MEMORYTYPE_HOST, box.srcHost = pageable;
+  box.dstMemoryType = CU_MEMORYTYPE_DEVICE, box.dstDevice = b, box.dstPitch = 32, box.dstHeight = 4, box.dstY = 1;
+  box.WidthInBytes = 16, box.Height = 2, box.Depth = 2;
+  DO(cuMemcpy3DAsync(&box, first));
+
+  CUdeviceptr pooled;
+  DO(cuMemAllocAsync(&pooled, 64, first));
+  DO(cuMemFreeAsync(pooled, first));
+  DO(cuMemAllocAsync(&pooled, 64, first));
+  DO(cuMemFree(pooled));
+  DO(cuMemFree(a));
+  DO(cuMemFreeHost(pinned));
+}
+
+void waits() {
+  float time;
+  DO(cuStreamQuery(second));
+  DO(cuEventRecord(start, first));
+  launch(first, a);
+  DO(cuEventRecord(done, first));
+  DO(cuStreamWaitEvent(second, done, 0));
+  while (cuEventElapsedTime(&time, start, done) == CUDA_ERROR_NOT_READY) {}
+  launch(second, b);
+  while (cuStreamQuery(second) == CUDA_ERROR_NOT_READY) {}
+  DO(cuStreamAttachMemAsync(nullptr, managed, 0, CU_MEM_ATTACH_GLOBAL));
+  DO(cuLaunchHostFunc(first, [](void*) {}, nullptr));
+  DO(cuEventSynchronize(done));
+  DO(cuStreamSynchronize(first));
+}
+
+// A fork and a join, a child graph, and an edge that lets a kernel start early.
+void graphs() {
+  CUgraph inner, outer;
+  DO(cuStreamBeginCapture(first, CU_STREAM_CAPTURE_MODE_GLOBAL));
+  DO(cuMemsetD32Async(a, 9, 64, first));
+  DO(cuEventRecord(start, first));
+  DO(cuStreamWaitEvent(second, start, 0));
+  launch(second, b);
+  DO(cuEventRecord(done, second));
+  launch(first, a);
+  launch(first, managed);
+  DO(cuStreamWaitEvent(first, done, 0));
+  DO(cuStreamEndCapture(first, &inner));
+
+  CUgraphNode nodes[4], child, empty;
+  size_t count = 4;
+  CUgraphEdgeData early = {CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC, 0, CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC};
+  DO(cuGraphGetNodes(inner, nodes, &count));
+  DO(cuGraphRemoveDependencies(inner, nodes + 2, nodes + 3, nullptr, 1));
+  DO(cuGraphAddDependencies(inner, nodes + 2, nodes + 3, &early, 1));
+  DO(cuGraphCreate(&outer, 0));
+  DO(cuGraphAddChildGraphNode(&child, outer, nullptr, 0, inner));
+  DO(cuGraphAddEmptyNode(&empty, outer, &child, 1));
+
+  CUgraphExec executable;
+  DO(cuGraphInstantiate(&executable, outer, 0));
+  DO(cuGraphLaunch(executable, first));
+  DO(cuGraphUpload(executable, second));
+  DO(cuGraphLaunch(executable, second));
+}
+
+// An external record is a node of the graph, so a wait for that event does not draw a stream into the capture.
+void external_event() {
+  CUgraph graph;
+  DO(cuStreamBeginCapture(first, CU_STREAM_CAPTURE_MODE_RELAXED));
+  DO(cuEventRecordWithFlags(done, first, CU_EVENT_RECORD_EXTERNAL));
+  DO(cuStreamWaitEvent(second, done, 0));
+  DO(cuMemsetD8Async(a, 1, 64, second));
+  DO(cuStreamEndCapture(first, &graph));
+}
+
+int main(int, char** arguments) {
+  cudaFree(nullptr);
+  DO(cuMemAlloc(&a, 512));
+  DO(cuMemAlloc(&b, 512));
+  DO(cuMemAllocManaged(&managed, 512, CU_MEM_ATTACH_GLOBAL));
+  DO(cuMemAllocHost(&pinned, 512));
+  DO(cuStreamCreate(&first, CU_STREAM_NON_BLOCKING));
+  DO(cuStreamCreate(&second, 0));
+  DO(cuEventCreate(&start, 0));
+  DO(cuEventCreate(&done, 0));
+#define SCENARIO(name) \
+  if (!strcmp(arguments[1], #name)) name()
+  SCENARIO(transfers);
+  SCENARIO(waits);
+  SCENARIO(graphs);
+  SCENARIO(external_event);
+  DO(cuCtxSynchronize());
+}
