@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from racetrace_analyzer.catalog import Catalog, Event
 from racetrace_analyzer.findings import Place
-from racetrace_analyzer.queries import run
+from racetrace_analyzer.queries import query
 from racetrace_trace.vocabulary import RANK_SHIFT, Space
 
 _COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
@@ -32,9 +32,9 @@ def nearest_buffer(catalog: Catalog, event: Event, space: Space, address: int) -
         return None
     if space == Space.SHARED and address > 0:
         address %= 1 << RANK_SHIFT
-    rows = run(
+    rows = query(
         catalog.db, "nearest_buffer", launch=event.launch, shared=space == Space.SHARED, address=address
-    ).fetchall()
+    ).rows()
     if not rows:
         return None
     number, kind, start, size, name, freed = rows[0]
@@ -45,8 +45,8 @@ def nearest_buffer(catalog: Catalog, event: Event, space: Space, address: int) -
 def buffer_of(
     catalog: Catalog, allocation: int, event: Event | None, address: int | None = None
 ) -> tuple[Buffer, Space]:
-    query = "SELECT kind, address, bytes, name, space FROM stored.allocations WHERE allocation = ?"
-    kind, start, size, name, space = catalog.db.execute(query, [allocation]).fetchall()[0]
+    text = "SELECT kind, address, bytes, name, space FROM stored.allocations WHERE allocation = ?"
+    kind, start, size, name, space = catalog.db.execute(text, [allocation]).fetchall()[0]
     whole = Buffer(_name(allocation, kind, name), start, size, False, False)
     return _as_used(catalog, event, whole, address or start) if event else whole, Space(space)
 
@@ -78,8 +78,8 @@ def _as_used(catalog: Catalog, event: Event, whole: Buffer, address: int) -> Buf
 
 
 def _view_name(catalog: Catalog, event: Event, pointer: int) -> str | None:
-    query = "SELECT min(name) FROM stored.allocations WHERE kind = 'view' AND launch = ? AND address = ?"
-    name = catalog.db.execute(query, [event.launch, pointer]).fetchall()[0][0]
+    text = "SELECT min(name) FROM stored.allocations WHERE kind = 'view' AND launch = ? AND address = ?"
+    name = catalog.db.execute(text, [event.launch, pointer]).fetchall()[0][0]
     return f"`{name}`" if name else None
 
 

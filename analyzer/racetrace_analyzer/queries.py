@@ -21,7 +21,7 @@ from typing import Any, Self
 import pyarrow as pa
 from duckdb import DuckDBPyConnection as Database
 
-__all__ = ["Database", "Relation", "StoredRelation", "from_arrow", "query", "run", "sql", "sql_text", "table"]
+__all__ = ["Database", "Relation", "StoredRelation", "from_arrow", "query", "sql", "sql_text"]
 
 _COMMENT = re.compile(r"--.*")
 _RELATION = re.compile(r"\{(\w+)\}")
@@ -125,15 +125,3 @@ def sql_text(name: str) -> str:
 
 def _unique(name: str) -> str:
     return f"{name}_{next(_NUMBERS)}"
-
-
-def run(db: Database, name: str, /, **parameters: object) -> Database:
-    """Deprecated: use `query`."""
-    text = sql_text(name)
-    return db.execute(text, {key: parameters[key] for key in _VALUE.findall(text)})
-
-
-def table(db: Database, name: str, /, **parameters: object) -> pa.Table:
-    """Deprecated: use `query`."""
-    text = sql_text(name)
-    return db.sql(text, params={key: parameters[key] for key in _VALUE.findall(text)}).to_arrow_table()

@@ -1,10 +1,31 @@
 """Queries get their inputs as arguments, and leave nothing behind."""
 
+import json
+import re
+from pathlib import Path
+
 import duckdb
 import pyarrow as pa
 import pytest
 
-from racetrace_analyzer.queries import from_arrow, sql
+import racetrace_analyzer
+import racetrace_trace
+from racetrace_analyzer.catalog import Catalog
+from racetrace_analyzer.conflicts.planning import plan
+from racetrace_analyzer.conflicts.search import Search
+from racetrace_analyzer.queries import from_arrow, sql, sql_text
+from racetrace_trace.schema import TABLES
+
+PACKAGE = Path(racetrace_analyzer.__file__).parent
+VIEWS = re.findall(r"CREATE VIEW (\w+)", Path(racetrace_trace.__file__).with_name("views.sql").read_text())
+
+
+def internal(pattern):
+    """The folder `sql` serves the user's own queries."""
+    return sorted(path for path in PACKAGE.rglob(pattern) if PACKAGE / "sql" not in path.parents)
+
+
+QUERIES = [str(path.relative_to(PACKAGE).with_suffix("")) for path in internal("*.sql") if "macros" not in path.name]
 
 
 @pytest.fixture
@@ -35,3 +56,50 @@ def test_stored_relations_do_not_share_a_name_and_end_with_their_block(db):
         assert (two.size, three.size) == (2, 3)
         assert sql(db, "SELECT count(*) FROM {two}, {three}", two=two, three=three).value() == 6
     assert names_in(db) == []
+
+
+def assumed_by(db, text):
+    """The names that a query reads, though they are neither its inputs nor the trace's."""
+    text = re.sub(r"\{\w+\}", "given.input", text)
+    nodes = []
+    tree = db.execute("SELECT json_serialize_sql(?)", [text]).fetchone()[0]
+    json.loads(tree, object_hook=lambda node: nodes.append(node) or node)
+    assert len(nodes[-1].get("statements", ())) == 1, tree  # Only a SELECT can be serialized.
+    read = {f"{node['schema_name']}.{node['table_name']}" for node in nodes if node.get("type") == "BASE_TABLE"}
+    own = [entry["key"] for node in nodes if "cte_map" in node for entry in node["cte_map"]["map"]]
+    known = {"given.input", *(f"stored.{table}" for table in TABLES), *(f".{name}" for name in (*VIEWS, *own))}
+    return read - known | {"getvariable"} & {node.get("function_name") for node in nodes}
+
+
+def test_a_name_that_is_merely_assumed_is_noticed(db):
+    text = "WITH own AS (FROM {input}, stored.sites, launches) SELECT getvariable('x') FROM own, left_over"
+    assert assumed_by(db, text) == {".left_over", "getvariable"}
+
+
+@pytest.mark.parametrize("name", QUERIES)
+def test_a_file_is_one_query_that_reads_only_its_inputs_and_the_trace(db, name):
+    assert assumed_by(db, sql_text(name)) == set()
+    assert (
+        sum(
+            len(re.findall(f'db,\\s+"{name}"', path.read_text()))
+            for path in internal("*.py")
+            if path.name != "queries.py"
+        )
+        == 1
+    )
+
+
+def test_nothing_else_gives_a_name_to_rows():
+    naming = re.compile(r"CREATE (OR REPLACE )?(TEMP )?(TABLE|VIEW)|\.register\(")
+    found = [path.name for path in internal("*.py") + internal("*.sql") if naming.search(path.read_text())]
+    assert found == ["queries.py"]
+
+
+def test_the_search_of_a_unit_leaves_nothing_behind(shop):
+    trace = shop.ptx("st.shared.u32 [s], %t; fence.sc.gpu; st.relaxed.gpu.global.u32 [%g], %t;").trace
+    with trace.connect() as db:
+        search = Search(Catalog(db))
+        work = plan(search, trace, 1000)
+        before = names_in(db)
+        assert [race for unit in work.units for race in search.races(unit, work.domains)]
+        assert names_in(db) == before

@@ -48,7 +48,7 @@ mad.lo.u32 %r3, %b, 64, %t; mad.wide.u32 %d1, %r3, 4, %g; st.global.u32 [%d1], %
 
 
 @pytest.mark.parametrize("odd_block, verdicts", [(7, ["error data-race read write"]), (-1, [])])
-def test_a_block_with_the_same_accesses_but_no_wait_is_not_taken_for_its_twins(shop, odd_block, verdicts):
+def test_a_block_with_the_same_accesses_but_no_wait_is_not_taken_for_alike(shop, odd_block, verdicts):
     assert shop.ptx(HANDOVER.format(odd_block=odd_block), grid=12, target="sm_90").verdicts() == verdicts
 
 

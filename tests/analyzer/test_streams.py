@@ -6,7 +6,7 @@ import pytest
 
 from harness import PROGRAMS
 from racetrace_analyzer.catalog import Catalog
-from racetrace_analyzer.conflicts.search import Search
+from racetrace_analyzer.prelude import define_macros
 from racetrace_analyzer.streams.search import StreamSearch
 
 RACE = "error data-race drain fill"
@@ -128,7 +128,7 @@ def test_random_host_programs_agree_with_an_explicit_graph(shop, seed):
     trace = shop.collect(PROGRAMS / "host_script.cu", *(",".join(map(str, step)) for step in script))
     with trace.connect() as db:
         catalog = Catalog(db)
-        Search(catalog)
+        define_macros(catalog)
         clashes = [race.clash for race in StreamSearch(catalog).races()]
     expected, first = reference_races(script), 2  # Two allocations come before the script.
     assert expected

@@ -10,8 +10,8 @@ from racetrace_analyzer.checks.barrier_phase import PhaseCheck
 from racetrace_analyzer.checks.block_lifetime import LifetimeCheck
 from racetrace_analyzer.checks.execution import check_execution, timed_launches
 from racetrace_analyzer.conflicts import candidates, search, units
-from racetrace_analyzer.conflicts.tallies import find_domains
-from racetrace_analyzer.conflicts.units import UNIT_ROWS, plan
+from racetrace_analyzer.conflicts.planning import plan
+from racetrace_analyzer.conflicts.units import UNIT_ROWS
 from racetrace_analyzer.ordering import clocks
 from racetrace_analyzer.ordering.rules import Assume
 from racetrace_collector.options import SingleLaunch
@@ -43,9 +43,9 @@ def compare_trace(trace, seed, unit_rows=UNIT_ROWS):
     with trace.connect() as db:
         expected, with_acquires = reference.races(db), reference.races(db, reads_acquire=True)
         finder = search.Search(Catalog(db))
-        find_domains(db, trace)
+        work = plan(finder, trace, unit_rows)
         found, uncured, capped, stale, plain = Counter(), set(), set(), set(), set()
-        for race in (race for unit in plan(db, unit_rows, finder.races).units for race in finder.races(unit)):
+        for race in (race for unit in work.units for race in finder.races(unit, work.domains)):
             sites = race.examples[0].first.site, race.examples[0].second.site
             if race.nature == search.Nature.STALE_READ:
                 stale.add(sites)
@@ -113,8 +113,8 @@ def compare_engines(shop, seed, kind=random_pipelines.Generator):
     assert not trace.gaps
     with trace.connect() as db:
         finder = search.Search(Catalog(db))
-        find_domains(db, trace)
-        found = [race for unit in plan(db, UNIT_ROWS, finder.races).units for race in finder.races(unit)]
+        work = plan(finder, trace, UNIT_ROWS)
+        found = [race for unit in work.units for race in finder.races(unit, work.domains)]
         races = [(race.examples[0].first.site, race.examples[0].second.site, race.cure) for race in found]
         assert {race[:2] for race in races} == reference_engines.races(db), seed
         fenced = {race[:2] for race in races if race[2] != Assume.THREAD_SYNC}

@@ -18,10 +18,12 @@ from racetrace_analyzer.checks.jobs import Job, Outcome, run_here
 from racetrace_analyzer.checks.loose_ends import loose_ends
 from racetrace_analyzer.checks.registers import register_races
 from racetrace_analyzer.checks.stream_race import stream_races
+from racetrace_analyzer.conflicts.planning import plan
 from racetrace_analyzer.conflicts.search import Race, Search
-from racetrace_analyzer.conflicts.tallies import HeadStart, find_domains
-from racetrace_analyzer.conflicts.units import plan, rows_within
+from racetrace_analyzer.conflicts.tallies import HeadStart
+from racetrace_analyzer.conflicts.units import rows_within
 from racetrace_analyzer.findings import Finding, Report, worst_first
+from racetrace_analyzer.prelude import define_macros
 from racetrace_trace.reader import Trace
 from racetrace_trace.system.progress import Progress, no_progress
 
@@ -40,15 +42,14 @@ def analyze(
         progress("analyzing", 0, 1)
         catalog = Catalog(db)
         search, faults = Search(catalog), load_faults(catalog)
-        find_domains(db, trace, head_start)
-        work = plan(db, unit_rows or rows_within(trace.memory), search.races)
+        work = plan(search, trace, unit_rows or rows_within(trace.memory), head_start)
         jobs: list[Job] = [*work.units, *timed_launches(catalog)]
         if scheduler:
             from racetrace_analyzer.checks.dask_jobs import run_on_cluster
 
-            found += run_on_cluster(scheduler, trace, search, jobs, progress)
+            found += run_on_cluster(scheduler, trace, work.domains, jobs, progress)
         else:
-            found += run_here(search, jobs, progress)
+            found += run_here(search, work.domains, jobs, progress)
         progress("analyzing", 1, 1)
         found += barrier_divergences(catalog, faults)
         found += loose_ends(trace, catalog, faults)
@@ -59,7 +60,8 @@ def analyze(
 def report_on(trace: Trace, found: Outcome) -> Report:
     """What an analysis had found when it was stopped, and the trace's faults. No event is searched."""
     with trace.connect() as db:
-        catalog = Search(Catalog(db)).catalog  # Grading uses the search's macros.
+        catalog = Catalog(db)
+        define_macros(catalog)
         return _report(trace, catalog, load_faults(catalog), found)
 
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from racetrace_analyzer.catalog import Catalog, Event
 from racetrace_analyzer.checks.faults import Account, Fault, make_finding, name_threads, one_for_each_line
 from racetrace_analyzer.findings import Finding, Kind, Severity
-from racetrace_analyzer.queries import run
+from racetrace_analyzer.queries import query
 from racetrace_analyzer.words import capital
 from racetrace_trace.vocabulary import FaultKind, Misuse, first_lane
 
@@ -49,18 +49,18 @@ _EARLY_EXIT = Account(
 def barrier_divergences(catalog: Catalog, faults: list[Fault]) -> Iterator[Finding]:
     kinds = (FaultKind.ABSENT_LANES, FaultKind.NOT_IN_MASK, FaultKind.BAD_BARRIER)
     yield from one_for_each_line(catalog, _KIND, (fault for fault in faults if fault.kind in kinds), _describe)
-    for _, _, threads, *examples in run(catalog.db, "checks/divergence").fetchall():
+    for _, _, threads, *examples in query(catalog.db, "checks/divergence").rows():
         events = sorted(map(_event, examples), key=lambda event: catalog.sites[event.site].place)
         where = " ".join(_reached(catalog, event) for event in events)
         account = replace(_DIFFERENT_CALLS, why=f"{where} {_DIFFERENT_CALLS.why}")
         yield make_finding(catalog, _KIND, "calls", events, threads, account)
-    for example, missing in run(catalog.db, "checks/early_exits").fetchall():
+    for example, missing in query(catalog.db, "checks/early_exits").rows():
         account = replace(_EARLY_EXIT, why=f"{_reached(catalog, _event(example))} {_EARLY_EXIT.why}")
         yield make_finding(catalog, _KIND, "exit", [_event(example)], missing, account, Severity.PEDANTIC)
 
 
 def _reached(catalog: Catalog, event: Event) -> str:
-    warps = run(catalog.db, "checks/same_round", launch=event.launch, block=event.block, seq=event.seq).fetchall()
+    warps = query(catalog.db, "checks/same_round", launch=event.launch, block=event.block, seq=event.seq).rows()
     return f"{capital(catalog.line_words(event.site))} is reached by {name_threads(warps)} of block {event.block}."
 
 

@@ -14,7 +14,7 @@ from racetrace_analyzer.ordering.clocks import EMPTY
 from racetrace_analyzer.ordering.events import CONTRIBUTIONS, Row
 from racetrace_analyzer.ordering.mbarriers import contribution
 from racetrace_analyzer.ordering.threads import Threads, Warp
-from racetrace_analyzer.queries import run
+from racetrace_analyzer.queries import query
 from racetrace_trace.vocabulary import ALL_LANES, RANK_SHIFT, FaultKind, Space, SyncKind
 
 _HOLD_BACK = (
@@ -98,7 +98,7 @@ class _Barrier:
 
 
 class PhaseCheck:
-    def __init__(self, catalog: Catalog, threads: Threads) -> None:
+    def __init__(self, catalog: Catalog, threads: Threads, _: object) -> None:
         self._catalog, self._threads, self._clocks = catalog, threads, threads.clocks
         self._barriers: dict[tuple[int, int], _Barrier] = {}
         self._all: list[_Barrier] = []
@@ -214,12 +214,12 @@ class PhaseCheck:
         if event.launch not in self._stuck_launches:
             return None
         where = {"launch": event.launch, "block": event.block, "address": arrival.target}
-        return next(map(Row._make, run(self._catalog.db, "checks/stuck_waits", **where).fetchall()), None)
+        return next(map(Row._make, query(self._catalog.db, "checks/stuck_waits", **where).rows()), None)
 
     @cached_property
     def _stuck_launches(self) -> set[int]:
-        query = "SELECT DISTINCT launch FROM stored.faults WHERE kind = fault_code('stuck')"
-        return {launch for (launch,) in self._catalog.db.sql(query).fetchall()}
+        text = "SELECT DISTINCT launch FROM stored.faults WHERE kind = fault_code('stuck')"
+        return {launch for (launch,) in self._catalog.db.sql(text).fetchall()}
 
     def _overrun(self, rows: tuple[Row, ...], former: tuple[Row, ...]) -> Finding:
         """Older baselines know it by the barrier's first wait."""

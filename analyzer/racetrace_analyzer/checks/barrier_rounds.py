@@ -17,7 +17,7 @@ _ARRIVALS = (SyncKind.BLOCK_SYNC, SyncKind.BARRIER_SYNC, SyncKind.BARRIER_ARRIVE
 class RoundCheck:
     """A warp may arrive only once it follows every other warp's arrival in the round before (ISA 9.7.13.1)."""
 
-    def __init__(self, catalog: Catalog, threads: Threads) -> None:
+    def __init__(self, catalog: Catalog, threads: Threads, _: object) -> None:
         self._catalog, self._threads = catalog, threads
         self._rounds: dict[tuple[int, int, int], list[Row]] = defaultdict(list)
         self._found: dict[tuple[int, int], tuple[Row, Row, int]] = {}

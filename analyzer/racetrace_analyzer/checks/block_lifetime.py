@@ -25,7 +25,7 @@ _WORDS = {
 
 
 class LifetimeCheck:
-    def __init__(self, catalog: Catalog, threads: Threads) -> None:
+    def __init__(self, catalog: Catalog, threads: Threads, _: object) -> None:
         self._catalog, self._threads = catalog, threads
         self._running: set[Warp] = set()
         self._exits: dict[tuple[int, int], int] = defaultdict(int)

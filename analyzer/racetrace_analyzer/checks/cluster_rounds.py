@@ -23,7 +23,7 @@ _ACCOUNT = Account(
 class ClusterRoundCheck:
     """A thread may arrive again only once it follows every arrival of its last round (ISA 9.7.13.3)."""
 
-    def __init__(self, catalog: Catalog, threads: Threads) -> None:
+    def __init__(self, catalog: Catalog, threads: Threads, _: object) -> None:
         self._catalog, self._threads = catalog, threads
         self._rounds: dict[tuple[int, int], list[Row]] = defaultdict(list)
         self._unawaited: dict[Warp, list[Row]] = defaultdict(list)

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from typing import Any
 
 import pyarrow as pa
@@ -10,8 +10,8 @@ import pyarrow as pa
 from racetrace_analyzer.catalog import Catalog
 from racetrace_analyzer.checks.jobs import Job, Outcome, run_job
 from racetrace_analyzer.conflicts.search import Search
-from racetrace_analyzer.conflicts.units import Unit
-from racetrace_analyzer.queries import table
+from racetrace_analyzer.conflicts.units import Unit, domains_of
+from racetrace_analyzer.queries import Relation, from_arrow, sql
 from racetrace_analyzer.results import code_digest
 from racetrace_trace.errors import RacetraceError
 from racetrace_trace.manifest import is_trace, load_manifest
@@ -24,18 +24,16 @@ WORKERLESS_SECONDS = 60
 _POLL_SECONDS = 0.1
 
 
-def _on_worker(trace: Trace, code: str, job: Job, domains: pa.Table | None) -> Outcome:
+def _on_worker(trace: Trace, code: str, job: Job, domains: pa.Table) -> Outcome:
     if code != code_digest():
         raise RacetraceError("a worker has another version of racetrace")
     if not is_trace(trace.folder) or load_manifest(trace.folder) != trace.manifest:
         raise RacetraceError(f"a worker does not see this trace at {trace.folder}")
     with trace.connect() as db:
-        if domains is not None:
-            db.register("domains", domains)
-        return run_job(Search(Catalog(db)), job)
+        return run_job(Search(Catalog(db)), from_arrow(db, domains), job)
 
 
-def run_on_cluster(address: str, trace: Trace, search: Search, jobs: Sequence[Job], progress: Progress) -> Outcome:
+def run_on_cluster(address: str, trace: Trace, domains: Relation, jobs: Sequence[Job], progress: Progress) -> Outcome:
     """The outcome is that of `run_here`. Dask runs a job again elsewhere if its worker dies."""
     try:
         from distributed import Client
@@ -47,7 +45,7 @@ def run_on_cluster(address: str, trace: Trace, search: Search, jobs: Sequence[Jo
     except (OSError, ValueError) as error:
         raise RacetraceError(f"cannot reach a Dask scheduler at {address}: {error}") from error
     with client:
-        futures = [client.submit(_on_worker, shared, code, job, _domains(search, job), pure=False) for job in jobs]
+        futures = [client.submit(_on_worker, shared, code, job, _domains(domains, job), pure=False) for job in jobs]
         try:
             return [
                 item
@@ -60,10 +58,10 @@ def run_on_cluster(address: str, trace: Trace, search: Search, jobs: Sequence[Jo
             raise RacetraceError(f"the Dask cluster at {address} failed: {error!r}") from error
 
 
-def _domains(search: Search, job: Job) -> pa.Table | None:
-    if not isinstance(job, Unit):
-        return None
-    return table(search.db, "conflicts/unit_domains", **asdict(job) | {"space": int(job.space)})
+def _domains(domains: Relation, job: Job) -> pa.Table:
+    if isinstance(job, Unit):
+        return domains_of(job, domains).arrow()
+    return sql(domains.db, "FROM {domains} LIMIT 0", domains=domains).arrow()
 
 
 def _await(client: Any, future: Any, done: int, total: int, progress: Progress) -> Outcome:

@@ -9,7 +9,7 @@ from racetrace_analyzer.checks.replicas import feeds_its_overwrite
 from racetrace_analyzer.conflicts.races import Example, Nature, Race
 from racetrace_analyzer.findings import Severity
 from racetrace_analyzer.ordering.rules import Assume
-from racetrace_analyzer.queries import run
+from racetrace_analyzer.queries import query
 from racetrace_trace.vocabulary import RANK_SHIFT, SHARED_START, Space, Uncertain
 
 
@@ -132,4 +132,4 @@ def _is_tensor_slot(catalog: Catalog, example: Example) -> bool:
 @lru_cache(maxsize=64)
 def _tensor_slot_spans(catalog: Catalog, launch: int, block: int, address: int) -> list[tuple[int, int | None]]:
     """An unrolled kernel asks about one word for thousands of pairs of sites."""
-    return run(catalog.db, "checks/tensor_slot", launch=launch, block=block, address=address).fetchall()
+    return query(catalog.db, "checks/tensor_slot", launch=launch, block=block, address=address).rows()

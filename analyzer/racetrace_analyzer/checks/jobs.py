@@ -12,6 +12,7 @@ from racetrace_analyzer.checks.mbarrier_init import InitOrderCheck
 from racetrace_analyzer.conflicts.search import Race, Search
 from racetrace_analyzer.conflicts.units import Unit
 from racetrace_analyzer.findings import Finding
+from racetrace_analyzer.queries import Relation
 from racetrace_trace.system.progress import Progress
 
 Job = Unit | int
@@ -19,14 +20,14 @@ Job = Unit | int
 Outcome = list[Race | Finding]
 
 
-def run_job(search: Search, job: Job) -> Outcome:
+def run_job(search: Search, domains: Relation, job: Job) -> Outcome:
     if isinstance(job, Unit):
-        return list(search.races(job))
+        return list(search.races(job, domains))
     listeners = (PhaseCheck, InitOrderCheck, MbarrierBytesCheck, RoundCheck, ClusterRoundCheck, LifetimeCheck)
     return list(check_execution(search, job, listeners))
 
 
-def run_here(search: Search, jobs: Sequence[Job], progress: Progress) -> Iterator[Race | Finding]:
+def run_here(search: Search, domains: Relation, jobs: Sequence[Job], progress: Progress) -> Iterator[Race | Finding]:
     for done, job in enumerate(jobs):
         progress("analyzing", done, len(jobs))
-        yield from run_job(search, job)
+        yield from run_job(search, domains, job)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from racetrace_analyzer.catalog import Catalog, Event
 from racetrace_analyzer.checks.faults import Account, Fault, make_finding
 from racetrace_analyzer.findings import Finding, Kind, Severity
-from racetrace_analyzer.queries import run
+from racetrace_analyzer.queries import query
 from racetrace_trace.reader import Trace
 from racetrace_trace.vocabulary import WARP_SIZE, Engine, Space
 
@@ -37,7 +37,7 @@ def loose_ends(trace: Trace, catalog: Catalog, faults: list[Fault]) -> Iterator[
 def _unawaited_stores(catalog: Catalog) -> Iterator[Finding]:
     if not any(site.engine == Engine.BULK_GROUP for site in catalog.sites.values()):
         return
-    for site, launch, read_awaited, threads, example in run(catalog.db, "checks/unawaited_stores").fetchall():
+    for site, launch, read_awaited, threads, example in query(catalog.db, "checks/unawaited_stores").rows():
         seq, block, warp, lane = example
         event = Event(site, launch, block, warp, lane, seq)
         account = _WRITES_IN_FLIGHT if read_awaited else _ALL_IN_FLIGHT
@@ -47,7 +47,7 @@ def _unawaited_stores(catalog: Catalog) -> Iterator[Finding]:
 def _leaked_columns(catalog: Catalog) -> Iterator[Finding]:
     if not any(site.opcode.startswith("tcgen05.alloc") for site in catalog.sites.values()):
         return
-    for site, launch, blocks, (seq, block, warp, columns) in run(catalog.db, "checks/leaked_columns").fetchall():
+    for site, launch, blocks, (seq, block, warp, columns) in query(catalog.db, "checks/leaked_columns").rows():
         account = Account(
             f"a block exits with {columns} columns of tensor memory allocated",
             "All tensor memory must be deallocated before the kernel exits.",

@@ -56,7 +56,7 @@ class _Word:
 
 
 class MbarrierBytesCheck:
-    def __init__(self, catalog: Catalog, threads: Threads) -> None:
+    def __init__(self, catalog: Catalog, threads: Threads, _: object) -> None:
         self._sites, self._threads, self._problems = catalog.sites, threads, Problems(catalog)
         self._words: dict[tuple[int, int], _Word] = defaultdict(_Word)
 

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from racetrace_analyzer.catalog import Catalog
-from racetrace_analyzer.checks.execution import event_of
+from racetrace_analyzer.checks.execution import CausalEvents
 from racetrace_analyzer.checks.mbarrier_problems import Problem, Problems
 from racetrace_analyzer.findings import Finding, Severity
 from racetrace_analyzer.ordering.coverage import Served
@@ -12,7 +12,6 @@ from racetrace_analyzer.ordering.events import MBARRIER_USES, Row
 from racetrace_analyzer.ordering.replay import Replay, spare_agents
 from racetrace_analyzer.ordering.rules import Assume
 from racetrace_analyzer.ordering.threads import WARP_BITS, WHOLE_BLOCK, Threads, Warp
-from racetrace_analyzer.queries import table
 from racetrace_trace.vocabulary import ALL_LANES, Space, SyncKind
 
 _UNPUBLISHED = Problem(
@@ -29,8 +28,8 @@ _UNPUBLISHED = Problem(
 class InitOrderCheck:
     """It notes each lane's first use that no block-wide barrier settles, and replays happens-before up to the last."""
 
-    def __init__(self, catalog: Catalog, threads: Threads) -> None:
-        self._catalog, self._threads = catalog, threads
+    def __init__(self, catalog: Catalog, threads: Threads, causal_events: CausalEvents) -> None:
+        self._catalog, self._threads, self._causal_events = catalog, threads, causal_events
         self._inits: dict[tuple[int, int], Row] = {}
         self._users: dict[tuple[int, Warp], int] = defaultdict(int)
         self._doubtful: dict[int, Row] = {}
@@ -50,9 +49,7 @@ class InitOrderCheck:
         if not self._doubtful:
             return
         catalog, problems, last = self._catalog, Problems(self._catalog), max(self._doubtful)
-        launch = event_of(self._doubtful[last]).launch
-        span = {"first_launch": launch, "last_launch": launch}
-        events = table(catalog.db, "ordering/events", **span, execution=False, engines=False, shuffles=False)
+        events = self._causal_events()
         threads = Threads(catalog.launches, {}, {}, spare_agents(events, catalog.sites))
         blocks = {init.key: threads.enrol(_block_key(init)) for init in self._doubtful.values()}
         served = Served(Space.SHARED, inits=True)

@@ -9,7 +9,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from racetrace_analyzer.catalog import Catalog, Event
-from racetrace_analyzer.queries import Database, run
+from racetrace_analyzer.queries import Database, query
 from racetrace_analyzer.sites import Site
 from racetrace_trace.vocabulary import ALL_LANES, WARP_SIZE, Op, lanes_of
 
@@ -34,10 +34,10 @@ class Origins:
 
 class _BlockLoads:
     def __init__(self, db: Database, launch: int, block: int) -> None:
-        self._rows = run(db, "checks/origins", launch=launch, block=block).fetchnumpy()
+        self._rows = query(db, "checks/origins", launch=launch, block=block).arrays()
         used = np.unique(self._rows["pattern"]).tolist()
-        query = "SELECT pattern, offsets FROM stored.patterns WHERE pattern IN (SELECT unnest(?::BIGINT[]))"
-        self.offsets: dict[int, list[int]] = dict(db.execute(query, [used]).fetchall())
+        text = "SELECT pattern, offsets FROM stored.patterns WHERE pattern IN (SELECT unnest(?::BIGINT[]))"
+        self.offsets: dict[int, list[int]] = dict(db.execute(text, [used]).fetchall())
 
     def before(self, store: Event, instructions: tuple[int, ...]) -> Iterator[tuple[int, ...]]:
         """The distinct loads of its warp by these instructions, latest first, with the columns `_LOAD`."""

@@ -11,9 +11,8 @@ from racetrace_analyzer.findings import Finding, HostSide, Kind, Side
 from racetrace_analyzer.identity import Origin, make_id
 from racetrace_analyzer.ordering.streams import HostCall
 from racetrace_analyzer.places import buffer_of
-from racetrace_analyzer.queries import run
+from racetrace_analyzer.streams.accesses import Footprint
 from racetrace_analyzer.streams.search import StreamRace, StreamSearch
-from racetrace_analyzer.streams.sweep import Footprint
 from racetrace_trace.vocabulary import CallKind, Op
 
 
@@ -26,6 +25,7 @@ def stream_races(catalog: Catalog) -> Iterator[Finding]:
 class _Findings:
     def __init__(self, search: StreamSearch) -> None:
         self._catalog, self._calls, self._words = search.catalog, search.calls, HostWords(search)
+        self._search = search
 
     def of(self, races: list[StreamRace]) -> Iterator[Finding]:
         groups: dict[tuple[str, tuple[str, ...]], list[tuple[StreamGrade, StreamRace]]] = defaultdict(list)
@@ -59,12 +59,6 @@ class _Findings:
             return f"{call.name}:{identities.line_mark(*self._words.source_of(call)[:2])}"
         return f"{self._catalog.launches[call.launch].family}:{identities.site_mark(footprint.site)}"
 
-    def _event(self, footprint: Footprint, address: int) -> Event | None:
-        if footprint.site is None:
-            return None
-        where = {"launch": self._calls[footprint.call].launch, "class": footprint.site, "address": address}
-        return Event(*run(self._catalog.db, "streams/example", **where, allocation=footprint.allocation).fetchall()[0])
-
     def _side(self, footprint: Footprint, event: Event | None, other: HostCall) -> Side:
         call = self._calls[footprint.call]
         file, line, stack = self._words.source_of(call)
@@ -78,7 +72,10 @@ class _Findings:
 
     def _finding(self, identity: str, grade: StreamGrade, race: StreamRace, count: int) -> Finding:
         footprints, address = (race.clash.first, race.clash.second), race.clash.address
-        calls, events = [self._calls[f.call] for f in footprints], [self._event(f, address) for f in footprints]
+        calls, events = (
+            [self._calls[f.call] for f in footprints],
+            [self._search.example(f, address) for f in footprints],
+        )
         event = events[1] or events[0]
         buffer, space = buffer_of(self._catalog, footprints[0].allocation, event, address)
         launches = [None if call.launch is None else self._catalog.launches[call.launch] for call in calls]

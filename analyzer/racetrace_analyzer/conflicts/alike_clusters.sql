@@ -1,9 +1,8 @@
 -- Clusters with one signature made the same synchronisation and the same shared and tensor accesses in the same order.
 -- Nothing else can order those accesses, unless the launch has an ordinary strong access to global memory.
-CREATE OR REPLACE TEMP TABLE twins AS
 WITH alone AS (
     SELECT launch FROM stored.launches WHERE has_engines(launch)
-    EXCEPT SELECT launch FROM stored.accesses JOIN site_facts USING (site) WHERE space = space_code('global') AND strong AND ordinary
+    EXCEPT SELECT launch FROM stored.accesses JOIN {site_facts} USING (site) WHERE space = space_code('global') AND strong AND ordinary
 ),
 events AS MATERIALIZED (
     SELECT *, cluster_of(launch, block) AS cluster, min(seq) OVER (PARTITION BY launch, cluster_of(launch, block)) AS first

@@ -1,7 +1,6 @@
 """The rows that survived the filters, as the sweep wants them."""
 
 from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
-from dataclasses import asdict
 from functools import cached_property
 from itertools import chain, pairwise
 
@@ -27,7 +26,7 @@ from racetrace_analyzer.ordering.rules import Assume
 from racetrace_analyzer.ordering.tcgen05 import operation_key
 from racetrace_analyzer.ordering.thread_sync import tensor_side
 from racetrace_analyzer.ordering.threads import BLOCK_BITS, WARP_BITS, WHOLE_BLOCK, Threads
-from racetrace_analyzer.queries import run
+from racetrace_analyzer.queries import Relation, query, sql
 from racetrace_analyzer.sites import Site
 from racetrace_trace.vocabulary import ALL_LANES, RANK_SHIFT, Engine, Proxy, Semantics, Space
 
@@ -41,20 +40,32 @@ _REGION_SHARE = 3
 
 
 class Candidates:
-    def __init__(self, catalog: Catalog, unit: Unit) -> None:
+    def __init__(
+        self, catalog: Catalog, unit: Unit, site_facts: Relation, candidates: Relation, excused: Relation
+    ) -> None:
         self._catalog, self._space = catalog, unit.space
-        fetched = run(catalog.db, "conflicts/rows", **asdict(unit)).fetchnumpy()
+        fetched = query(
+            catalog.db,
+            "conflicts/rows",
+            site_facts=site_facts,
+            candidates=candidates,
+            excused=excused,
+            first_launch=unit.first_launch,
+            last_launch=unit.last_launch,
+        ).arrays()
         column = {name: np.asarray(values, np.int64) for name, values in fetched.items()}
         self._keys = column["warp"]
         blocks = self._keys >> WARP_BITS << WARP_BITS | WHOLE_BLOCK
         agents = np.union1d(self._keys, blocks)
         self._agents: dict[Hashable, int] = {key: agent for agent, key in enumerate(agents.tolist())}
-        patterns = catalog.db.sql(
+        patterns = sql(
+            catalog.db,
             "SELECT pattern, offsets, coalesce(lengths, list_transform(offsets, lambda _: 0)) AS lengths "
             "FROM stored.patterns "
-            "SEMI JOIN (SELECT pattern FROM candidates UNION ALL SELECT part_pattern FROM stored.operand_parts) "
-            "USING (pattern) ORDER BY pattern"
-        ).to_arrow_table()
+            "SEMI JOIN (SELECT pattern FROM {candidates} UNION ALL SELECT part_pattern FROM stored.operand_parts) "
+            "USING (pattern) ORDER BY pattern",
+            candidates=candidates,
+        ).arrow()
         offsets = patterns["offsets"].combine_chunks()
         self._offsets = np.array([offsets.values, patterns["lengths"].combine_chunks().values], np.int64)
         """Each lane's or run's offset, and a run's length."""

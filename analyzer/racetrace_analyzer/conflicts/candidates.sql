@@ -1,11 +1,10 @@
 -- The second filter keeps the rows that touch a 64-byte line in which two different threads meet on a written byte.
 -- It works on whole rows: only each distinct shape is expanded into lanes.
-CREATE OR REPLACE TEMP TABLE candidates AS
 WITH footprints AS MATERIALIZED (
     -- The same lanes on the same bytes count once, which discards a thread's conflicts with itself.
     -- An engine's access can race with its own thread's, so it never merges.
     SELECT launch, owner, part, block, warp, mask, base, pattern, bytes, bit_or(traits) AS traits
-    FROM suspects GROUP BY launch, owner, part, block, warp, mask, base, pattern, bytes, CASE WHEN NOT ordinary THEN seq END
+    FROM {suspects} GROUP BY launch, owner, part, block, warp, mask, base, pattern, bytes, CASE WHEN NOT ordinary THEN seq END
 ),
 layouts AS MATERIALIZED (
     FROM (SELECT DISTINCT pattern, bytes, base & 63 AS skew FROM footprints) JOIN stored.patterns USING (pattern)
@@ -37,6 +36,6 @@ lines AS (
 contested AS MATERIALIZED (
     FROM lines WHERE may_race(traits, in_one_block(launch, $space)) AND (written & only_read != 0 OR stores > bit_count(written))
 )
-FROM suspects
+FROM {suspects}
 SEMI JOIN (FROM touches SEMI JOIN contested USING (launch, owner, part, line))
 USING (launch, owner, part, base, pattern, bytes)

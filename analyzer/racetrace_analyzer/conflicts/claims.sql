@@ -1,6 +1,5 @@
 -- The words that a thread polls and then changes with a store, although no atomic has picked it to do so.
 -- Two threads that do this after waiting for the same thing can both get through.
-CREATE OR REPLACE TEMP TABLE claims AS
 WITH rows AS NOT MATERIALIZED (
     SELECT a.*, op, awaits, unread, op = 'read' AND polls AS looks, op = 'write' AND unchanged != mask AS changes
     FROM stored.accesses a JOIN stored.sites USING (site) WHERE scope > 0 AND engine = 'thread' AND pattern >= 0

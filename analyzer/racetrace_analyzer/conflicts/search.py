@@ -1,9 +1,10 @@
 """Finds the racing pairs of sites in one unit."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import asdict, replace
-from functools import cache
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import cache, cached_property
 
 import pyarrow as pa
 
@@ -22,12 +23,15 @@ from racetrace_analyzer.conflicts.cures import (
     is_slot_read,
     try_on,
 )
+from racetrace_analyzer.conflicts.filters import Filtered, filter_rows
 from racetrace_analyzer.conflicts.polling import Polling
 from racetrace_analyzer.conflicts.races import Nature, Race
 from racetrace_analyzer.conflicts.stale_reads import stale_reads
-from racetrace_analyzer.conflicts.units import Unit, filter_rows
+from racetrace_analyzer.conflicts.units import Unit
+from racetrace_analyzer.ordering.events import Involved
 from racetrace_analyzer.ordering.rules import Assume
-from racetrace_analyzer.queries import run, table
+from racetrace_analyzer.prelude import define_macros, site_facts_of
+from racetrace_analyzer.queries import Relation, StoredRelation, query, sql
 from racetrace_trace.vocabulary import Engine, Op, Scope, Semantics, Space
 
 __all__ = ["Nature", "Race", "Search"]
@@ -36,13 +40,8 @@ __all__ = ["Nature", "Race", "Search"]
 class Search:
     def __init__(self, catalog: Catalog) -> None:
         self.catalog, self.db = catalog, catalog.db
-        run(self.db, "conflicts/engine_launches" if catalog.has_engines else "conflicts/plain_launches")
-        run(self.db, "conflicts/site_facts")
-        run(self.db, "conflicts/macros")
-        run(self.db, "conflicts/lanes")
-        run(self.db, "ordering/senders")
-        if catalog.has_engines:
-            run(self.db, "conflicts/alike_clusters")
+        define_macros(catalog)
+        self.site_facts = site_facts_of(self.db).store()
         self._polling = Polling(catalog)
         sites = catalog.sites.values()
         self.signals = any(site.scope for site in sites if site.bytes)
@@ -59,23 +58,44 @@ class Search:
         self._engines = {site.engine for site in sites}
         self._clusters = any(launch.cluster != (1, 1, 1) for launch in catalog.launches.values())
 
-    def races(self, unit: Unit) -> Iterator[Race]:
-        races = self._unordered(unit) if filter_rows(self.db, unit) else {}
-        yield from races.values()
-        for stale in stale_reads(self.db, unit) if self._noncoherent and unit.space == Space.GLOBAL else ():
-            example = stale.examples[0]
-            unordered = races.get(Key(example.first.site, example.second.site, Nature.PLAIN))
-            if not unordered or unordered.cure:
-                yield stale
+    @cached_property
+    def alike_clusters(self) -> Relation:
+        """The signature of each cluster that has one."""
+        if not self.catalog.has_engines:
+            return sql(self.db, "SELECT 0 AS launch, 0 AS cluster, 0::HUGEINT AS signature WHERE false")
+        return query(self.db, "conflicts/alike_clusters", site_facts=self.site_facts).store()
 
-    def _unordered(self, unit: Unit) -> Races:
-        self._polling.list_excused()
-        candidates = Candidates(self.catalog, unit)
-        run(self.db, "conflicts/involved")
+    def races(self, unit: Unit, domains: Relation) -> list[Race]:
+        with filter_rows(self.site_facts, domains, unit) as rows:
+            return self.races_among(rows)
+
+    def races_among(self, rows: Filtered) -> list[Race]:
+        with ExitStack() as stored:
+            races = self._unordered(rows, stored) if rows.candidates.size else {}
+        found = list(races.values())
+        if self._noncoherent and rows.unit.space == Space.GLOBAL:
+            for stale in stale_reads(rows.suspects, rows.unit):
+                example = stale.examples[0]
+                unordered = races.get(Key(example.first.site, example.second.site, Nature.PLAIN))
+                if not unordered or unordered.cure:
+                    found.append(stale)
+        return found
+
+    def _unordered(self, rows: Filtered, stored: ExitStack) -> Races:
+        unit = rows.unit
+        candidates = Candidates(self.catalog, unit, self.site_facts, rows.candidates, self._polling.excused)
+        text = "SELECT DISTINCT launch, cluster_of(launch, block) AS cluster FROM {candidates}"
+        clusters = stored.enter_context(sql(self.db, text, candidates=rows.candidates).store())
+        involved = Involved(self.site_facts, clusters, unit.first_launch, unit.last_launch)
+
+        @cache
+        def signals(orders_fences: bool) -> StoredRelation:
+            found = involved.signals(fences_ordered=orders_fences) if self._releases else involved.no_signals()
+            return stored.enter_context(found)
 
         @cache
         def events(orders_fences: bool, shuffles: bool) -> pa.Table:
-            return table(self.db, "ordering/events", **self._parameters(unit), shuffles=shuffles)
+            return involved.events(signals(orders_fences), self.catalog.has_engines, shuffles=shuffles)
 
         def sweep(assume: Assume, keys: Sequence[Key] | None = None, grain: int = candidates.grain) -> Races:
             chosen = events(assume.orders_fences, Assume.SHUFFLES_FORWARD in assume)
@@ -84,10 +104,11 @@ class Search:
 
         # The order of fence.sc only removes races, so a unit that has none without it does not pay for it.
         rules = Assume.SC_AS_ACQ_REL
-        signalled, races = self._find_signals(unit, rules), sweep(rules)
-        if races and self._sc_fences and run(self.db, "ordering/has_sc_fence", **asdict(unit)).fetchall()[0][0]:
+        races = sweep(rules)
+        if races and self._sc_fences and involved.has_sc_fence():
             rules = Assume.NOTHING
-            signalled, races = self._find_signals(unit, rules), sweep(rules, list(races))
+            races = sweep(rules, list(races))
+        signalled = signals(rules.orders_fences).size > 0
         found = self._diagnose(sweep, races, rules, self._cures(unit, rules, signalled))
         races, rough = {}, defaultdict(list)
         for key, (race, assume) in sorted(found.items()):
@@ -109,17 +130,6 @@ class Search:
             return found
         refills = [key for key in races if is_refill(sites[key.first], sites[key.second])]
         return try_on(sweep, found, refills, rules | Assume.PRODUCTION, Assume.WGMMA_CONVERGES)
-
-    def _parameters(self, unit: Unit) -> dict[str, object]:
-        return {**asdict(unit), "engines": self.catalog.has_engines, "execution": False}
-
-    def _find_signals(self, unit: Unit, rules: Assume) -> bool:
-        """Fills the table `signals`, and returns whether it has a row."""
-        query = "ordering/signals" if self._releases else "ordering/no_signals"
-        self.db.execute("SET VARIABLE fences_ordered = ?", [rules.orders_fences])
-        rows = run(self.db, query, **self._parameters(unit)).fetchall()
-        self.db.execute("RESET VARIABLE fences_ordered")
-        return bool(rows and rows[0][0])
 
     def _cures(self, unit: Unit, rules: Assume, signalled: bool) -> list[Assume]:
         """Those that could change anything here, the mildest first."""

@@ -1,12 +1,12 @@
 -- For each write and ld.global.nc among the suspects, the lanes that read bytes which the launch wrote earlier.
 -- Kernels that work in place read first, so times are compared for whole 64-byte lines before any row becomes lanes.
 WITH domains AS (
-    SELECT launch, part FROM suspects JOIN stored.sites USING (site) GROUP BY ALL
+    SELECT launch, part FROM {suspects} JOIN stored.sites USING (site) GROUP BY ALL
     HAVING min(seq) FILTER (traits & 1 != 0) < max(seq) FILTER (noncoherent)
 ),
 rows AS MATERIALIZED (
     SELECT s.*, instruction, traits & 1 != 0 AS writes
-    FROM suspects s SEMI JOIN domains USING (launch, part) JOIN stored.sites USING (site) WHERE traits & 1 != 0 OR noncoherent
+    FROM {suspects} s SEMI JOIN domains USING (launch, part) JOIN stored.sites USING (site) WHERE traits & 1 != 0 OR noncoherent
 ),
 pieces AS MATERIALIZED (
     SELECT *, unnest(generate_series(start >> 6, (start + length - 1) >> 6)) AS step

@@ -1,5 +1,4 @@
 -- The first filter keeps the rows of the domains that could hold a race.
-CREATE OR REPLACE TEMP TABLE suspects AS
 SELECT a.*, traits, bytes, ordinary
 FROM (SELECT *, domain_owner(launch, $space, block) AS owner,
              domain_part(launch, $space, epoch, allocation) AS part
@@ -8,6 +7,9 @@ FROM (SELECT *, domain_owner(launch, $space, block) AS owner,
         AND cluster_of(launch, block) BETWEEN $first_block AND $last_block
         AND (has_engines(launch) OR epoch BETWEEN $first_epoch AND $last_epoch)
         AND allocation BETWEEN $first_allocation AND $last_allocation AND base < $high) a
-SEMI JOIN (FROM domains WHERE suspect AND space = $space AND launch BETWEEN $first_launch AND $last_launch)
+SEMI JOIN (FROM {domains} WHERE suspect AND space = $space AND launch BETWEEN $first_launch AND $last_launch)
 USING (launch, owner, part)
-JOIN site_facts USING (site)
+JOIN {site_facts} USING (site)
+-- A unit that starts inside an allocation has no use for the rows that end before it.
+ANTI JOIN (SELECT pattern, list_max(offsets) + coalesce(list_max(lengths), 0) AS reach FROM stored.patterns WHERE $low > 0) p
+ON a.pattern = p.pattern AND base < $low - reach

@@ -9,7 +9,8 @@ from pathlib import Path
 import duckdb
 import pyarrow as pa
 
-from racetrace_analyzer.queries import Database, run
+from racetrace_analyzer.prelude import site_facts_of
+from racetrace_analyzer.queries import Database, Relation, from_arrow, query, sql
 from racetrace_trace.errors import TraceError
 from racetrace_trace.manifest import TableFile, load_manifest
 from racetrace_trace.reader import Trace
@@ -48,10 +49,8 @@ class HeadStart:
 
     def add(self, trace: Trace) -> None:
         first, tallies = self.done_for(trace)
-        with trace.connect() as self._db, trace.excerpt(self._db, first):
-            run(self._db, "conflicts/site_facts")
-            run(self._db, "conflicts/tallies")
-            self._tallies, self._files = [*tallies, self._db.table("tallies").to_arrow_table()], trace.files
+        with trace.connect() as self._db, _tally(site_facts_of(self._db).store(), trace, first) as batch:
+            self._tallies, self._files = [*tallies, batch.arrow()], trace.files
 
     @contextmanager
     def following(self) -> Iterator[None]:
@@ -83,13 +82,20 @@ class HeadStart:
         return sum(tally.nbytes for tally in self._tallies) < self._budget
 
 
-def find_domains(db: Database, trace: Trace, head_start: HeadStart | None = None) -> None:
-    """Fills the table `domains`."""
+@contextmanager
+def all_tallies(site_facts: Relation, trace: Trace, head_start: HeadStart | None) -> Iterator[Relation]:
+    """Of the whole trace. Only what the head start has left is scanned."""
     first, tallies = head_start.done_for(trace) if head_start else (0, [])
-    with trace.excerpt(db, first):
-        run(db, "conflicts/tallies")
-        if tallies:
-            db.register("earlier_tallies", pa.concat_tables(tallies))
-        else:
-            db.execute("CREATE TEMP VIEW earlier_tallies AS FROM tallies WHERE false")
-        run(db, "conflicts/domains")
+    with _tally(site_facts, trace, first) as later:
+        if not tallies:
+            yield later
+            return
+        with from_arrow(later.db, pa.concat_tables(tallies)) as earlier:
+            yield sql(later.db, "FROM {later} UNION ALL FROM {earlier}", later=later, earlier=earlier)
+
+
+@contextmanager
+def _tally(site_facts: Relation, trace: Trace, first_file: int) -> Iterator[Relation]:
+    db = site_facts.db
+    with trace.excerpt(db, first_file):
+        yield query(db, "conflicts/tallies", accesses=sql(db, "FROM stored.excerpt"), site_facts=site_facts)

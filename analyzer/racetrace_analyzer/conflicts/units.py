@@ -1,13 +1,12 @@
 """Cuts a trace into units that can be searched independently, each with a bounded number of rows."""
 
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import asdict, dataclass, replace
-from enum import Enum, auto
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from itertools import groupby, pairwise
 from typing import NamedTuple
 
-from racetrace_analyzer.conflicts.races import Race
-from racetrace_analyzer.queries import Database, run
+from racetrace_analyzer.ordering.events import releasing_writes
+from racetrace_analyzer.queries import Relation, query, sql
 from racetrace_trace.vocabulary import Space
 
 UNIT_ROWS = 1 << 20
@@ -37,10 +36,6 @@ class Unit:
     low: int = 0
     high: int = _END
 
-    @property
-    def whole_allocations(self) -> bool:
-        return (self.low, self.high) == (0, _END)
-
 
 class _Part(NamedTuple):
     space: int
@@ -52,70 +47,13 @@ class _Part(NamedTuple):
     last_epoch: int
 
 
-class _Sample(Enum):
-    CLEAN = auto()
-    TOLERATED = auto()
-    """It has races, but none that another cluster's data could make worse than pedantic."""
-    CONTESTED = auto()
-
-
-@dataclass(frozen=True)
-class Plan:
-    units: list[Unit]
-    lane_accesses: int
-
-
 def rows_within(memory: int) -> int:
     """The size of a unit under a budget in bytes."""
     return min(UNIT_ROWS, max(_FEWEST_ROWS, memory // _ROW_BYTES))
 
 
-def plan(db: Database, limit: int, races: Callable[[Unit], Iterable[Race]]) -> Plan:
-    """Needs the table `domains`. `races` searches one unit.
-
-    Most blocks and loop turns use shared memory in the same way, so one domain of each kind is tried first. Without
-    engines a kind is only its accesses, so the sample must pass the filters. With them it includes their order too.
-    """
-    _clear_alike(db, limit, lambda unit: _Sample.CONTESTED if filter_rows(db, unit) else _Sample.CLEAN, engines=False)
-    if db.sql("FROM twins LIMIT 1").fetchall():
-        run(db, "conflicts/twin_domains")
-        _clear_alike(db, limit, lambda unit: _judge(list(races(unit))), engines=True)
-    return Plan(_units(db, limit), db.sql("SELECT coalesce(sum(lanes), 0) FROM domains").fetchall()[0][0])
-
-
-def filter_rows(db: Database, unit: Unit) -> bool:
-    """Fills the table `candidates`, and returns whether it has a row."""
-    parameters = {**asdict(unit), "space": int(unit.space)}
-    run(db, "conflicts/suspects", **parameters)
-    if not unit.whole_allocations:
-        run(db, "conflicts/trim", **parameters)
-    return run(db, "conflicts/candidates", **parameters).fetchall() != [(0,)]
-
-
-def _judge(races: list[Race]) -> _Sample:
-    if not races:
-        return _Sample.CLEAN
-    return _Sample.TOLERATED if all(race.tolerated for race in races) else _Sample.CONTESTED
-
-
-def _clear_alike(db: Database, limit: int, judge: Callable[[Unit], _Sample], engines: bool) -> None:
-    ((rows, domains, kinds),) = run(db, "conflicts/kinds", engines=engines).fetchall()
-    if domains >= 2 * kinds and rows > (0 if engines else limit // 64):
-        db.execute("ALTER TABLE domains RENAME TO alike")
-        run(db, "conflicts/samples", engines=engines)
-        db.execute(
-            "CREATE OR REPLACE TEMP TABLE cleared AS SELECT signature, launch, owner, false AS tolerated FROM domains"
-        )
-        for unit in _units(db, limit):
-            if (verdict := judge(unit)) == _Sample.CONTESTED:
-                run(db, "conflicts/contested_samples")
-            elif verdict == _Sample.TOLERATED:
-                run(db, "conflicts/tolerated_samples")
-        run(db, "conflicts/clear_alike")
-
-
-def _units(db: Database, limit: int) -> list[Unit]:
-    parts = [_Part(*row) for row in run(db, "conflicts/plan").fetchall()]
+def cut_into_units(site_facts: Relation, domains: Relation, limit: int) -> list[Unit]:
+    parts = [_Part(*row) for row in query(domains.db, "conflicts/plan", domains=domains).rows()]
     units = []
     for space, group in groupby(parts, key=lambda part: part.space):
         launches = [list(members) for _, members in groupby(group, key=lambda part: part.launch)]
@@ -123,14 +61,31 @@ def _units(db: Database, limit: int) -> list[Unit]:
             if len(batch) > 1:
                 units.append(Unit(Space(space), batch[0][0].launch, batch[-1][0].launch))
             else:
-                units += _split_launch(batch[0], _launch_limit(db, batch[0], limit))
+                units += _split_launch(batch[0], _launch_limit(site_facts, batch[0], limit))
     return units
 
 
-def _launch_limit(db: Database, parts: list[_Part], limit: int) -> int:
+def domains_of(unit: Unit, domains: Relation) -> Relation:
+    """Those that a search of the unit needs."""
+    return sql(
+        domains.db,
+        """FROM {domains} WHERE suspect AND space = $space AND launch BETWEEN $first_launch AND $last_launch
+           AND (space = space_code('global') OR owner BETWEEN $first_block AND $last_block)""",
+        domains=domains,
+        space=int(unit.space),
+        first_launch=unit.first_launch,
+        last_launch=unit.last_launch,
+        first_block=unit.first_block,
+        last_block=unit.last_block,
+    )
+
+
+def _launch_limit(site_facts: Relation, parts: list[_Part], limit: int) -> int:
     if sum(part.rows for part in parts) <= limit:
         return limit
-    ((events,),) = run(db, "conflicts/common_events", launch=parts[0].launch).fetchall()
+    launch = parts[0].launch
+    writes = releasing_writes(site_facts, launch, launch)
+    events = query(writes.db, "conflicts/common_events", releasing_writes=writes, launch=launch).value()
     return limit + ROWS_PER_EVENT * int(events)
 
 

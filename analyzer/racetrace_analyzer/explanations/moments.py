@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from racetrace_analyzer.catalog import Catalog, Event
 from racetrace_analyzer.findings import Dim3, Finding
+from racetrace_analyzer.queries import Database, Relation, query
 from racetrace_trace.vocabulary import WARP_SIZE, Engine, SyncKind
 
 ACCESS = -1
@@ -42,6 +43,10 @@ class Moment(NamedTuple):
 
     def is_(self, event: Event) -> bool:
         return self.seq == event.seq and self.site == event.site and self.by(event)
+
+
+def all_moments(db: Database) -> Relation:
+    return query(db, "explanations/moments")
 
 
 def events_of(catalog: Catalog, finding: Finding) -> list[Event]:

@@ -1,5 +1,4 @@
 -- Accesses and synchronisation as one stream. The columns are those of Moment in moments.py.
-CREATE OR REPLACE TEMP VIEW moments AS
 SELECT seq, launch, block, warp, epoch, site, mask, kind, object AS target, phase, count AS number, operand,
        -1 AS space, -1 AS allocation, 0 AS base, 0 AS pattern, 0 AS unchanged
 FROM stored.syncs

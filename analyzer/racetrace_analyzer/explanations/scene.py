@@ -7,9 +7,17 @@ from functools import cached_property
 
 from racetrace_analyzer.catalog import Catalog, Event
 from racetrace_analyzer.explanations.actions import action, frame_beside
-from racetrace_analyzer.explanations.moments import ARRIVALS, BLOCK_BARRIERS, CLUSTER_BARRIERS, MBARRIERS, WAITS, Moment
+from racetrace_analyzer.explanations.moments import (
+    ARRIVALS,
+    BLOCK_BARRIERS,
+    CLUSTER_BARRIERS,
+    MBARRIERS,
+    WAITS,
+    Moment,
+    all_moments,
+)
 from racetrace_analyzer.findings import Frame, Step
-from racetrace_analyzer.queries import run
+from racetrace_analyzer.queries import query
 from racetrace_analyzer.sites import Site
 from racetrace_trace.vocabulary import RANK_SHIFT, Scope, Space, SyncKind, lanes_of
 
@@ -29,7 +37,6 @@ class Stage:
         self._whole: dict[tuple[int, int, int], list[Moment]] = {}
         self._unused: dict[tuple[int, int], dict[tuple[int, int], int]] = {}
         self._variables: dict[int, list[tuple[int, int, str | None]]] = {}
-        run(catalog.db, "explanations/moments")
 
     def scene(self, events: list[Event]) -> "Scene":
         moments = {moment for event in events for moment in self._window(event)}
@@ -40,15 +47,18 @@ class Stage:
         if key in self._whole:
             return self._whole[key]
         where = {"launch": event.launch, "block": event.block, "warp": event.warp, "seq": event.seq}
-        moments = list(map(Moment._make, run(self.catalog.db, "explanations/window", **where, reach=_REACH).fetchall()))
+        db = self.catalog.db
+        moments = list(
+            map(Moment._make, query(db, "explanations/window", moments=all_moments(db), **where, reach=_REACH).rows())
+        )
         if len(moments) < _REACH:
             self._whole[key] = moments
         return moments
 
     def load_patterns(self, moments: Iterable[Moment]) -> None:
         if missing := {moment.pattern for moment in moments} - self._offsets.keys():
-            query = "SELECT pattern, offsets FROM stored.patterns WHERE pattern IN (SELECT unnest(?::BIGINT[]))"
-            self._offsets.update(self.catalog.db.execute(query, [list(missing)]).fetchall())
+            text = "SELECT pattern, offsets FROM stored.patterns WHERE pattern IN (SELECT unnest(?::BIGINT[]))"
+            self._offsets.update(self.catalog.db.execute(text, [list(missing)]).fetchall())
 
     def locations(self, moment: Moment) -> Iterator[tuple[int, Location]]:
         """Each lane's, for an access whose pattern has been loaded."""
@@ -58,8 +68,8 @@ class Stage:
 
     def mbarrier_name(self, launch: int, address: int) -> str:
         if launch not in self._variables:
-            query = "SELECT address, bytes, name FROM stored.allocations WHERE launch = ? AND kind = 'variable'"
-            self._variables[launch] = self.catalog.db.execute(query, [launch]).fetchall()
+            text = "SELECT address, bytes, name FROM stored.allocations WHERE launch = ? AND kind = 'variable'"
+            self._variables[launch] = self.catalog.db.execute(text, [launch]).fetchall()
         address %= 1 << RANK_SHIFT
         for start, size, name in self._variables[launch]:
             if name and start <= address < start + size:
@@ -74,8 +84,8 @@ class Stage:
             return moment.mask if not site.polls and _DISCARDED.match(self.catalog.quote(*site.place) or "") else 0
         key = (moment.launch, moment.block)
         if key not in self._unused:
-            query = "SELECT warp, instruction, mask FROM stored.unused_loads WHERE launch = ? AND block = ?"
-            self._unused[key] = {(w, i): mask for w, i, mask in self.catalog.db.execute(query, key).fetchall()}
+            text = "SELECT warp, instruction, mask FROM stored.unused_loads WHERE launch = ? AND block = ?"
+            self._unused[key] = {(w, i): mask for w, i, mask in self.catalog.db.execute(text, key).fetchall()}
         return self._unused[key].get((moment.warp, site.instruction), 0)
 
 

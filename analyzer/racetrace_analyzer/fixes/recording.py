@@ -10,8 +10,9 @@ import pyarrow as pa
 
 from racetrace_analyzer.catalog import Catalog, Event, Launch
 from racetrace_analyzer.checks.analysis import analyze
-from racetrace_analyzer.explanations.moments import ACCESS, Moment
+from racetrace_analyzer.explanations.moments import ACCESS, Moment, all_moments
 from racetrace_analyzer.findings import Finding
+from racetrace_analyzer.queries import Database, Relation, sql
 from racetrace_analyzer.sites import Site
 from racetrace_analyzer.words import plural
 from racetrace_trace.reader import open_trace
@@ -24,9 +25,12 @@ WHOLE_ROWS = 30_000
 """Up to this many events, a fix is checked on every launch of its kernel."""
 MAX_ROWS = 150_000
 _COLUMNS = {"object": "target", "count": "number"}
-_IN_BLOCKS = (
-    "launch IN (SELECT unnest($launches::INTEGER[])) AND ($blocks::INTEGER[] IS NULL OR list_contains($blocks, block))"
-)
+_IN_BLOCKS = """FROM {rows} WHERE launch IN (SELECT unnest($launches::INTEGER[]))
+    AND ($blocks::INTEGER[] IS NULL OR list_contains($blocks, block))"""
+_USED_PATTERNS = """FROM stored.patterns WHERE pattern IN (
+    SELECT unnest([pattern, operand]) FROM {moments} UNION SELECT part_pattern FROM stored.operand_parts)"""
+_USED_SITES = """FROM stored.sites
+    WHERE site IN (SELECT site FROM {moments} UNION SELECT unnest([site, expected]) FROM {faults})"""
 WarpKey = tuple[int, int, int]
 """A launch, a block and a warp."""
 
@@ -37,9 +41,15 @@ class Selection:
     blocks: tuple[int, ...] | None
     words: str
 
-    @property
-    def parameters(self) -> dict[str, object]:
-        return {"launches": list(self.launches), "blocks": self.blocks and list(self.blocks)}
+    def of(self, rows: Relation) -> Relation:
+        """Those that lie in the selected blocks."""
+        return sql(
+            rows.db, _IN_BLOCKS, rows=rows, launches=list(self.launches), blocks=self.blocks and list(self.blocks)
+        )
+
+    def fits(self, db: Database, limit: int) -> bool:
+        text = "SELECT count(*) <= $limit FROM (FROM {moments} LIMIT $limit + 1)"
+        return bool(sql(db, text, moments=self.of(all_moments(db)), limit=limit).value())
 
 
 def select(catalog: Catalog, events: list[Event]) -> Selection | None:
@@ -55,8 +65,7 @@ def select(catalog: Catalog, events: list[Event]) -> Selection | None:
         members = tuple(sorted({member for block in blocks for member in launch.cluster_blocks(block)}))
         words = f"{len(members)} of the {plural(total, 'block')} of launch {launch.id}"
         choices.append((Selection((launch.id,), members, words), limit))
-    query = f"SELECT count(*) FROM (FROM moments WHERE {_IN_BLOCKS} LIMIT {MAX_ROWS + 1})"
-    return next((c for c, limit in choices if catalog.db.execute(query, c.parameters).fetchall()[0][0] <= limit), None)
+    return next((selection for selection, limit in choices if selection.fits(catalog.db, limit)), None)
 
 
 @dataclass(frozen=True)
@@ -73,23 +82,17 @@ class Recording:
 
     @classmethod
     def load(cls, catalog: Catalog, selection: Selection) -> "Recording":
-        db, where = catalog.db, selection.parameters
-
-        def fetch(table: str, condition: str = "") -> pa.Table:
-            query = f"FROM stored.{table} WHERE {condition}" if condition else f"FROM stored.{table}"
-            return db.sql(query, params=where if condition else None).to_arrow_table().cast(TABLES[table])
-
-        moments = sorted(map(Moment._make, db.execute(f"FROM moments WHERE {_IN_BLOCKS}", where).fetchall()))
-        used = f"SELECT unnest([pattern, operand]) FROM moments WHERE {_IN_BLOCKS}"
-        used += " UNION SELECT part_pattern FROM stored.operand_parts"
-        conditions = {"patterns": f"pattern IN ({used})", "faults": _IN_BLOCKS, "unused_loads": _IN_BLOCKS}
-        conditions["sites"] = (
-            f"site IN (SELECT site FROM moments WHERE {_IN_BLOCKS} "
-            f"UNION SELECT unnest([site, expected]) FROM stored.faults WHERE {_IN_BLOCKS})"
-        )
+        db = catalog.db
         # Without the host's calls, nothing is looked for between launches.
         names = [name for name in TABLES if name not in ("accesses", "syncs", "modules", "host_calls")]
-        tables = {name: fetch(name, conditions.get(name, "")) for name in names}
+        kept = {name: sql(db, f"FROM stored.{name}") for name in names}
+        selected = selection.of(all_moments(db))
+        kept["faults"] = selection.of(kept["faults"])
+        kept["unused_loads"] = selection.of(kept["unused_loads"])
+        kept["patterns"] = sql(db, _USED_PATTERNS, moments=selected)
+        kept["sites"] = sql(db, _USED_SITES, moments=selected, faults=kept["faults"])
+        tables = {name: rows.arrow().cast(TABLES[name]) for name, rows in kept.items()}
+        moments = sorted(map(Moment._make, selected.rows()))
         rows = {row["site"]: row for row in tables.pop("sites").to_pylist()}
         blocks = tuple(sorted({(moment.launch, moment.block) for moment in moments}))
         return cls(catalog.launches, blocks, moments, {site: catalog.sites[site] for site in rows}, rows, tables)

@@ -1,14 +1,13 @@
 -- Each lane's access to a sector that may carry a release: one that a warp wrote strongly after a releasing operation.
-CREATE OR REPLACE TEMP TABLE signals AS
 WITH rows AS NOT MATERIALIZED (
-    SELECT a.*, f.strong, f.writes, memory_key(launch, space, block) AS memory
-    FROM stored.accesses a JOIN site_facts f USING (site)
-    WHERE launch BETWEEN $first_launch AND $last_launch AND launch IN (SELECT launch FROM involved) AND ordinary AND pattern >= 0
+    SELECT a.*, f.strong, f.writes, memory_key(launch, space, block, launches_meet := $launches_meet) AS memory
+    FROM stored.accesses a JOIN {site_facts} f USING (site)
+    WHERE launch BETWEEN $first_launch AND $last_launch AND launch IN (SELECT launch FROM {involved}) AND ordinary AND pattern >= 0
 ),
 sectors AS MATERIALIZED (
     SELECT DISTINCT memory, allocation, (base + unnest(offsets)) >> 5 AS sector
-    FROM (SELECT DISTINCT memory_key(launch, space, block) AS memory, allocation, base, pattern
-          FROM releasing_writes($first_launch, $last_launch, $execution) SEMI JOIN involved USING (launch))
+    FROM (SELECT DISTINCT memory_key(launch, space, block, launches_meet := $launches_meet) AS memory, allocation, base, pattern
+          FROM {releasing_writes} SEMI JOIN {involved} USING (launch))
     JOIN stored.patterns USING (pattern)
 ),
 lanes AS (

@@ -2,11 +2,11 @@
 -- writes, and its end acquires what its polling loops saw. They are written as fences of the sites $start and $end.
 SELECT seq, kind, warp_key(launch, block, warp), mask, 0, site, 0, 0, 0, 0, NULL::BIGINT[]
 FROM (
-    SELECT DISTINCT 0 AS seq, sync_code('fence') AS kind, launch, block, warp, 4294967295 AS mask, $start AS site FROM signals
+    SELECT DISTINCT 0 AS seq, sync_code('fence') AS kind, launch, block, warp, 4294967295 AS mask, $start AS site FROM {signals}
     UNION ALL
     SELECT DISTINCT 1::BIGINT << 62, sync_code('fence'), launch, block, warp, 4294967295, $end
-    FROM signals JOIN site_facts USING (site) WHERE coalesce(polls, true)
+    FROM {signals} JOIN {site_facts} USING (site) WHERE coalesce(polls, true)
     UNION ALL
     SELECT seq, kind, launch, block, warp, mask, site
-    FROM stored.syncs SEMI JOIN replayed USING (launch) WHERE kind = sync_code('grid_wait')
+    FROM stored.syncs SEMI JOIN {replayed} USING (launch) WHERE kind = sync_code('grid_wait')
 )

@@ -4,11 +4,11 @@ SELECT call, allocation, NULL AS class, writes, early, false AS equal, 0 AS cloc
 FROM (
     SELECT call, k.* EXCLUDE (launch)
     FROM (SELECT launch, allocation, writes, early OR noncoherent AS early, min(base) AS low, max(base + reach + bytes) AS high
-          FROM stream_rows
+          FROM {stream_rows}
           JOIN (SELECT pattern, list_max(offsets) + coalesce(list_max(lengths), 0) AS reach FROM stored.patterns) USING (pattern)
           GROUP BY ALL) k
     JOIN stored.host_calls USING (launch)
     UNION ALL
-    SELECT call, allocation, writes, false, low, low + pitch * (rows - 1) + bytes FROM transfers
+    SELECT call, allocation, writes, false, low, low + pitch * (rows - 1) + bytes FROM {transfers}
 )
 ORDER BY call

@@ -2,11 +2,11 @@
 -- In a launch that was replayed each lane has its own clock, and in one that signals it is named as a witness.
 WITH rows AS NOT MATERIALIZED (
     SELECT call, r.*, writes AND unchanged = mask AS equal
-    FROM stream_rows r JOIN (SELECT call, launch FROM stored.host_calls SEMI JOIN contested_calls USING (call)) USING (launch)
-    WHERE allocation IN (FROM contested_allocations)
+    FROM {stream_rows} r JOIN (SELECT call, launch FROM stored.host_calls SEMI JOIN {contested_calls} USING (call)) USING (launch)
+    WHERE allocation IN (FROM {contested_allocations})
 ),
 shapes AS MATERIALIZED (
-    SELECT DISTINCT call, allocation, class, writes, early, equal, base, pattern, bytes FROM rows ANTI JOIN replayed USING (launch)
+    SELECT DISTINCT call, allocation, class, writes, early, equal, base, pattern, bytes FROM rows ANTI JOIN {replayed} USING (launch)
 ),
 lanes AS (
     SELECT pattern, bytes, unnest(offsets) AS low, low + coalesce(unnest(lengths), bytes) AS high
@@ -24,8 +24,8 @@ watched AS (
     SELECT r.*, signals, clocks, unnest(offsets) AS position, coalesce(unnest(lengths), bytes) AS size,
            unnest(CASE WHEN lengths IS NULL THEN list_filter(range(32), lambda lane: has_lane(mask, lane)) END) AS own_lane
     FROM (SELECT *, warp_key(launch, block, warp) AS key FROM rows) r
-    JOIN replayed USING (launch) JOIN stored.patterns USING (pattern)
-    ASOF LEFT JOIN viewpoints v ON r.key = v.key AND r.seq > v.since
+    JOIN {replayed} USING (launch) JOIN stored.patterns USING (pattern)
+    ASOF LEFT JOIN {viewpoints} v ON r.key = v.key AND r.seq > v.since
 ),
 pieces AS (
     SELECT call, allocation, class, writes, early, equal, 0 AS clock, NULL::BIGINT[] AS witness, base + low AS low, base + high AS high
@@ -38,7 +38,7 @@ pieces AS (
     SELECT call, allocation, NULL, writes, false, false, 0, NULL, low + row * pitch, low + row * pitch + size
     FROM (SELECT *, CASE WHEN pitch = bytes THEN bytes * rows ELSE bytes END AS size,
                  unnest(range(CASE WHEN pitch = bytes THEN 1 ELSE rows END)) AS row
-          FROM transfers SEMI JOIN contested_calls USING (call) WHERE allocation IN (FROM contested_allocations))
+          FROM {transfers} SEMI JOIN {contested_calls} USING (call) WHERE allocation IN (FROM {contested_allocations}))
 ),
 marked AS (
     SELECT *, coalesce(low > max(high) OVER (PARTITION BY call, allocation, class, writes, early, equal, clock, witness

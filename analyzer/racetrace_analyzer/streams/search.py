@@ -1,20 +1,20 @@
 """Finds races between calls in three passes, each only on what the one before has left in doubt."""
 
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
 import pyarrow as pa
 
-from racetrace_analyzer.catalog import Catalog
+from racetrace_analyzer.catalog import Catalog, Event
 from racetrace_analyzer.ordering.clocks import Clocks
 from racetrace_analyzer.ordering.rules import Assume
 from racetrace_analyzer.ordering.streams import Gates, HostCall, StreamOrder
-from racetrace_analyzer.queries import run, table
-from racetrace_analyzer.streams.sweep import Clash, Clashes, Footprint, Sweep
-from racetrace_analyzer.streams.threads import VIEWPOINTS, ThreadOrder
+from racetrace_analyzer.queries import from_arrow, query, sql
+from racetrace_analyzer.streams.accesses import Contested, Footprint, StreamAccesses
+from racetrace_analyzer.streams.sweep import Clash, Clashes, Sweep
+from racetrace_analyzer.streams.threads import VIEWPOINTS, ThreadOrder, replay_input
 
-_BATCH_ROWS = 1 << 16
 _REPLAYED = pa.schema({"launch": pa.int64(), "signals": pa.bool_()})
 
 
@@ -39,9 +39,12 @@ class StreamSearch:
 
     @cached_property
     def _gates(self) -> Gates:
-        ungated = run(self._db, "streams/ungated").fetchall()
-        triggering = self._db.sql("SELECT DISTINCT launch FROM stored.syncs WHERE kind = sync_code('grid_trigger')")
-        return Gates({launch for (launch,) in ungated}, {launch for (launch,) in triggering.fetchall()})
+        triggering = sql(self._db, "SELECT DISTINCT launch FROM stored.syncs WHERE kind = sync_code('grid_trigger')")
+        return Gates(set(query(self._db, "streams/ungated").column()), set(triggering.column()))
+
+    @cached_property
+    def _accesses(self) -> StreamAccesses:
+        return StreamAccesses(self._db)
 
     @cached_property
     def order(self) -> StreamOrder:
@@ -53,58 +56,70 @@ class StreamSearch:
         return order
 
     def races(self) -> list[StreamRace]:
-        if not run(self._db, "streams/concurrent").fetchall():
+        if not query(self._db, "streams/concurrent").rows():
             return []
-        run(self._db, "streams/prepare")
-        rough = Sweep(self.calls, self.catalog, self.order, {}, coarse=True).run(self._rows("extents"))
+        rough = Sweep(self.calls, self.catalog, self.order, {}, coarse=True).run(self._accesses.extents())
         if not rough:
             return []
-        self._contest(rough)
-        found = self._exact({}, Assume.NOTHING)
-        if launches := self._to_replay(found):
-            found = self._exact(launches, Assume.PRODUCTION)
+        calls = self._contested_calls(rough)
+        with (
+            from_arrow(self._db, pa.table({"call": [call.call for call in calls]})) as numbers,
+            from_arrow(self._db, pa.table({"allocation": sorted({key.allocation for key in rough})})) as allocations,
+        ):
+            launches = [call.launch for call in calls if call.launch is not None]
+            return self._races_in(Contested(numbers, allocations, launches))
+
+    def example(self, footprint: Footprint, address: int) -> Event | None:
+        """The first thread that touches the address in this footprint. A host call has none."""
+        launch = self.calls[footprint.call].launch
+        if footprint.site is None or launch is None:
+            return None
+        return self._accesses.example(launch, footprint, address)
+
+    def _races_in(self, contested: Contested) -> list[StreamRace]:
+        found = self._exact(contested, {}, Assume.NOTHING)
+        if launches := self._to_replay(contested, found):
+            found = self._exact(contested, launches, Assume.PRODUCTION)
         assumed = found
         if found and any(launches.values()):
-            assumed = self._exact(launches, Assume.PRODUCTION | Assume.READS_ACQUIRE)
+            assumed = self._exact(contested, launches, Assume.PRODUCTION | Assume.READS_ACQUIRE)
         return [
             StreamRace(clash, key not in assumed, key.stale, key.first.domain == key.second.domain)
             for key, clash in found.items()
         ]
 
-    def _rows(self, query: str) -> Iterator[Footprint]:
-        for batch in table(self._db, f"streams/{query}").to_batches(_BATCH_ROWS):
-            yield from map(Footprint._make, zip(*(column.to_pylist() for column in batch.columns), strict=True))
-
-    def _contest(self, rough: Clashes) -> None:
-        """Keeps the allocations with a clash, and the calls that ran between the first clash and the last."""
+    def _contested_calls(self, rough: Clashes) -> list[HostCall]:
+        """Those that ran between the first clash and the last."""
         later = {call for clash in rough.values() for call in clash.calls}
         last = max(later)
         hosts: dict[int, int] = {}
         for number in sorted(later):
             hosts.setdefault(self.calls[number].process, self.order.moments[number].host)
-        calls = [
-            call.call
+        return [
+            call
             for call in self.calls.values()
             if call.call in self.order.moments and call.call <= last and call.process in hosts
             if not self.order.precedes(call, hosts[call.process])
         ]
-        self._launches = [launch for call in calls if (launch := self.calls[call].launch) is not None]
-        self._db.register("contested_calls", pa.table({"call": calls}))
-        self._db.register("contested_allocations", pa.table({"allocation": sorted({key.allocation for key in rough})}))
 
-    def _to_replay(self, found: Clashes) -> dict[int, bool]:
+    def _to_replay(self, contested: Contested, found: Clashes) -> dict[int, bool]:
         """The launches that may be ordered from some point inside them, each with whether it signals."""
         clashes = [clash for key, clash in found.items() if not key.stale]
-        if not clashes or not self._launches:
+        if not clashes or not contested.launches:
             return {}
-        waiting = {launch for (launch,) in self._db.sql("SELECT DISTINCT launch FROM grid_waits").fetchall()}
         later = {self.calls[call].launch for clash in clashes for call in clash.calls if self.calls[call].overlaps}
-        span = {"first_launch": min(self._launches), "last_launch": max(self._launches)}
-        return dict.fromkeys(waiting & later, False) | dict(run(self._db, "streams/signalling", **span).fetchall())
+        span = {"first_launch": min(contested.launches), "last_launch": max(contested.launches)}
+        signalling = dict(query(self._db, "streams/signalling", **span).rows())
+        return dict.fromkeys(self._accesses.waiting_launches() & later, False) | signalling
 
-    def _exact(self, launches: Mapping[int, bool], assume: Assume) -> Clashes:
-        self._db.register("replayed", pa.table([list(launches), list(launches.values())], schema=_REPLAYED))
-        threads = ThreadOrder(self.catalog, self.calls, self._gates, launches, assume) if launches else None
-        self._db.register("viewpoints", threads.viewpoints() if threads else VIEWPOINTS.empty_table())
-        order, agents = (threads.order, threads.agents) if threads else (self.order, {})
-        return Sweep(self.calls, self.catalog, order, agents).run(self._rows("footprints"))
+    def _exact(self, contested: Contested, launches: Mapping[int, bool], assume: Assume) -> Clashes:
+        listed = pa.table([list(launches), list(launches.values())], schema=_REPLAYED)
+        with from_arrow(self._db, listed) as replayed:
+            sweep, clocks = Sweep(self.calls, self.catalog, self.order, {}), VIEWPOINTS.empty_table()
+            if launches:
+                last_accesses = self._accesses.last_accesses(contested, replayed)
+                given = replay_input(self.catalog, launches, replayed, last_accesses)
+                threads = ThreadOrder(self.catalog, self.calls, self._gates, given, assume)
+                sweep, clocks = Sweep(self.calls, self.catalog, threads.order, threads.agents), threads.viewpoints()
+            with from_arrow(self._db, clocks) as viewpoints:
+                return sweep.run(self._accesses.footprints(contested, replayed, viewpoints))

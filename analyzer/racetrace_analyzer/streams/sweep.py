@@ -15,30 +15,13 @@ from racetrace_analyzer.catalog import Catalog
 from racetrace_analyzer.ordering.streams import HostCall, StreamOrder
 from racetrace_analyzer.ordering.threads import WARP_BITS, WHOLE_BLOCK
 from racetrace_analyzer.sites import Site
+from racetrace_analyzer.streams.accesses import Footprint
 from racetrace_analyzer.streams.observations import writes_of
 from racetrace_analyzer.streams.shadow import Shadow
 from racetrace_trace.vocabulary import Scope, Semantics
 
 _PARTNERS = 64
 _FEW_STREAMS = 32
-
-
-class Footprint(NamedTuple):
-    """A row of footprints.sql."""
-
-    call: int
-    allocation: int
-    site: int | None
-    """None for a copy, a memset, an allocation or a free, and in the coarse pass."""
-    writes: bool
-    early: bool
-    equal: bool
-    """It left memory as it was."""
-    clock: int
-    witness: list[int] | None
-    """The warp's key, lane, seq and epoch, if another launch may have acquired this access."""
-    low: int
-    high: int
 
 
 @dataclass

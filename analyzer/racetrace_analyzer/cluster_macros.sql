@@ -1,4 +1,5 @@
 -- The launches that use clusters, mbarriers or engines, and the shape of every launch, for the macros below.
+-- The variables are constants of the trace, and no query reads them but through these macros.
 SET VARIABLE shapes = (
     SELECT list({gx: grid_x, gy: grid_y, cx: cluster_x, cy: cluster_y, cz: cluster_z,
                  engines: cluster_x * cluster_y * cluster_z > 1 OR launch IN (

@@ -1,1 +1,0 @@
-DELETE FROM cleared WHERE signature IN (SELECT signature FROM domains SEMI JOIN candidates USING (space, launch, owner, part))

@@ -1,1 +1,0 @@
-CREATE OR REPLACE TEMP TABLE involved AS SELECT DISTINCT launch, cluster_of(launch, block) AS cluster FROM candidates
