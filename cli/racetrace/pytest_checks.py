@@ -12,7 +12,7 @@ from racetrace_analyzer.findings import Kind
 from racetrace_analyzer.policy.settings import load_policy
 from racetrace_analyzer.results import examine
 from racetrace_analyzer.words import plural
-from racetrace_collector.frontends.attach import Attachment
+from racetrace_collector.attach import Attachment
 from racetrace_trace.errors import RacetraceError
 from racetrace_trace.system.log import start_log
 

@@ -147,7 +147,7 @@ def test_a_pool_that_terminates_its_workers_loses_only_those_that_used_cuda(shop
 
 PIECES = """
 import subprocess, sys
-from racetrace_collector.frontends.attach import Attachment
+from racetrace_collector.attach import Attachment
 attachment = Attachment(None)
 work = "import ctypes; ctypes.CDLL('libcuda.so.1').cuInit(0); print(flush=True); input()"
 with subprocess.Popen([sys.executable, "-c", work], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as child:
