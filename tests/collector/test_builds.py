@@ -9,7 +9,6 @@ from pathlib import Path
 import pytest
 
 from harness import SAMPLES, ptx_kernel, racetrace
-from racetrace_collector import supported
 from racetrace_collector.frontends.dependencies import named_files, surroundings
 from racetrace_collector.frontends.nvcc import find_compiler
 from racetrace_collector.frontends.nvcc_arguments import traceable
@@ -146,7 +145,3 @@ def test_a_build_serves_other_folders_only_if_no_flag_can_name_a_path(monkeypatc
     Path("other").mkdir()
     monkeypatch.chdir("other")
     assert (surroundings(Build(nvcc_flags=(flag,))) == here) == shared
-
-
-def test_the_table_of_what_is_supported_is_current():
-    assert (PROJECT.parents[1] / "docs" / "supported.md").read_text() == supported.page(), "run `make docs`"

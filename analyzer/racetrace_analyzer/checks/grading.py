@@ -1,4 +1,4 @@
-"""How bad a race is. docs/ordering.md has the same table in words."""
+"""How bad a race is. docs/grading.md has the same table in words."""
 
 from enum import Enum
 from functools import lru_cache
