@@ -255,7 +255,7 @@ def layout(struct: np.dtype[Any]) -> list[tuple[str, np.dtype[Any], int]]:
 
 
 def header() -> str:
-    lines = ["#include <cstdint>"]
+    lines = ["#pragma once", "#include <cstdint>"]
     for enum in (
         Kind,
         Flag,

@@ -1,5 +1,7 @@
 // The part of a hardware backend inside the traced process. It reports each driver call to racetrace, which answers
 // with commands: read this memory, call that function. If racetrace goes away, the program runs on untraced.
+#pragma once
+
 #include <dlfcn.h>
 #include <errno.h>
 #include <execinfo.h>

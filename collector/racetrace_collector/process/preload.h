@@ -1,4 +1,6 @@
 // What exit_marker.c and children.c share. They are built into one library.
+#pragma once
+
 #include <dlfcn.h>
 #include <limits.h>
 

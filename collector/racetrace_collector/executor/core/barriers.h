@@ -1,4 +1,7 @@
 // Instructions at which lanes wait for each other: block barriers and warp collectives (ISA 9.7.13).
+#pragma once
+
+#include "machine.h"
 
 // A warp arrives at a barrier once all its live lanes have. `x` is the barrier and `y` the thread count.
 void Machine::arrive(Warp& warp) {
@@ -48,6 +51,13 @@ void Machine::arrive(Warp& warp) {
   if (barrier.warps >= (barrier.expected ? barrier.expected : block.live_warps)) complete(block, id);
 }
 
+// What bar.red gives.
+inline int reduction(int flags, int votes, int present) {
+  if (flags & Flag::ALL) return votes == present;
+  if (flags & Flag::ANY) return votes > 0;
+  return votes;
+}
+
 void Machine::complete(Block& block, int id) {
   Barrier& barrier = block.barriers[id];
   int present = 0, votes = 0;
@@ -64,7 +74,7 @@ void Machine::complete(Block& block, int id) {
       record_sync(*warp, *group, group->mask, whole ? SyncKind::BLOCK_SYNC : SyncKind::BARRIER_SYNC, id, barrier.phase,
                   barrier.expected * LANES);
       if (barrier.reducing) {
-        int flags = at(*group).flags, result = flags & Flag::ALL ? votes == present : flags & Flag::ANY ? votes > 0 : votes;
+        int result = reduction(at(*group).flags, votes, present);
         EACH_LANE(lane, group->mask) warp->reg<uint32_t>(Layout::STAGE)[lane] = result;
       }
       group->state = State::READY;

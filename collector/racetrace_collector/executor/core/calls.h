@@ -1,5 +1,11 @@
 // Calls and returns. Each function has registers of its own, which only a recursive call must save.
 // A lane's stack holds, for each call: the saved registers, the caller's two pointers, the callee's frame.
+#pragma once
+
+#include <algorithm>
+#include <cstring>
+
+#include "machine.h"
 
 // A signature lists the arguments and then the results: each list is a count and (frame offset, size) pairs.
 inline const int64_t* results_of(const int64_t* signature) { return signature + 1 + 2 * signature[0]; }

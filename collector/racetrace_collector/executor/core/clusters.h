@@ -1,4 +1,9 @@
 // Clusters, and waits that Python decides: lanes wait until their cluster is signalled, and then ask again.
+#pragma once
+
+#include <utility>
+
+#include "machine.h"
 
 constexpr int MAX_TIMEOUTS = 1 << 10;
 
@@ -27,6 +32,25 @@ void Machine::finish_cluster_round(Cluster& cluster) {
   EACH_WARP(warp, cluster) warp->in_cluster_round = 0;
   ++cluster.phase;
   cluster.signalled = true;
+}
+
+// Returns whether the lanes may go on. A thread that has never arrived waits for itself.
+bool Machine::pass_cluster_wait(Warp& warp, Group& group, Mask mask) {
+  Cluster& cluster = *warp.block->cluster;
+  if (!(mask & (warp.in_cluster_round | ~warp.ever_in_cluster_round))) {
+    record_sync(warp, group, mask, SyncKind::CLUSTER_WAIT, 0, cluster.phase - 1);
+    group.patience = Patience::WAIT;
+    return true;
+  }
+  if (group.patience == Patience::GIVE_UP) {
+    int live = 0, arrived = 0;
+    EACH_WARP(other, cluster) {
+      live += lane_count(other->live);
+      arrived += lane_count(other->in_cluster_round);
+    }
+    record_fault(warp, group, mask, FaultKind::STUCK, 0, BARRIERS, live, arrived);
+  }
+  return false;
 }
 
 void Machine::call_host(Warp& warp, int index, Mask mask) {

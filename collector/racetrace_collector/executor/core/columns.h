@@ -1,4 +1,11 @@
 // A table's rows, kept column by column so that Parquet's writer can read them where they lie.
+#pragma once
+
+#include <cstring>
+#include <memory>
+#include <utility>
+
+#include "abi.h"
 
 // The column of the field at offset `n` of Row starts at `data + n * capacity`.
 // There are two buffers: while one fills, another thread may still be writing the other out.

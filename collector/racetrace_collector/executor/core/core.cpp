@@ -1,15 +1,12 @@
 // The functions that Python calls. The core is one translation unit, so that its hot paths are inlined.
-#include <utility>
-
-#include "machine.h"
-
-#include "recording.h"
-#include "memory.h"
-#include "calls.h"
 #include "barriers.h"
+#include "calls.h"
 #include "clusters.h"
-#include "warp.h"
+#include "machine.h"
+#include "memory.h"
+#include "recording.h"
 #include "scheduler.h"
+#include "warp.h"
 
 template <class T> static Rows expose(std::vector<T>& rows) { return {(int64_t)rows.data(), (int64_t)rows.size(), 0}; }
 

@@ -1,13 +1,11 @@
 // The state of the dispatch core. The core decides who runs and where an address leads;
 // what an opcode computes is in its handler, which is generated from Python.
-#include <algorithm>
-#include <cfenv>
+#pragma once
+
 #include <cstdlib>
-#include <cstring>
 #include <map>
 #include <memory>
 #include <new>
-#include <numeric>
 #include <set>
 #include <tuple>
 #include <vector>
@@ -73,7 +71,8 @@ struct Warp {
       : registers(spec.register_bytes), local((size_t)spec.stack_bytes * LANES), executed(2 * spec.slots) {}
   template <class T> T* reg(int64_t offset) { return (T*)(registers.data + offset); }
   int64_t read(const Value& v, int lane) {
-    return v.width == 0 ? v.value : v.width == 4 ? reg<uint32_t>(v.value)[lane] : reg<int64_t>(v.value)[lane];
+    if (v.width == 0) return v.value;
+    return v.width == 4 ? reg<uint32_t>(v.value)[lane] : reg<int64_t>(v.value)[lane];
   }
 };
 
@@ -207,11 +206,13 @@ struct Machine {
   // clusters.h
   int block_of(int64_t cluster, int rank) const;
   void finish_cluster_round(Cluster&);
+  bool pass_cluster_wait(Warp&, Group&, Mask);
   void call_host(Warp&, int group, Mask);
   bool wake(Cluster&, int patience);
   bool unstick(Cluster&);
   // warp.h
   void retire(Warp&, int group, Mask, bool park);
+  void branch_by_table(Warp&, int group, Mask);
   int64_t run_group(Warp&, int group, int limit, int64_t budget);
   void run_warp(Warp&);
   // scheduler.h
@@ -220,6 +221,7 @@ struct Machine {
   void start_warp(Warp&, Block&, int index);
   void admit();
   bool run_cluster(Cluster&);
+  size_t clusters_to_admit();
   int run(size_t row_limit);
 };
 

@@ -1,4 +1,9 @@
 // Turns each lane's address into a host address, after checking its bounds and alignment.
+#pragma once
+
+#include <algorithm>
+
+#include "machine.h"
 
 // The region that `address` points into, in the terms of the instruction's window. It may not contain the address.
 inline Region Machine::locate(Warp& warp, const Instruction& in, Recent& recent, int64_t address) {
@@ -30,6 +35,19 @@ inline Region Machine::locate(Warp& warp, const Instruction& in, Recent& recent,
 // What a generic address exceeds the address in the region's own space by.
 inline int64_t origin_of(const Region& region) {
   return region.space == Space::SHARED || region.space == Space::LOCAL ? region.start & -Layout::WINDOW_BYTES : 0;
+}
+
+inline bool holds(const Region& region, const Instruction& in, int64_t address) {
+  return address >= region.start && address <= region.end - in.size;
+}
+
+constexpr int NO_FAULT = -1;
+
+inline int fault_of(const Region& region, const Instruction& in, int64_t address) {
+  if (!holds(region, in, address)) return FaultKind::OUT_OF_BOUNDS;
+  if (address & (in.size - 1)) return FaultKind::MISALIGNED;
+  if (region.space == Space::CONSTANT && (in.flags & Flag::WRITES)) return FaultKind::READ_ONLY;
+  return NO_FAULT;
 }
 
 inline void lane_addresses(Warp& warp, const Instruction& in, int64_t* __restrict addresses) {
@@ -80,13 +98,10 @@ inline Mask Machine::access(Warp& warp, const Group& group, const Instruction& i
     int leader = first_lane(todo);
     int64_t first = addresses[leader];
     Region region = locate(warp, in, recent, first);
-    auto inside = [&](int64_t address) { return address >= region.start && address <= region.end - in.size; };
-    int fault = !inside(first)                                                  ? FaultKind::OUT_OF_BOUNDS
-                : first & (in.size - 1)                                         ? FaultKind::MISALIGNED
-                : region.space == Space::CONSTANT && (in.flags & Flag::WRITES) ? FaultKind::READ_ONLY
-                                                                                : -1;
+    auto inside = [&](int64_t address) { return holds(region, in, address); };
+    int fault = fault_of(region, in, first);
     int64_t origin = origin_of(region);
-    if (fault >= 0) {
+    if (fault != NO_FAULT) {
       record_fault(warp, group, 1u << leader, fault, region.space, first - origin, region.end - region.start,
                    region.space == Space::SHARED ? in.y.value : 0);
       faulted |= 1u << leader;

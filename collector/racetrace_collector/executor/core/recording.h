@@ -1,4 +1,10 @@
 // Appends facts to the row buffers, which Python drains into the trace.
+#pragma once
+
+#include <algorithm>
+#include <cstring>
+
+#include "machine.h"
 
 inline int Machine::site(const Group& group) {
   Recent& recent = program->recent[at(group).slot];

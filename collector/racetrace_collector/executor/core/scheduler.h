@@ -1,5 +1,14 @@
 // Decides which blocks are resident and which one runs. One block at a time keeps the caches warm;
 // more are admitted only when those present seem to be waiting for them.
+#pragma once
+
+#include <algorithm>
+#include <cstring>
+#include <numeric>
+#include <utility>
+
+#include "clusters.h"
+#include "machine.h"
 
 constexpr int64_t BLOCK_SLICE = 1 << 18;
 constexpr int SLOW_ROUNDS = 8;
@@ -116,12 +125,19 @@ bool Machine::run_cluster(Cluster& cluster) {
   return false;
 }
 
+// After a round. If nothing changed in it, those present are waiting for others, and their number doubles.
+size_t Machine::clusters_to_admit() {
+  if (resident.empty()) return 1;
+  if (progress == round_progress) return resident.size();
+  return ++slow_rounds % SLOW_ROUNDS == 0 ? 1 : 0;
+}
+
 // Runs until the launch ends or Python has something to do: drain the rows, or show progress.
 int Machine::run(size_t row_limit) {
   for (int64_t until = status.clock + 16 * BLOCK_SLICE; status.clock < until;) {
     if (buffered_rows() >= row_limit) break;
     if (cursor >= resident.size()) {
-      size_t more = resident.empty() ? 1 : progress == round_progress ? resident.size() : ++slow_rounds % SLOW_ROUNDS == 0;
+      size_t more = clusters_to_admit();
       for (; more && next_cluster < clusters() && (int)resident.size() * cluster_size() < launch.max_resident; --more) admit();
       if (resident.empty()) return Status::DONE;
       if (cursor >= resident.size()) cursor = 0, round_progress = progress;

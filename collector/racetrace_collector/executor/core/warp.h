@@ -1,5 +1,12 @@
 // Runs one warp. The ready group with the lowest pc goes first; the code is laid out so that this
 // makes lanes meet again where their paths join.
+#pragma once
+
+#include <algorithm>
+#include <cfenv>
+#include <utility>
+
+#include "machine.h"
 
 constexpr int64_t WARP_SLICE = 1 << 14;
 constexpr int64_t STARVATION_STEPS = 1 << 20;
@@ -39,6 +46,28 @@ inline Mask lanes_with(Warp& warp, const Value& operand, int64_t value, Mask amo
   Mask found = 0;
   EACH_LANE(lane, among) found |= (Mask)(warp.read(operand, lane) == value) << lane;
   return found;
+}
+
+inline int host_rounding(int mode) {
+  if (mode == Rounding::RZ) return FE_TOWARDZERO;
+  return mode == Rounding::RM ? FE_DOWNWARD : FE_UPWARD;
+}
+
+// `x` picks each lane's target from a list of `size`.
+void Machine::branch_by_table(Warp& warp, int index, Mask mask) {
+  const Group group = warp.groups[index];
+  const Instruction& in = at(group);
+  while (mask) {
+    int64_t choice = warp.read(in.x, first_lane(mask));
+    Mask part = lanes_with(warp, in.x, choice, mask);
+    mask &= ~part;
+    if ((uint64_t)choice < (uint64_t)in.size) {
+      split(warp, index, part).pc = program->operands()[in.operands + choice];
+    } else {
+      record_fault(warp, group, part, FaultKind::BAD_JUMP, Space::GLOBAL, choice);
+      retire(warp, index, part, true);
+    }
+  }
 }
 
 // Runs a group until it reaches `limit`, splits, waits or has used its budget. Returns the steps taken.
@@ -103,7 +132,7 @@ int64_t Machine::run_group(Warp& warp, int index, int limit, int64_t budget) {
         break;
       }
       case Kind::ROUNDED:
-        fesetround(in.mode == Rounding::RZ ? FE_TOWARDZERO : in.mode == Rounding::RM ? FE_DOWNWARD : FE_UPWARD);
+        fesetround(host_rounding(in.mode));
         invoke(warp, in, mask, nullptr);
         fesetround(FE_TONEAREST);
         break;
@@ -135,17 +164,7 @@ int64_t Machine::run_group(Warp& warp, int index, int limit, int64_t budget) {
         finish_cluster_round(*warp.block->cluster);
         break;
       case Kind::CLUSTER_WAIT:
-        // A thread that has never arrived waits for itself.
-        if (!(mask & (warp.in_cluster_round | ~warp.ever_in_cluster_round))) {
-          record_sync(warp, group, mask, SyncKind::CLUSTER_WAIT, 0, warp.block->cluster->phase - 1);
-          group.patience = Patience::WAIT;
-          break;
-        }
-        if (group.patience == Patience::GIVE_UP) {
-          int live = 0, arrived = 0;
-          EACH_WARP(other, *warp.block->cluster) live += lane_count(other->live), arrived += lane_count(other->in_cluster_round);
-          record_fault(warp, group, mask, FaultKind::STUCK, 0, BARRIERS, live, arrived);
-        }
+        if (pass_cluster_wait(warp, group, mask)) break;
         part_from_unguarded();
         group.state = State::AWAITING_SIGNAL;
         return steps;
@@ -168,17 +187,7 @@ int64_t Machine::run_group(Warp& warp, int index, int limit, int64_t budget) {
         return steps;
       case Kind::BRANCH_TABLE:
         part_from_unguarded();
-        while (mask) {
-          int64_t choice = warp.read(in.x, first_lane(mask));
-          Mask part = lanes_with(warp, in.x, choice, mask);
-          mask &= ~part;
-          if ((uint64_t)choice < (uint64_t)in.size) {
-            split(warp, index, part).pc = operands[in.operands + choice];
-          } else {
-            record_fault(warp, group, part, FaultKind::BAD_JUMP, Space::GLOBAL, choice);
-            retire(warp, index, part, true);
-          }
-        }
+        branch_by_table(warp, index, mask);
         return steps;
       case Kind::CALL:
         part_from_unguarded();
