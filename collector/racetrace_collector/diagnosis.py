@@ -98,8 +98,8 @@ def check_program(program: str, options: Options) -> Iterator[Check]:
 
 
 def _some(names: set[str]) -> str:
-    shown = sorted(names)[:_MAX_NAMES]
-    return ", ".join(shown) + f" and {len(names) - len(shown)} more" * (len(names) > len(shown))
+    shown = ", ".join(sorted(names)[:_MAX_NAMES])
+    return f"{shown} and {len(names) - _MAX_NAMES} more" if len(names) > _MAX_NAMES else shown
 
 
 def _check_executable(executable: Executable) -> Iterator[Check]:

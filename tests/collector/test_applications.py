@@ -11,7 +11,7 @@ import pytest
 from harness import PROGRAMS
 from racetrace_analyzer.checks.analysis import analyze
 from racetrace_collector.frontends.nvcc import find_compiler
-from racetrace_collector.standin import server
+from racetrace_collector.process import server
 from racetrace_collector.standin.calls import ENTRIES
 from racetrace_collector.standin.libraries import SYMBOLS
 from racetrace_trace.reader import open_trace

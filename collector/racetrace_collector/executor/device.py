@@ -3,9 +3,11 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import count
 
 import numpy as np
+from numpy.typing import NDArray
 
 from racetrace_collector.executor import abi
 from racetrace_collector.executor.core import Core, record
@@ -13,7 +15,7 @@ from racetrace_collector.executor.image import Image
 from racetrace_collector.executor.limits import MAX_GRID, MAX_PARAMETER_BYTES, Kernel
 from racetrace_collector.executor.linker import UNSUPPORTED, link
 from racetrace_collector.executor.memory import Memory
-from racetrace_collector.executor.program import Tables
+from racetrace_collector.executor.program import Service, Tables
 from racetrace_collector.executor.recorder import Recorder
 from racetrace_collector.executor.request import FaultError, Launch, Request
 from racetrace_collector.executor.services import BUILT_INS, BadFreeError, BadPointerError, Output, threads_of
@@ -49,6 +51,10 @@ class _Running:
     shape: Shape
     outcome: Outcome
     engines: Launch = field(init=False)
+
+    @property
+    def shared_bytes(self) -> int:
+        return self.kernel.program.shared.bytes + self.shape.dynamic_shared
 
 
 class Device:
@@ -99,13 +105,13 @@ class Device:
         domain: int | None = None,
     ) -> Outcome:
         """Runs a launch that `Kernel.refusal` accepts, to its end. `announce` gets its number before it starts."""
-        program, number, blocks = kernel.program, self._trace.next_launch, math.prod(shape.grid)
-        self._running = running = _Running(kernel, shape, Outcome(number))
+        program, blocks = kernel.program, math.prod(shape.grid)
+        self._running = running = _Running(kernel, shape, Outcome(self._trace.next_launch))
         self._parameters[: len(parameters)] = np.frombuffer(parameters, np.uint8)
         with interrupts_held():  # The host's call and the launch refer to each other.
-            announce(number)
-            shared_allocation = self._describe(running, domain)
-        shared_bytes = program.shared.bytes + shape.dynamic_shared
+            announce(running.outcome.launch)
+            self._add_launch(running, domain)
+            shared_allocation = self._add_shared_memory(running)
         running.engines = Launch(
             self._core,
             self.memory,
@@ -119,21 +125,26 @@ class Device:
         )
         if blocks > MAX_GRID[0]:
             self._give_up(f"its {blocks} blocks are above racetrace's limit of {MAX_GRID[0]}")
-            return running.outcome
-        specials = np.zeros(len(program.specials), abi.SPECIAL)
-        for index, (name, place) in enumerate(program.specials.items()):
-            source, value = special_value(name, shape, number, program.shared.bytes)
-            specials[index] = (value, place.value, source, place.width)
-        spec = record(
+        else:
+            specials = _special_registers(running)  # The core reads them while it runs.
+            progress = self._core.start(kernel.handle, self._specification(running, architecture, specials))
+            self._finish(running, self._run(running, progress), progress)
+        return running.outcome
+
+    def _specification(
+        self, running: _Running, architecture: Architecture, specials: NDArray[np.void]
+    ) -> NDArray[np.void]:
+        shape = running.shape
+        resident = max(1, architecture.blocks_per_multiprocessor(math.prod(shape.block), running.shared_bytes))
+        return record(
             abi.LAUNCH,
-            launch=number,
+            launch=running.outcome.launch,
             grid=shape.grid,
             block=shape.block,
             cluster=shape.cluster_shape,
-            shared_bytes=shared_bytes,
-            shared_allocation=shared_allocation,
-            max_resident=MULTIPROCESSORS
-            * max(1, architecture.blocks_per_multiprocessor(math.prod(shape.block), shared_bytes)),
+            shared_bytes=running.shared_bytes,
+            shared_allocation=running.engines.shared_allocation,
+            max_resident=MULTIPROCESSORS * resident,
             multiprocessors=MULTIPROCESSORS,
             special_count=len(specials),
             specials=specials.ctypes.data,
@@ -141,18 +152,23 @@ class Device:
             max_steps=self._max_steps,
             seed=self._seed,
         )
-        progress = self._core.start(kernel.handle, spec)
+
+    def _run(self, running: _Running, progress: np.void) -> abi.Status:
+        task, blocks = f"running {running.kernel.name}", math.prod(running.shape.grid)
         try:
             with np.errstate(all="ignore"):  # The engines' numbers overflow as a GPU's do.
                 while (status := self._core.run(PART_ROWS)) == abi.Status.PAUSED:
                     self._recorder.write_if_due()
-                    self._progress(f"running {kernel.name}", int(progress["blocks_done"]), blocks)
+                    self._progress(task, int(progress["blocks_done"]), blocks)
         except (KeyboardInterrupt, SystemExit):
             self._recorder.add_faults(running.engines.messages)
             raise
-        self._progress(f"running {kernel.name}", blocks, blocks)
+        self._progress(task, blocks, blocks)
+        return status
+
+    def _finish(self, running: _Running, status: abi.Status, progress: np.void) -> None:
         if status == abi.Status.LIMIT:
-            step = program.steps[progress["pc"]]
+            step = running.kernel.program.steps[progress["pc"]]
             frame = user_frame(frames_of(step.routine.module, step.routine.function, step.origin), ())
             self._give_up(
                 f"no block finished within the limit of {self._max_steps:,} steps, and it was stopped near "
@@ -161,14 +177,11 @@ class Device:
             )
         elif status == abi.Status.OUT_OF_MEMORY:
             self._give_up("the executor ran out of memory")
-        running.outcome.faults = [
-            FaultKind(kind) for kind in self._recorder.add_faults(running.engines.messages)["kind"]
-        ]
+        running.outcome.faults = self._recorder.add_faults(running.engines.messages)
         if status == abi.Status.DONE and not running.outcome.faults:  # Else a load may only not have been reached.
             for whole, part, used in running.engines.spare_rows.parts():
-                self._trace.add_operand_part(number, whole, part, used)
+                self._trace.add_operand_part(running.outcome.launch, whole, part, used)
         self._recorder.write_if_due()
-        return running.outcome
 
     def _select(self, running: _Running) -> bool:
         """Returns whether the launch is traced."""
@@ -183,70 +196,65 @@ class Device:
         self._trace.note_block_selection()
         return selector.takes_a_block_of(running.shape)
 
-    def _describe(self, running: _Running, domain: int | None) -> int:
-        """Adds the launch and its shared memory to the trace, and returns the id of that allocation."""
-        program, shape, number = running.kernel.program, running.shape, running.outcome.launch
-        shared_bytes = program.shared.bytes + shape.dynamic_shared
+    def _add_launch(self, running: _Running, domain: int | None) -> None:
+        program = running.kernel.program
+        arguments = [
+            int.from_bytes(self._parameters[offset : offset + 8].tobytes(), "little") if variable.bytes == 8 else None
+            for variable, offset in program.parameters.offsets.items()
+        ]
         self._trace.add_launch(
             program.kernel.function.name,
-            shape,
-            shared_bytes,
+            running.shape,
+            running.shared_bytes,
             module=program.kernel.module,
             filtered=not self._select(running),
             domain=domain,
-            arguments=[
-                int.from_bytes(self._parameters[offset : offset + 8].tobytes(), "little")
-                if variable.bytes == 8
-                else None
-                for variable, offset in program.parameters.offsets.items()
-            ],
-        )
-        start = abi.Layout.SHARED_START
-        if RESERVED_SHARED.keys() & program.specials.keys():
-            first, end = abi.Layout.RESERVED_START, abi.Layout.RESERVED_END
-            self._trace.add_allocation(Space.SHARED, "variable", first, end - first, "%reserved_smem", number)
-        for variable, offset in program.shared.offsets.items():
-            size = variable.bytes or shape.dynamic_shared
-            self._trace.add_allocation(
-                Space.SHARED, "variable", start + offset, size, variable_name(variable.name), number
-            )
-        return (
-            self._trace.add_allocation(Space.SHARED, "window", start, shared_bytes, None, number)
-            if shared_bytes
-            else -1
+            arguments=arguments,
         )
 
+    def _add_shared_memory(self, running: _Running) -> int:
+        """Returns the id of the allocation that accesses refer to."""
+        program, start = running.kernel.program, abi.Layout.SHARED_START
+        add = partial(self._trace.add_allocation, Space.SHARED, launch=running.outcome.launch)
+        if RESERVED_SHARED.keys() & program.specials.keys():
+            first, end = abi.Layout.RESERVED_START, abi.Layout.RESERVED_END
+            add("variable", first, end - first, "%reserved_smem")
+        for variable, offset in program.shared.offsets.items():
+            add(
+                "variable", start + offset, variable.bytes or running.shape.dynamic_shared, variable_name(variable.name)
+            )
+        return add("window", start, running.shared_bytes) if running.shared_bytes else -1
+
     def _serve(self, request: np.void) -> bool:
-        running = self._running
-        program = running.kernel.program
-        step = program.steps[request["pc"]]
+        """Carries out a step for the core. Returns whether the launch can go on."""
+        step = self._running.kernel.program.steps[request["pc"]]
         if step.engine and self._run_engine(step.engine, request):
             return True
         if step.service is None or step.service.name == UNSUPPORTED:
-            problem = (
-                f"the instruction `{step.origin.opcode}` is not supported{' with these operands' * bool(step.engine)}"
-            )
-        elif built_in := BUILT_INS.get(step.service.name):
-            shared_bytes = program.shared.bytes + running.shape.dynamic_shared
+            detail = " with these operands" if step.engine else ""
+            problem = f"the instruction `{step.origin.opcode}` is not supported{detail}"
+        elif step.service.name not in BUILT_INS:
+            problem = f"the device function `{function_name(step.service.name)}` is not supported"
+        else:
             try:
-                for thread in threads_of(
-                    request, step.service, self.memory, running.shape, program.stack_bytes, shared_bytes
-                ):
-                    if message := built_in(thread, running.outcome.output):
-                        running.engines.messages.setdefault((self._core.site(1), FaultKind.ASSERT), message)
-            except BadFreeError as error:
-                self._core.fault(1 << error.lane, FaultKind.BAD_FREE, Space.GLOBAL, error.address, 0, 0)
-                request["faulted"] = request["mask"]
+                self._run_built_in(step.service, request)
                 return True
             except BadPointerError:
                 problem = f"an invalid pointer was passed to {step.service.name.removeprefix('v')}"
-            else:
-                return True
-        else:
-            problem = f"the device function `{function_name(step.service.name)}` is not supported"
         frame = self._recorder.frame_at(self._core.site())
         self._give_up(f"{problem} ({frame.file}:{frame.line})")
         return False
+
+    def _run_built_in(self, service: Service, request: np.void) -> None:
+        running = self._running
+        stack_bytes = running.kernel.program.stack_bytes
+        try:
+            for thread in threads_of(request, service, self.memory, running.shape, stack_bytes, running.shared_bytes):
+                if message := BUILT_INS[service.name](thread, running.outcome.output):
+                    running.engines.messages.setdefault((self._core.site(1), FaultKind.ASSERT), message)
+        except BadFreeError as error:
+            self._core.fault(1 << error.lane, FaultKind.BAD_FREE, Space.GLOBAL, error.address, 0, 0)
+            request["faulted"] = request["mask"]
 
     def _run_engine(self, engine: Callable[[Request], None], call: np.void) -> bool:
         request = Request(self._running.engines, call)
@@ -261,3 +269,12 @@ class Device:
     def _give_up(self, reason: str) -> None:
         self._running.outcome.finished = False
         self._trace.add_gap(f"kernel {self._running.kernel.name} did not finish: {reason}")
+
+
+def _special_registers(running: _Running) -> NDArray[np.void]:
+    program = running.kernel.program
+    specials = np.zeros(len(program.specials), abi.SPECIAL)
+    for index, (name, place) in enumerate(program.specials.items()):
+        source, value = special_value(name, running.shape, running.outcome.launch, program.shared.bytes)
+        specials[index] = (value, place.value, source, place.width)
+    return specials

@@ -60,13 +60,9 @@ class Image(Linkage):
             raise TooLargeError(module.name, problem) from None
 
     def _allocate(self, variable: Variable) -> None:
-        kind = (
-            MemoryKind.CONSTANT
-            if variable.space == "const"
-            else MemoryKind.MANAGED
-            if variable.managed
-            else MemoryKind.VARIABLE
-        )
+        kind = MemoryKind.MANAGED if variable.managed else MemoryKind.VARIABLE
+        if variable.space == "const":
+            kind = MemoryKind.CONSTANT
         self._storage[variable] = self._memory.allocate(variable.bytes, kind, variable_name(variable.name))
 
     def _initialize(self, module: Module, variable: Variable) -> None:
@@ -84,7 +80,8 @@ class Image(Linkage):
             address = 0  # Defined nowhere, such as the pure-virtual trap in a vtable: using it faults.
         else:
             raise PtxError(module.name, variable.line, f"`{element.symbol}` is not declared")
-        return encode_constant(Immediate(address + element.offset >> 8 * (element.byte or 0)), variable.type)
+        value = (address + element.offset) >> (8 * (element.byte or 0))
+        return encode_constant(Immediate(value), variable.type)
 
 
 def encode_constant(constant: Immediate, kind: Type) -> bytes:

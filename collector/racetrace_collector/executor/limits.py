@@ -65,19 +65,21 @@ class Kernel:
             return f"a block of {threads} threads is above the limit of {most}"
         if required != shape.block:
             return f"the kernel requires a block of {required}, not {shape.block}"
-        cluster, largest = shape.cluster_shape, self.largest_cluster
-        if (
-            min(cluster) < 1
-            or math.prod(cluster) > largest
-            or any(g % c for g, c in zip(shape.grid, cluster, strict=True))
-        ):
-            return f"a cluster of {cluster} must divide the grid {shape.grid} and have at most {largest} blocks"
-        if shape.cluster is None and "explicitcluster" in directives:
-            return NEEDS_CLUSTER
-        if self.required_cluster not in (None, cluster):
-            return f"the kernel requires a cluster of {self.required_cluster}, not {cluster}"
+        if reason := self._cluster_refusal(shape):
+            return reason
         if shared > shared_limit:
             return f"{shared} bytes of shared memory are above the limit of {shared_limit}"
         if self.program.parameters.bytes > MAX_PARAMETER_BYTES:
             return f"its parameters are above the limit of {MAX_PARAMETER_BYTES} bytes"
+        return None
+
+    def _cluster_refusal(self, shape: Shape) -> str | None:
+        cluster, largest = shape.cluster_shape, self.largest_cluster
+        divides = all(size > 0 and blocks % size == 0 for blocks, size in zip(shape.grid, cluster, strict=True))
+        if not divides or math.prod(cluster) > largest:
+            return f"a cluster of {cluster} must divide the grid {shape.grid} and have at most {largest} blocks"
+        if shape.cluster is None and "explicitcluster" in self.directives:
+            return NEEDS_CLUSTER
+        if self.required_cluster not in (None, cluster):
+            return f"the kernel requires a cluster of {self.required_cluster}, not {cluster}"
         return None

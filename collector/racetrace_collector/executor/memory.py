@@ -25,9 +25,8 @@ HOST_VISIBLE_BYTES = 1 << 40
 MAX_ALLOCATION = 1 << 37
 DEFAULT_HEAP_BYTES = 8 << 20
 _DEVICE_START = 0x3000_0000_0000
+_AREA_BYTES = 15 << 40
 _GAP = 1 << 20
-
-
 _HOST_VISIBLE = (MemoryKind.MANAGED, MemoryKind.PINNED)
 
 
@@ -70,16 +69,13 @@ class Memory:
 
     def reserve(self, size: int, kind: MemoryKind) -> int:
         """An address with nothing behind it yet."""
-        visible = kind in _HOST_VISIBLE
-        area = (
-            HOST_VISIBLE_START
-            if visible
-            else abi.Layout.CONSTANT_WINDOW
-            if kind == MemoryKind.CONSTANT
-            else _DEVICE_START
-        )
+        area, room = _DEVICE_START, _AREA_BYTES
+        if kind in _HOST_VISIBLE:
+            area, room = HOST_VISIBLE_START, HOST_VISIBLE_BYTES
+        elif kind == MemoryKind.CONSTANT:
+            area = abi.Layout.CONSTANT_WINDOW
         address = self._next[area]
-        if size > MAX_ALLOCATION or address + size > area + (HOST_VISIBLE_BYTES if visible else 15 << 40):
+        if size > MAX_ALLOCATION or address + size > area + room:
             raise MemoryError
         self._next[area] = address + size + -size % _GAP + _GAP
         return address

@@ -6,7 +6,6 @@ from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
 from racetrace_collector.executor.abi import Table
 from racetrace_collector.executor.core import Core
@@ -21,7 +20,7 @@ from racetrace_collector.recording.locations import Frame, frames_of, user_frame
 from racetrace_collector.recording.rows import Fault, Site, StoredValue
 from racetrace_trace.schema import TABLES
 from racetrace_trace.system.interrupts import interrupts_held
-from racetrace_trace.vocabulary import Engine
+from racetrace_trace.vocabulary import Engine, FaultKind
 
 _REMEMBERED_OFFSETS = 1 << 16
 _ROW_TABLES = {
@@ -65,13 +64,13 @@ class Recorder:
     def frame_at(self, site: int) -> Frame:
         return self._describe(site)[0]
 
-    def add_faults(self, messages: dict[tuple[int, int], str]) -> NDArray[np.void]:
+    def add_faults(self, messages: dict[tuple[int, int], str]) -> list[FaultKind]:
         """`messages` is keyed by site and kind."""
         faults = self._core.rows(Table.FAULTS)
         for fault in faults:
             row = dict(zip(fault.dtype.names, fault.tolist(), strict=True))
             self._trace.add_fault(Fault(**row, message=messages.get((row["site"], row["kind"]))))
-        return faults
+        return [FaultKind(kind) for kind in faults["kind"]]
 
     def write_if_due(self) -> None:
         if self._core.buffered_rows() >= PART_ROWS or self._trace.part_is_due:

@@ -16,8 +16,8 @@ from racetrace_collector.frontends.nvcc import extension_toolchain
 from racetrace_collector.frontends.python import hook_rule
 from racetrace_collector.options import Options
 from racetrace_collector.process import escapes, watchdog
-from racetrace_collector.process.channel import GRACE_SECONDS
 from racetrace_collector.process.inheritance import RULE_START, RULES_VARIABLE, Action, Rule, encode, traced_environment
+from racetrace_collector.process.server import GRACE_SECONDS
 from racetrace_collector.ptx.architecture import Architecture
 from racetrace_collector.recording.builder import TraceBuilder
 from racetrace_collector.standin.libraries import RUNTIME_VERSIONS, closed_libraries, driver_library, runtime_library
@@ -131,18 +131,19 @@ def supervise(
             raise RacetraceError(f"cannot run {program.command[0]}: {error.strerror}") from error
         try:
             serve(child, lambda: watchdog.traced_processes(mark))
-            if watchdog.traced_processes(mark):
-                trace.add_gap(f"the program left processes running, which were killed after {GRACE_SECONDS:g} seconds")
-            else:
-                # The exit status tells how the program itself ended.
-                for gap in watchdog.killed_processes(str(roll), spared=lambda pid: pid == child.pid):
-                    trace.add_gap(gap)
-            for gap in escapes.escaped_programs(departed):
+            for gap in [*_unfinished(child.pid, mark, roll), *escapes.escaped_programs(departed)]:
                 trace.add_gap(gap)
         finally:
             child.kill()
             status = child.wait()
     return exit_status(status)
+
+
+def _unfinished(program: int, mark: str, roll: Path) -> list[str]:
+    """Gaps for the processes that did not run to their end. The exit status tells how the program itself ended."""
+    if watchdog.traced_processes(mark):
+        return [f"the program left processes running, which were killed after {GRACE_SECONDS:g} seconds"]
+    return watchdog.killed_processes(str(roll), spared=lambda pid: pid == program)
 
 
 def _has_no_kernels(traced: Sequence[Process]) -> bool:

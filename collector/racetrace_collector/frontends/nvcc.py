@@ -20,6 +20,7 @@ from racetrace_collector.frontends.dependencies import (
     surroundings,
 )
 from racetrace_collector.frontends.diagnostics import first_errors
+from racetrace_collector.frontends.nvcc_arguments import HOST_LINES
 from racetrace_collector.options import Build
 from racetrace_collector.process.watchdog import kill_traced
 from racetrace_collector.standin.libraries import RUNTIME_VERSIONS, driver_library, runtime_library
@@ -29,6 +30,7 @@ from racetrace_trace.system.progress import Progress, no_progress
 from racetrace_trace.system.scratch import scratch_folder
 
 _OWN_CODE = (Path(__file__), Path(__file__).with_name("dependencies.py"))
+_NO_MAIN = "\nTo launch one kernel of a file that has no main, pass --grid and --block."
 _WHEEL_NVCC = "nvidia/cu13/bin/nvcc"
 _ENVIRONMENT = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "NVCC_CCBIN", "CPATH", "CPLUS_INCLUDE_PATH", "LIBRARY_PATH")
 # nvcc pastes its arguments into shell commands, and splits them at commas.
@@ -100,14 +102,8 @@ def build(source: Path, arch: str, settings: Build, ptx_only: bool, progress: Pr
     return built
 
 
-def _compile(compiler: Compiler, source: Path, arch: str, settings: Build, ptx_only: bool, scratch: Path) -> list[str]:
-    """Writes `scratch/output`, and returns the files that it was made from."""
-    from racetrace_collector.frontends.nvcc_arguments import HOST_LINES
-
-    # A plain -arch=sm_90a would also compile a compute_90 pass, which rejects that architecture's own instructions.
-    virtual = "compute_" + arch.partition("_")[2]
-    target = ["-gencode", f"arch={virtual},code={virtual}"]
-    flags = [*target, "-MD", "-MF", f"{scratch}/dependencies", "-o", f"{scratch}/output"]
+def _output_flags(compiler: Compiler, settings: Build, ptx_only: bool, scratch: Path) -> list[str]:
+    flags = ["-MD", "-MF", f"{scratch}/dependencies", "-o", f"{scratch}/output"]
     if not {"-G", "--device-debug"} & set(settings.nvcc_flags):
         flags.append("-lineinfo")
     if not any(flag.startswith(("-O", "--optimize")) for flag in settings.nvcc_flags):
@@ -120,6 +116,14 @@ def _compile(compiler: Compiler, source: Path, arch: str, settings: Build, ptx_o
         flags += ["-cudart", "shared", "-cudadevrt", "none", f"-L{scratch}", "-Xcompiler", HOST_LINES]
         if not any(flag.startswith(("-rdc", "--relocatable")) for flag in settings.nvcc_flags):
             flags.append("--no-device-link")
+    return flags
+
+
+def _compile(compiler: Compiler, source: Path, arch: str, settings: Build, ptx_only: bool, scratch: Path) -> list[str]:
+    """Writes `scratch/output`, and returns the files that it was made from."""
+    # A plain -arch=sm_90a would also compile a compute_90 pass, which rejects that architecture's own instructions.
+    virtual = "compute_" + arch.partition("_")[2]
+    target = ["-gencode", f"arch={virtual},code={virtual}"]
     inputs, search_path = _inputs(source, settings, scratch)
 
     def run(*options: str) -> tuple[int, bytes]:
@@ -136,13 +140,13 @@ def _compile(compiler: Compiler, source: Path, arch: str, settings: Build, ptx_o
             raise
         return result.returncode, result.stdout
 
-    failed, printed = run(*flags)
+    failed, printed = run(*target, *_output_flags(compiler, settings, ptx_only, scratch))
     if not failed and has_other_sources(settings):  # Each source's list has overwritten the one before.
         failed, printed = run(*target, "-M")
         (scratch / "dependencies").write_bytes(printed)
     if failed or not (scratch / "output").exists():
         words = printed.decode(errors="replace").strip()
-        hint = "\nTo launch one kernel of a file that has no main, pass --grid and --block." * ("to `main'" in words)
+        hint = _NO_MAIN if "to `main'" in words else ""
         raise RacetraceError(f"nvcc could not build {source.name}:\n{first_errors(words)}{hint}")
     return [
         str(file) for file in files_in_rules((scratch / "dependencies").read_bytes()) if scratch not in file.parents

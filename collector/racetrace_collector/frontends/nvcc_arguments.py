@@ -28,7 +28,9 @@ def traceable(arguments: list[str], native: str) -> list[str]:
     if _QUESTIONS & set(arguments):
         return arguments
     words = [f"-arch={native}" if word == "-arch=native" else word for word in _joined(arguments)]
-    extra = ["-Xcompiler", HOST_LINES] + ["-lineinfo"] * {"-G", "--device-debug"}.isdisjoint(words)
+    extra = ["-Xcompiler", HOST_LINES]
+    if {"-G", "--device-debug"}.isdisjoint(words):
+        extra.append("-lineinfo")
     if _ONE_TARGET.isdisjoint(words):
         pairs = [word for word in words if word.startswith("-gencode=")]
         if any(word.startswith("-code=") for word in words):

@@ -4,16 +4,18 @@ import re
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
+from typing import TextIO
 
 import numpy as np
+from numpy.typing import NDArray
 
 from racetrace_collector.executor.device import Device
 from racetrace_collector.executor.linker import parameter_area
 from racetrace_collector.executor.memory import MAX_ALLOCATION
-from racetrace_collector.frontends.values import HostArrays, HostValue, misfit
+from racetrace_collector.frontends.values import HostArrays, HostValue, misfit, type_of
 from racetrace_collector.options import Options
 from racetrace_collector.ptx.architecture import Architecture
 from racetrace_collector.ptx.demangle import demangle, function_name
@@ -43,6 +45,18 @@ class _Buffer:
     content: bytes = b""
 
 
+_Value = bytes | _Buffer | NDArray[np.uint8]
+
+
+@dataclass(frozen=True)
+class _Plan:
+    routine: Routine
+    architecture: Architecture
+    shape: Shape
+    values: list[_Value]
+    quiet: bool
+
+
 def prepare(
     name: str, path: Path, arguments: Sequence[str | HostValue], options: Options, progress: Progress
 ) -> Callable[[TraceBuilder], int]:
@@ -54,50 +68,64 @@ def prepare(
     if architecture is None:
         raise RacetraceError(f"{name}: malformed PTX: the target {module.target} is not an architecture")
     required = ",".join(map(str, routine.function.directives.get("reqntid", ())))
-    wanted = Shape(_size("--grid", launch.grid), _size("--block", launch.block or required), launch.shared or 0)
-    layout, kernel_name = parameter_area(routine), function_name(routine.function.name)
-    if len(arguments) != len(layout.offsets):
-        kinds = ", ".join(v.type.name if v.bytes == v.type.bytes else f"{v.bytes} bytes" for v in layout.offsets)
-        raise RacetraceError(
-            f"{kernel_name} takes {len(layout.offsets)} arguments ({kinds}), but {len(arguments)} were given."
-            + f" Each is {_FORMS}." * all(isinstance(argument, str) for argument in arguments)
-        )
-    values = [
-        _argument(n, given, variable) if isinstance(given, str) else given.encode(n, variable)
-        for n, given, variable in zip(count(1), arguments, layout.offsets)
-    ]
+    grid, block = _size("--grid", launch.grid), _size("--block", launch.block or required)
+    cluster = _size("--cluster", launch.cluster) if launch.cluster else None
+    shape = Shape(grid, block, launch.shared or 0, cluster=cluster)
+    plan = _Plan(routine, architecture, shape, _values(routine, arguments), options.quiet)
 
     def run(trace: TraceBuilder) -> int:
         with closing(Device(trace, options.max_steps, progress, options.seed)) as device:
-            return run_on(device, trace)
-
-    def run_on(device: Device, trace: TraceBuilder) -> int:
-        kernel = device.kernel(device.load([module]), routine)
-        cluster = _size("--cluster", launch.cluster) if launch.cluster else None
-        shape = kernel.shape_for(replace(wanted, cluster=cluster))
-        if reason := kernel.refusal(shape, architecture.max_shared_bytes):
-            raise RacetraceError(f"cannot launch {kernel_name}: {reason}")
-        parameters = bytearray(layout.bytes)
-        arrays = HostArrays(device.memory, [value for value in values if isinstance(value, np.ndarray)])
-        for value, offset in zip(values, layout.offsets.values(), strict=True):
-            value = arrays.place(value).to_bytes(8, "little") if isinstance(value, np.ndarray) else value
-            data = _place(device, value) if isinstance(value, _Buffer) else value
-            parameters[offset : offset + len(data)] = data
-
-        def announce(number: int) -> None:
-            trace.add_call(HostCall("launch", CallKind.LAUNCH, stream=LEGACY_STREAM, blocking=True, launch=number))
-
-        trace.begin()
-        outcome = device.launch(kernel, shape, bytes(parameters), architecture, announce)
-        arrays.copy_back()
-        for stream, text in ((sys.stdout, outcome.output.out), (sys.stderr, outcome.output.err)):
-            if not options.quiet:
-                # A notebook's streams take only text.
-                stream.buffer.write(text) if hasattr(stream, "buffer") else stream.write(text.decode(errors="replace"))
-                stream.flush()
+            _launch(plan, device, trace)
         return 0
 
     return run
+
+
+def _values(routine: Routine, arguments: Sequence[str | HostValue]) -> list[_Value]:
+    parameters = parameter_area(routine).offsets
+    if len(arguments) != len(parameters):
+        name, kinds = function_name(routine.function.name), ", ".join(map(type_of, parameters))
+        advice = f" Each is {_FORMS}." if all(isinstance(argument, str) for argument in arguments) else ""
+        raise RacetraceError(
+            f"{name} takes {len(parameters)} arguments ({kinds}), but {len(arguments)} were given.{advice}"
+        )
+    return [
+        _argument(number, given, parameter) if isinstance(given, str) else given.encode(number, parameter)
+        for number, given, parameter in zip(count(1), arguments, parameters)
+    ]
+
+
+def _launch(plan: _Plan, device: Device, trace: TraceBuilder) -> None:
+    kernel = device.kernel(device.load([plan.routine.module]), plan.routine)
+    shape, layout = kernel.shape_for(plan.shape), kernel.program.parameters
+    if reason := kernel.refusal(shape, plan.architecture.max_shared_bytes):
+        raise RacetraceError(f"cannot launch {kernel.name}: {reason}")
+    parameters = bytearray(layout.bytes)
+    arrays = HostArrays(device.memory, [value for value in plan.values if isinstance(value, np.ndarray)])
+    for value, offset in zip(plan.values, layout.offsets.values(), strict=True):
+        if isinstance(value, np.ndarray):
+            value = arrays.place(value).to_bytes(8, "little")
+        elif isinstance(value, _Buffer):
+            value = _place(device, value)
+        parameters[offset : offset + len(value)] = value
+
+    def announce(number: int) -> None:
+        trace.add_call(HostCall("launch", CallKind.LAUNCH, stream=LEGACY_STREAM, blocking=True, launch=number))
+
+    trace.begin()
+    output = device.launch(kernel, shape, bytes(parameters), plan.architecture, announce).output
+    arrays.copy_back()
+    if not plan.quiet:
+        _show(sys.stdout, output.out)
+        _show(sys.stderr, output.err)
+
+
+def _show(stream: TextIO, text: bytearray) -> None:
+    if hasattr(stream, "buffer"):
+        stream.buffer.write(text)
+    else:  # A notebook's streams take only text.
+        stream.write(text.decode(errors="replace"))
+    stream.flush()
 
 
 def _place(device: Device, buffer: _Buffer) -> bytes:
@@ -161,8 +189,9 @@ def _parse(text: str) -> bytes | _Buffer:
         return bytes.fromhex(value)
     if kind not in _SCALARS:
         raise ValueError(f"an argument is {_FORMS}")
+    base = 16 if "x" in value.lower() else 10
     try:
-        number = float(value) if kind[0] == "f" else int(value, 16 if "x" in value.lower() else 10)
+        number = float(value) if kind[0] == "f" else int(value, base)
         with np.errstate(over="raise"):
             return np.array(number, _SCALARS[kind]).tobytes()
     except (ValueError, OverflowError, FloatingPointError):

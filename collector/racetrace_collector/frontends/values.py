@@ -33,9 +33,12 @@ class HostValue:
         return encoded
 
 
+def type_of(parameter: Variable) -> str:
+    return parameter.type.name if parameter.bytes == parameter.type.bytes else f"{parameter.bytes} bytes"
+
+
 def misfit(parameter: Variable) -> str:
-    expected = parameter.type.name if parameter.bytes == parameter.type.bytes else f"{parameter.bytes} bytes"
-    return f"does not fit the kernel's parameter, which is {expected}"
+    return f"does not fit the kernel's parameter, which is {type_of(parameter)}"
 
 
 def _encode(value: object, parameter: Variable) -> bytes | NDArray[np.uint8]:

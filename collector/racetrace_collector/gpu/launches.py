@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import accumulate
 from typing import Any
 
 from racetrace_collector.cuda.streams import Stream
@@ -28,7 +29,8 @@ class Request:
 
     def parameters(self, call: Call, sizes: Sequence[int], offsets: Sequence[int] | None = None) -> bytes | None:
         """The parameters in one buffer, one after another unless `offsets` are given. A packed buffer needs those."""
-        packed, offsets = offsets is not None, offsets or [sum(sizes[:index]) for index in range(len(sizes))]
+        packed = offsets is not None
+        offsets = offsets or list(accumulate(sizes, initial=0))[:-1]
         data = bytearray(offsets[-1] + sizes[-1] if sizes else 0)
         if self.pointers and sizes:
             pointers = call.link.unpack(f"{len(sizes)}Q", self.pointers)
@@ -49,10 +51,8 @@ class Request:
 
 
 def shape_of(fields: Any) -> Shape:
-    grid, block = (
-        (fields.gridDimX, fields.gridDimY, fields.gridDimZ),
-        (fields.blockDimX, fields.blockDimY, fields.blockDimZ),
-    )
+    grid = (fields.gridDimX, fields.gridDimY, fields.gridDimZ)
+    block = (fields.blockDimX, fields.blockDimY, fields.blockDimZ)
     return Shape(grid, block, fields.sharedMemBytes)
 
 

@@ -32,7 +32,7 @@ class Gpu:
     @property
     def arch(self) -> str:
         """With all that this very GPU can run."""
-        return f"sm_{self.number}{'a' * (self.number >= 90)}"
+        return f"sm_{self.number}a" if self.number >= 90 else f"sm_{self.number}"
 
     def runs(self, arch: str) -> bool:
         """An `a` target needs its own architecture, and an `f` target its own family."""

@@ -1,12 +1,11 @@
 """Hears the driver calls of a command and all its child processes, one call at a time."""
 
-import os
-import selectors
+import socket
 import struct
 import subprocess
-import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import count
 
 from racetrace_collector.cuda.names import base_name
@@ -15,11 +14,10 @@ from racetrace_collector.gpu.link import Answer, Driver, DriverError, Link, Mome
 from racetrace_collector.gpu.process import Call, Process
 from racetrace_collector.gpu.watches import Finish, Watch
 from racetrace_collector.process.callers import Callers
-from racetrace_collector.process.channel import GRACE_SECONDS, LOST, Command, listen
+from racetrace_collector.process.channel import LOST, Command
+from racetrace_collector.process.server import CallServer
 from racetrace_collector.recording.builder import TraceBuilder
 from racetrace_trace.errors import RacetraceError
-
-_POLL_SECONDS = 0.05
 
 
 @dataclass
@@ -30,7 +28,7 @@ class _Client:
     finish: Finish | None = None
 
 
-class Server:
+class Server(CallServer):
     def __init__(
         self,
         trace: TraceBuilder,
@@ -39,37 +37,15 @@ class Server:
         checkpoint: Callable[[], None],
     ) -> None:
         """`refusal` explains the code with which a process says that the backend could not attach."""
-        self.name, self._listener = listen()
+        super().__init__(checkpoint)
         self._watches, self._refusal = watches, refusal
         self._callers, self._handles = Callers(trace), new_handles()
-        self._trace, self._checkpoint = trace, checkpoint
-        self._selector = selectors.DefaultSelector()
-        self._selector.register(self._listener, selectors.EVENT_READ)
+        self._trace = trace
         self._processes, self._threads = count(), count()
         self._begun = False
 
-    def close(self) -> None:
-        for key in list(self._selector.get_map().values()):
-            (key.data.process.link.socket if key.data else self._listener).close()
-        self._selector.close()
-
-    def serve(self, child: "subprocess.Popen[bytes]", others: Callable[[], object]) -> None:
-        """Returns when the child has ended, and its `others` have too or have long been quiet."""
-        last_heard = time.monotonic()
-        while True:
-            running = child.poll() is None
-            busy = running or len(self._selector.get_map()) > 1 or bool(others())
-            events = self._selector.select(_POLL_SECONDS * busy)
-            for key, _ in events:
-                if key.data:
-                    self._answer(key.data)
-                else:
-                    self._accept()
-            if events or running:
-                last_heard = time.monotonic()
-            elif not busy or time.monotonic() - last_heard > GRACE_SECONDS:
-                break
-            self._checkpoint()
+    def serve(self, child: "subprocess.Popen[bytes]", others_run: Callable[[], object] = bool) -> None:
+        super().serve(child, others_run)
         if not self._begun:
             self._trace.add_gap("the program did not start CUDA, or the driver did not load the backend")
         self._begin()
@@ -81,15 +57,11 @@ class Server:
             self._begun = True
             self._trace.begin()
 
-    def _accept(self) -> None:
-        link = Link(self._listener.accept()[0])
-        if link.uid == os.geteuid():
-            process = Process(Timeline(self._trace, next(self._processes), self._handles), link, self._callers)
-            self._selector.register(link.socket, selectors.EVENT_READ, _Client(process))
-        else:
-            link.socket.close()
+    def _connect(self, connection: socket.socket) -> Callable[[], bool]:
+        timeline = Timeline(self._trace, next(self._processes), self._handles)
+        return partial(self._answer, _Client(Process(timeline, Link(connection), self._callers)))
 
-    def _answer(self, client: _Client) -> None:
+    def _answer(self, client: _Client) -> bool:
         link, between_calls = client.process.link, client.finish is None
         try:
             moment, words = link.request()
@@ -98,8 +70,9 @@ class Server:
         except ConnectionError:
             if not between_calls:
                 self._trace.add_gap(LOST)
-            self._selector.unregister(link.socket)
-            link.socket.close()
+            return False
+        self._checkpoint()
+        return True
 
     def _hear(self, client: _Client, moment: Moment, *words: int) -> Answer:
         function, name, parameters, result, context, thread = words

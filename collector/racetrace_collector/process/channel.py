@@ -13,8 +13,6 @@ HELLO = 0xFFFF
 """The function number of a connection's first request."""
 CALLER_FRAMES = 12
 HOST_FUNCTION_SECONDS = 10
-GRACE_SECONDS = 5.0
-"""How long processes that outlive the program may go without a CUDA call."""
 LOST = "a traced process was lost in the middle of a CUDA call"
 _REQUEST = struct.Struct(f"<Q{8 * REQUEST_WORDS}s")
 _COMMAND = struct.Struct("<4Q")
@@ -33,12 +31,6 @@ class Command(IntEnum):
     FIND_SYMBOL = 10
     BACKTRACE = 11
     LOCATE = 12
-
-
-def listen() -> tuple[str, socket.socket]:
-    """A new address in the abstract namespace, which leaves no file behind. Any user can connect, so check the uid."""
-    name = f"racetrace-{os.urandom(12).hex()}"
-    return name, socket.create_server("\0" + name, family=socket.AF_UNIX, backlog=socket.SOMAXCONN)
 
 
 class Channel:

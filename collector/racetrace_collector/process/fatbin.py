@@ -20,7 +20,8 @@ MAGIC = 0xBA55ED50
 REBUILD_WITH_PTX = (
     "Rebuild it under `racetrace build`, or with `-cudart shared -lineinfo -gencode arch=compute_80,code=compute_80`"
 )
-_ENTRY = struct.Struct("<HHIQIIHHIIIQQQ")
+_ENTRY = struct.Struct("<H2xIQI8xI8xQ8xQ")
+"""Kind, header size, payload size, compressed size, architecture, flags and uncompressed size."""
 ELF_MAGIC = b"\x7fELF"
 _WRAPPER_MAGIC, _LINKED = 0x466243B1, 2
 _PTX, _CUBIN = 1, 2
@@ -82,13 +83,10 @@ def _entries(data: bytes, wanted: int) -> Iterator[EmbeddedPtx]:
         position += max(header_size, HEADER.size)
         end = min(position + size, len(data))
         while position + _ENTRY.size <= end:
-            kind, _, skip, length, packed, _, _, _, architecture, _, _, flags, _, unpacked = _ENTRY.unpack_from(
-                data, position
-            )
+            kind, skip, length, packed, architecture, flags, unpacked = _ENTRY.unpack_from(data, position)
             if kind == wanted:
-                yield EmbeddedPtx(
-                    architecture, flags, unpacked, data[position + skip : position + skip + (packed or length)]
-                )
+                start = position + skip
+                yield EmbeddedPtx(architecture, flags, unpacked, data[start : start + (packed or length)])
             position += max(skip + length, _ENTRY.size)
 
 
@@ -126,7 +124,8 @@ def has_machine_code(data: bytes) -> bool:
 
 def plain_ptx(text: bytes) -> list[EmbeddedPtx]:
     """Empty if it names no target."""
-    return [EmbeddedPtx(int(target[1]), 0, len(text), text) for target in [_TARGET.search(text)] if target]
+    target = _TARGET.search(text)
+    return [EmbeddedPtx(int(target[1]), 0, len(text), text)] if target else []
 
 
 def ptx_in(data: bytes) -> list[EmbeddedPtx]:

@@ -39,11 +39,10 @@ def frames_of(module: Module, function: Function, instruction: Instruction) -> l
 
 
 def user_frame(stack: list[Frame], ptx_names: tuple[str, ...]) -> Frame:
-    """The innermost frame in the user's source. Compiler built-ins have no line information, so PTX comes next."""
-    own = [frame for frame in stack if not frame.toolkit]
-    return next((frame for frame in own if frame.file not in ptx_names), None) or next(
-        (frame for frame in stack if frame.file not in ptx_names), stack[0]
-    )
+    """The innermost frame in the user's source. Compiler built-ins have no line information, so PTX comes last."""
+    in_source = [frame for frame in stack if frame.file not in ptx_names]
+    own = [frame for frame in in_source if not frame.toolkit]
+    return (own or in_source or stack)[0]
 
 
 def read_source(file: str) -> str | None:

@@ -36,18 +36,18 @@ def _fields(architecture: Architecture) -> list[_Field]:
         _Field("i", 32, 10),  # warpSize
         _Field("Q", 2**31 - 1, 11),  # memPitch
         *(_Field("i", limit, number) for number, limit in enumerate((MAX_THREADS, *MAX_BLOCK, *MAX_GRID), 1)),
-        _Field("i", 1_000_000, 13, True),  # clockRate
+        _Field("i", 1_000_000, 13, cuda_12_only=True),  # clockRate
         _Field("Q", 65536, 9),  # totalConstMem
         _Field("i", architecture.number // 10, 75),
         _Field("i", architecture.number % 10, 76),
         _Field("Q", 512, 14),  # textureAlignment
         _Field("Q", 32, 51),  # texturePitchAlignment
-        _Field("i", 1, 15, True),  # deviceOverlap
+        _Field("i", 1, 15, cuda_12_only=True),  # deviceOverlap
         _Field("i", MULTIPROCESSORS, 16),
-        _Field("i", 0, 17, True),  # kernelExecTimeoutEnabled
+        _Field("i", 0, 17, cuda_12_only=True),  # kernelExecTimeoutEnabled
         _Field("i", 0, 18),  # integrated
         _Field("i", 1, 19),  # canMapHostMemory
-        _Field("i", 0, 20, True),  # computeMode
+        _Field("i", 0, 20, cuda_12_only=True),  # computeMode
         _Field("i", cuda_12_only=True),  # maxTexture1DLinear
         *[_Field("i")] * _TEXTURE_LIMITS,
         _Field("Q", 512, 30),  # surfaceAlignment
@@ -55,7 +55,7 @@ def _fields(architecture: Architecture) -> list[_Field]:
         *[_Field("i")] * 5,  # ECC, PCI location, TCC
         _Field("i", 2, 40),  # asyncEngineCount
         _Field("i", 1, 41),  # unifiedAddressing
-        _Field("i", 1_215_000, 36, True),  # memoryClockRate
+        _Field("i", 1_215_000, 36, cuda_12_only=True),  # memoryClockRate
         _Field("i", 5120, 37),  # memoryBusWidth
         _Field("i", 40 << 20, 38),  # l2CacheSize
         _Field("i", 0, 108),  # persistingL2CacheMaxSize
@@ -65,7 +65,7 @@ def _fields(architecture: Architecture) -> list[_Field]:
         _Field("i", 65536, 82),  # regsPerMultiprocessor
         _Field("i", 1, 83),  # managedMemory
         *[_Field("i")] * 3,  # multi-GPU board, native host atomics
-        _Field("i", 2, 87, True),  # singleToDoublePrecisionPerfRatio
+        _Field("i", 2, 87, cuda_12_only=True),  # singleToDoublePrecisionPerfRatio
         _Field("i", 0, 88),  # pageableMemoryAccess
         *(_Field("i", 1, number) for number in (89, 90, 91, 95)),  # concurrentManagedAccess to cooperativeLaunch
         _Field("i", cuda_12_only=True),  # cooperativeMultiDeviceLaunch

@@ -1,22 +1,19 @@
 """Serves the CUDA calls of a command and all its child processes, one call at a time."""
 
-import os
-import selectors
 import socket
 import struct
-import subprocess
-import threading
-import time
 from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import count
 from pathlib import Path
 
 from racetrace_collector.cuda.names import base_name
 from racetrace_collector.cuda.timeline import Timeline
-from racetrace_collector.process.channel import GRACE_SECONDS, HELLO, LOST, Channel, Command, listen
+from racetrace_collector.process.channel import HELLO, LOST, Channel, Command
+from racetrace_collector.process.server import CallServer
 from racetrace_collector.standin.call import Call
 from racetrace_collector.standin.calls import ENTRIES
 from racetrace_collector.standin.calls.contexts import enter
@@ -24,8 +21,6 @@ from racetrace_collector.standin.errors import Code, CudaError
 from racetrace_collector.standin.libraries import SYMBOLS, VERSION_SHIFT
 from racetrace_collector.standin.state import HostThread, Process, Runtime
 
-_IDLE_SECONDS = 1.0
-_POLL_SECONDS = 0.05
 _WORK = ("Launch", "GraphLaunch", "Memcpy", "Memset")
 """If one of these fails, for whatever reason, work that the program meant to do goes unchecked."""
 _Identity = tuple[int, str]
@@ -38,71 +33,29 @@ class _Connection:
     thread: HostThread | None = None
 
 
-class Server:
+class Server(CallServer):
     def __init__(self, runtime: Runtime) -> None:
-        self.name, self._listener = listen()
+        super().__init__(runtime.device.checkpoint)
+        self.processes: list[Process] = []
+        """All that have called CUDA."""
         self._runtime = runtime
-        self._selector = selectors.DefaultSelector()
-        self._selector.register(self._listener, selectors.EVENT_READ)
-        self._processes: list[Process] = []
         self._running: dict[_Identity, Process] = {}
         self._connections: Counter[Process] = Counter()
         self._thread_numbers = count()
 
-    @property
-    def processes(self) -> list[Process]:
-        """All that have called CUDA."""
-        return self._processes
-
     def close(self) -> None:
-        for key in list(self._selector.get_map().values()):
-            if isinstance(key.fileobj, socket.socket):
-                key.fileobj.close()
-        self._selector.close()
+        super().close()
         self._runtime.callers.write()
 
-    def serve(self, child: "subprocess.Popen[bytes]", others_run: Callable[[], object] = bool) -> None:
-        """Returns when the child has ended, and the processes that it left have ended too or fallen silent."""
-        ended, alarm = socket.socketpair()
-
-        def watch() -> None:
-            with alarm:
-                child.wait()
-
-        self._selector.register(ended, selectors.EVENT_READ)
-        threading.Thread(target=watch, daemon=True).start()
-        last_heard = time.monotonic()
-        while True:
-            over = child.returncode is not None
-            busy = not over or self._connections.total() or others_run()
-            events = self._selector.select(_IDLE_SECONDS if not over else _POLL_SECONDS if busy else 0)
-            if not events:
-                if not busy or (over and time.monotonic() - last_heard > GRACE_SECONDS):
-                    return
-                self._runtime.device.checkpoint()
-            for key, _ in events:
-                if key.fileobj is self._listener:
-                    self._accept()
-                elif key.fileobj is ended:
-                    self._selector.unregister(ended)
-                    ended.close()
-                else:
-                    self._answer(key.data)
-            if events or not over:
-                last_heard = time.monotonic()
-
-    def _accept(self) -> None:
-        channel = Channel(self._listener.accept()[0])
-        if channel.uid != os.geteuid():
-            channel.socket.close()
-            return
+    def _connect(self, connection: socket.socket) -> Callable[[], bool]:
+        channel = Channel(connection)
         if (identity := _identity(channel.pid)) not in self._running:
             self._bury()
-            timeline = Timeline(self._runtime.trace, len(self._processes), self._runtime.handles)
-            self._processes.append(Process(timeline, _executable(channel.pid)))
-            self._running[identity] = self._processes[-1]
+            timeline = Timeline(self._runtime.trace, len(self.processes), self._runtime.handles)
+            self.processes.append(Process(timeline, _executable(channel.pid)))
+            self._running[identity] = self.processes[-1]
         self._connections[self._running[identity]] += 1
-        self._selector.register(channel.socket, selectors.EVENT_READ, _Connection(channel, self._running[identity]))
+        return partial(self._answer, _Connection(channel, self._running[identity]))
 
     def _bury(self) -> None:
         """Frees the memory of processes that have ended, or a long test suite would hold all of it."""
@@ -112,7 +65,7 @@ class Server:
                 for allocation in list(process.owned):
                     self._runtime.release(process, allocation)
 
-    def _answer(self, connection: _Connection) -> None:
+    def _answer(self, connection: _Connection) -> bool:
         channel, process, words = connection.channel, connection.process, b""
         try:
             function, words = channel.request()
@@ -124,24 +77,29 @@ class Server:
                 self._runtime.switch_to(process)
                 call = Call(connection.thread, name, name != SYMBOLS[number], self._runtime, channel, version)
                 result = _dispatch(call, words)
-            channel.send(Command.RETURN, result, process.timeline.process + 1 << 1 | process.initialized)
+            channel.send(Command.RETURN, result, _lineage(process))
         except ConnectionError:
             if words and len(process.threads) == 1:  # With several, one may just be polling while another exits.
                 self._runtime.trace.add_gap(LOST)
-            self._selector.unregister(channel.socket)
-            channel.socket.close()
             self._connections[process] -= 1
+            return False
+        return True
 
     def _greet(self, process: Process, thread: int, lineage: int) -> HostThread:
         """A thread has one connection for each library that it calls. `lineage` is from the last answer it holds."""
         number, initialized = divmod(lineage, 2)
-        if 0 < number <= len(self._processes) and (parent := self._processes[number - 1]) is not process:
+        if 0 < number <= len(self.processes) and (parent := self.processes[number - 1]) is not process:
             process.forked_too_late |= bool(initialized)
             _inherit(process, parent)
         if thread not in process.threads:
             stream = process.timeline.new_stream(blocking=True)
             process.threads[thread] = HostThread(next(self._thread_numbers), process.timeline, stream, process)
         return process.threads[thread]
+
+
+def _lineage(process: Process) -> int:
+    """What a forked child, which inherits the last answer, needs to know of its parent."""
+    return 2 * (process.timeline.process + 1) + process.initialized
 
 
 def _inherit(child: Process, parent: Process) -> None:

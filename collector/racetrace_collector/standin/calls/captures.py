@@ -16,6 +16,7 @@ from racetrace_collector.standin.errors import Code, CudaError, require
 from racetrace_collector.standin.registry import Int, api, both
 
 _SET_DEPENDENCIES = 1
+_NOT_CAPTURING, _ACTIVE, _INVALIDATED = range(3)
 
 
 def _begin_capture(call: Call, handle: int, graph: Graph | None, edges: Edges, mode: int) -> None:
@@ -61,8 +62,10 @@ def end_capture(call: Call, handle: int, out: int) -> None:
 def capture_status(call: Call, handle: int, out: int) -> None:
     stream = call.stream(handle)
     require(stream is not call.timeline.legacy or not call.timeline.blocking_captures, Code.StreamCaptureImplicit)
-    capture = stream.capture
-    call.put(out, "i", 1 + capture.invalidated if capture else 0)
+    status = _NOT_CAPTURING
+    if stream.capture:
+        status = _INVALIDATED if stream.capture.invalidated else _ACTIVE
+    call.put(out, "i", status)
 
 
 @api(*revised("StreamGetCaptureInfo"), *both("StreamGetCaptureInfo_v3"))

@@ -1,6 +1,7 @@
 """Copies and memsets."""
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -123,22 +124,31 @@ def _no_array(call: Call, found: object) -> None:
         raise call.refuse(f"the program called {call.name} on a CUDA array, which is not supported")
 
 
-def _driver_copy(call: Call, sides: list[tuple[int, ...]], *extent: int) -> Copy:
-    """Each side, the source first, is x, y, z, a CUmemorytype, a host and a device pointer, a pitch and a height."""
-    _no_array(call, any(side[3] == _IN_ARRAY for side in sides))
-    source, target = (
-        Corner.within(host if kind == _IN_HOST else device, x, y, z, pitch or extent[0], height or extent[1])
-        for x, y, z, kind, host, device, pitch, height in sides
-    )
-    width, rows, depth = extent
-    return Copy(target, source, width, rows, depth)
+class _DriverSide(NamedTuple):
+    x: int
+    y: int
+    z: int
+    memory_type: int
+    host: int
+    device: int
+    pitch: int
+    height: int
+
+
+def _driver_copy(call: Call, source: _DriverSide, target: _DriverSide, width: int, rows: int, depth: int) -> Copy:
+    def corner(side: _DriverSide) -> Corner:
+        _no_array(call, side.memory_type == _IN_ARRAY)
+        pointer = side.host if side.memory_type == _IN_HOST else side.device
+        return Corner.within(pointer, side.x, side.y, side.z, side.pitch or width, side.height or rows)
+
+    return Copy(corner(target), corner(source), width, rows, depth)
 
 
 def volume_copy(call: Call, parameters: int) -> Copy:
     """From a cudaMemcpy3DParms, or the driver's CUDA_MEMCPY3D."""
     if call.driver:
         words = call.get(parameters, "3Q8xi4x2Q16x2Q" * 2 + "3Q")
-        return _driver_copy(call, [words[:8], words[8:16]], *words[16:])
+        return _driver_copy(call, _DriverSide(*words[:8]), _DriverSide(*words[8:16]), *words[16:])
     words = call.get(parameters, "19Qi")
     _no_array(call, words[0] or words[8])
     source, target = (
@@ -195,8 +205,9 @@ def copy_rows(
 @api("cuMemcpy2D_v2", "cuMemcpy2DUnaligned_v2", "cuMemcpy2DAsync_v2")
 def copy_described_rows(call: Call, parameters: int, stream: int) -> None:
     words = call.get(parameters, "2Qi4x2Q8xQ" * 2 + "2Q")
-    sides = [(x, y, 0, *rest, 0) for x, y, *rest in (words[:6], words[6:12])]
-    _submit(call, _driver_copy(call, sides, *words[12:], 1), stream)
+    source, target = (_DriverSide._make((x, y, 0, *rest, 0)) for x, y, *rest in (words[:6], words[6:12]))
+    width, rows = words[12:]
+    _submit(call, _driver_copy(call, source, target, width, rows, 1), stream)
 
 
 @api("cudaMemcpy3D", "cudaMemcpy3DAsync", "cuMemcpy3D_v2", "cuMemcpy3DAsync_v2")

@@ -4,7 +4,7 @@ from racetrace_collector.cuda.domains import DomainChoice
 from racetrace_collector.executor.memory import DEFAULT_HEAP_BYTES
 from racetrace_collector.standin.call import Call
 from racetrace_collector.standin.calls.allocation import release
-from racetrace_collector.standin.errors import Code, require
+from racetrace_collector.standin.errors import Code, CudaError, require
 from racetrace_collector.standin.properties import TOTAL_MEMORY, attribute, device_name, pack_properties
 from racetrace_collector.standin.registry import Int, Unsigned, api, both
 from racetrace_collector.standin.state import HEAP_LIMIT
@@ -18,6 +18,7 @@ _DEFAULT_LIMITS = {_STACK_LIMIT: 1024, _PRINTF_LIMIT: 1 << 20, HEAP_LIMIT: DEFAU
 _SIZED_FOR = {_PRINTF_LIMIT: {"vprintf"}, HEAP_LIMIT: {"malloc", "free"}}
 """These limits are fixed once a kernel that calls one of the functions has been launched."""
 _INIT_FLAGS_ARE_VALID = 1
+_CODES = {code.value: code for code in Code}
 
 
 @api("cudaGetDeviceCount", "cuDeviceGetCount", needs_device=False)
@@ -166,12 +167,14 @@ def last_error(call: Call) -> int:
 
 @api("cudaGetErrorString", "cudaGetErrorName", needs_device=False)
 def describe_error(call: Call, value: Int) -> int:
-    code = next((code for code in Code if code == value), None)
-    return call.text("unrecognized error code" if code is None else code.symbol if "Name" in call.name else code.text)
+    if (code := _CODES.get(value)) is None:
+        return call.text("unrecognized error code")
+    return call.text(code.symbol if "Name" in call.name else code.text)
 
 
 @api("cuGetErrorString", "cuGetErrorName", needs_device=False)
 def describe_driver_error(call: Call, value: Int, out: int) -> None:
-    code = next((code for code in Code if code == value), None)
-    call.put(out, "Q", 0 if code is None else call.text(code.driver_symbol if "Name" in call.name else code.text))
-    require(code is not None)
+    if (code := _CODES.get(value)) is None:
+        call.put(out, "Q", 0)
+        raise CudaError(Code.InvalidValue)
+    call.put(out, "Q", call.text(code.driver_symbol if "Name" in call.name else code.text))

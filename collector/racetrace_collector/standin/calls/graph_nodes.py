@@ -180,7 +180,7 @@ def kernel_parameters(call: Call, node: int, out: int) -> None:
     # Each answer gets a copy of its own, since programs change the values in place.
     values, offsets = call.channel.keep(work.parameters), work.kernel.program.parameters.offsets.values()
     pointers = call.channel.keep(struct.pack(f"{len(offsets)}Q", *(values + offset for offset in offsets)))
-    shape, tail = work.configuration.shape, "16x" * call.name.endswith("_v2")
+    shape, tail = work.configuration.shape, "16x" if call.name.endswith("_v2") else ""
     call.put(out, _KERNEL + tail, work.function, *shape.grid, *shape.block, shape.dynamic_shared, pointers, 0)
 
 
