@@ -214,7 +214,7 @@ def test_a_full_disk_ends_the_run_with_one_message(shop, gpu, monkeypatch):
         return write(path, data)
 
     monkeypatch.setattr(Path, "write_bytes", fill_up)
-    monkeypatch.setattr("racetrace_collector.executor.recorder._PART_SECONDS", 0)
+    monkeypatch.setattr("racetrace_collector.recording.builder._PART_SECONDS", 0)
     with pytest.raises(TraceError, match="No space left on device"):
         scenario(shop, "indices", "fixed")
 

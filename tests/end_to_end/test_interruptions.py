@@ -203,12 +203,12 @@ def test_ctrl_c_at_any_moment_stops_the_run_and_tears_no_part(shop, monkeypatch,
 
 
 def test_ctrl_c_waits_for_the_part_that_is_being_made(shop, monkeypatch):
-    def press_midway(*arguments, sift=recorder.sift):
-        monkeypatch.setattr(recorder, "sift", sift)
+    def press_midway(*arguments, apply_filters=recorder.apply_filters):
+        monkeypatch.setattr(recorder, "apply_filters", apply_filters)
         signal.raise_signal(signal.SIGINT)
-        return sift(*arguments)
+        return apply_filters(*arguments)
 
-    monkeypatch.setattr(recorder, "sift", press_midway)
+    monkeypatch.setattr(recorder, "apply_filters", press_midway)
     with ctrl_c():
         shop.ptx(READS, max_steps=1 << 22)
     report = report_for(open_trace(shop.folder / "1.trace"))
