@@ -22,7 +22,7 @@ def demangle(symbol: str) -> str:
     if not pointer:
         return _outer_name(symbol)
     name = ctypes.string_at(pointer).decode(errors="replace")
-    _runtime().free(ctypes.c_void_p(pointer))
+    ctypes.CDLL(None).free(ctypes.c_void_p(pointer))  # Not the C library's own, if another allocator is preloaded.
     return _INTERNAL.sub("", name)
 
 
