@@ -59,24 +59,26 @@ def window_at(trace: Trace, launch: int, rows: int) -> Window:
     launched = accumulate(sum(file.rows for file in part if file.table == "launches") for part in parts)
     first = bisect_right(list(launched), launch)
     files = [file for part in parts[:first] for file in part if file.table not in _OF_LAUNCHES]
-    start, held = None, 0
+    starts, held = [], 0
     for part in parts[first:]:
         files += part
         for events in _read(trace, part, _EVENTS, ["seq", "launch"]):
             own = events.filter(pc.field("launch") >= launch)["seq"]
             if len(own):
-                earliest = pc.min(own).as_py()
-                start, held = earliest if start is None else min(start, earliest), held + len(own)
+                starts.append(pc.min(own).as_py())
+                held += len(own)
         if held >= rows:
             break
     kept = tuple(file for file in files if not launch or file.table != "host_calls")
-    return Window(trace.folder, trace.manifest, kept, (_CUT,), (), trace.memory, launch, (start or 0) + rows)
+    end = min(starts, default=0) + rows
+    return Window(trace.folder, trace.manifest, kept, (_CUT,), memory=trace.memory, first_launch=launch, end=end)
 
 
 def telling_launches(trace: Trace) -> Iterator[int]:
     """The first, the last, and then the first of each other kernel."""
     last = trace.rows("launches") - 1
-    yield from dict.fromkeys((0, last) if last >= 0 else ())
+    if last >= 0:
+        yield from sorted({0, last})
     seen: set[str] = set()
     for part in trace.manifest.parts:
         if any(file.table == "sites" for file in part):  # Only then has new code run.

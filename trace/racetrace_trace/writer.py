@@ -19,6 +19,7 @@ from racetrace_trace.errors import TraceError
 from racetrace_trace.manifest import MANIFEST, PART_NAME, Manifest, TableFile, is_trace
 from racetrace_trace.schema import TABLES
 from racetrace_trace.system.cache import DRAFT_PREFIX
+from racetrace_trace.system.log import log
 
 _ROW_GROUP = 1 << 17
 _SURROGATE = re.compile("[\ud800-\udfff]")
@@ -121,6 +122,7 @@ class TraceWriter:
 
     def add_gap(self, reason: str) -> None:
         if reason not in self._manifest.gaps:
+            log.info("gap: %s", reason)
             self._manifest.gaps.append(reason)
 
     def forget_gaps(self, count: int) -> None:

@@ -100,6 +100,7 @@ class Lease:
             written = sum(entry.size(self._started) for entry in self._entries)
             if self._locks:
                 self._locks.close()
+                self._locks = None
             with _tally_file(self._root).open("a+b") as tally:
                 if written:
                     tally.write(b"%d\n" % written)

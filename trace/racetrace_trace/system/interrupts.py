@@ -99,9 +99,10 @@ def watch_for_interrupts() -> None:
 
     def watch() -> None:
         while received := os.read(reader, 1):
-            for stop in list(_stoppers) if received[0] in (*_SIGNALS, signal.SIGALRM) else ():
-                with suppress(Exception):
-                    stop()
+            if received[0] in (*_SIGNALS, signal.SIGALRM):
+                for stop in list(_stoppers):
+                    with suppress(Exception):
+                        stop()
 
     os.set_blocking(writer, False)
     signal.set_wakeup_fd(writer, warn_on_full_buffer=False)

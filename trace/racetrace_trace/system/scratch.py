@@ -23,7 +23,8 @@ def scratch_folder(large: bool = False) -> Iterator[Path]:
     commands that nvcc composes.
     """
     root = tempfile.gettempdir()
-    root = root if large or re.fullmatch(r"[\w./-]+", root, re.ASCII) else "/tmp"
+    if not large and not re.fullmatch(r"[\w./-]+", root, re.ASCII):
+        root = "/tmp"
     # Machines that share the folder may not see each other's locks, so each clears only its own.
     prefix = f"racetrace-{digest(os.uname().nodename)[:8]}-"
     _remove_abandoned(root, prefix)
