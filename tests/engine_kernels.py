@@ -20,7 +20,13 @@ def wait(parity, order=""):
     return f"{{ again: mbarrier.try_wait.parity{order}.shared.b64 %p2, [bar], {parity}; @!%p2 bra again; }}"
 
 
-def check(shop, body, block=1, cluster=1, ready="bar.sync 0;"):
+def check(shop, body, block=1, cluster=1, ready="bar.sync 0;", **options):
     return shop.ptx(
-        f"{SETUP}{ready}\n{body}", cluster, block, cluster=cluster, target="sm_100a", declarations=DECLARATIONS
+        f"{SETUP}{ready}\n{body}",
+        cluster,
+        block,
+        cluster=cluster,
+        target="sm_100a",
+        declarations=DECLARATIONS,
+        **options,
     )

@@ -148,6 +148,44 @@ def test_a_wgmma_stands_between_the_lanes_reads_and_a_refill(shop, product, expe
     assert check(shop, body, 128).verdicts() == [expected]
 
 
+@pytest.mark.parametrize("seed", [0, 1])
+@pytest.mark.parametrize("other", [1, 32])
+@pytest.mark.parametrize(
+    "steps, words, severity",
+    [
+        ("read product wait write", "only a wgmma in between", "pedantic"),
+        ("read product wait barrier write", "", ""),
+        ("product wait read write", "No barrier", "error"),
+        ("write product wait read", "No barrier", "error"),
+    ],
+)
+def test_a_wgmma_stands_between_a_warpgroups_reads_and_an_overwrite(shop, seed, other, steps, words, severity):
+    assert_named(through_a_product(shop, steps, other, seed), words, severity)
+
+
+@pytest.mark.parametrize("seed", [0, 1])
+@pytest.mark.parametrize(
+    "steps, other",
+    [("read product write wait", 32), ("product read wait write", 32), ("read product wait write", 128)],
+    ids=["not awaited", "read too late", "another warpgroup"],
+)
+def test_a_wgmma_excuses_no_other_overwrite(shop, seed, steps, other):
+    assert_named(through_a_product(shop, steps, other, seed), "No barrier", "error")
+
+
+def through_a_product(shop, steps, other, seed):
+    """Thread `other` reads, and thread 0 writes."""
+    texts = {
+        "read": "@%p3 ld.shared.u32 %r1, [tile+8000]; @%p3 st.global.u32 [%g+64], %r1;",
+        "write": "@%p0 st.shared.u32 [tile+8000], 1;",
+        "product": f"wgmma.fence.sync.aligned; {WGMMA}",
+        "wait": WGMMA_WAIT,
+        "barrier": "bar.sync 0;",
+    }
+    body = "\n".join([f"setp.eq.u32 %p3, %t, {other};", *map(texts.get, steps.split())])
+    return check(shop, body, 128 if other < 128 else 256, seed=seed)
+
+
 @pytest.mark.parametrize("order, words", [(".relaxed", "only a relaxed barrier"), ("", "")])
 def test_the_allocated_address_is_published(shop, order, words):
     body = f"""setp.lt.u32 %p3, %t, 32; @%p3 {ALLOCATE} barrier.cluster.arrive{order}; barrier.cluster.wait;

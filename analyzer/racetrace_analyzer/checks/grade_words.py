@@ -103,9 +103,9 @@ EXPLANATIONS = {
         f"{_LETTER} put __syncwarp() between one collective and the next.",
     ),
     Grade.THROUGH_WGMMA: (
-        "One lane frees a stage that the others read, with only a wgmma in between, which orders no lane's reads. "
-        "DeepGEMM relies on this.",
-        f"{_LETTER} put __syncwarp() before the arrival.",
+        "One thread frees or overwrites what others of its warpgroup read, with only a wgmma in between, which orders "
+        "no thread's reads. CUTLASS's blockwise scaling and DeepGEMM rely on this.",
+        f"{_LETTER} put __syncwarp(), or between warps a barrier, after the reads.",
     ),
     Grade.RELAXED_SLOT: (
         "The address that tcgen05.alloc wrote is read after only a relaxed barrier, which orders no memory. "

@@ -83,7 +83,7 @@ def is_slot_read(first: Site, second: Site) -> bool:
 
 
 def is_refill(first: Site, second: Site) -> bool:
-    return not first.writes and second.engine == Engine.BULK
+    return not first.writes and second.writes
 
 
 def try_on(sweep: Sweep, found: Diagnoses, keys: Sequence[Key], rules: Assume, cure: Assume) -> Diagnoses:

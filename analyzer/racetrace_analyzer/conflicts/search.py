@@ -94,11 +94,13 @@ class Search:
             return stored.enter_context(found)
 
         @cache
-        def events(orders_fences: bool, shuffles: bool) -> pa.Table:
-            return involved.events(signals(orders_fences), self.catalog.has_engines, shuffles=shuffles)
+        def events(orders_fences: bool, shuffles: bool, warpgroups: bool) -> pa.Table:
+            return involved.events(
+                signals(orders_fences), self.catalog.has_engines, shuffles=shuffles, warpgroups=warpgroups
+            )
 
         def sweep(assume: Assume, keys: Sequence[Key] | None = None, grain: int = candidates.grain) -> Races:
-            chosen = events(assume.orders_fences, Assume.SHUFFLES_FORWARD in assume)
+            chosen = events(assume.orders_fences, Assume.SHUFFLES_FORWARD in assume, Assume.WGMMA_CONVERGES in assume)
             rows = candidates.sweep(chosen, assume, grain, None if keys is None else {key.second for key in keys})
             return dict(self._race(unit, candidates, row, grain) for row in rows[rows[:, c.KEY] != 0].tolist())
 

@@ -99,7 +99,14 @@ class Involved:
         """What `signals` would find, at no cost, in a program that never releases."""
         return sql(self.clusters.db, _NO_SIGNALS).store()
 
-    def events(self, signals: Relation, engines: bool, execution: bool = False, shuffles: bool = False) -> pa.Table:
+    def events(
+        self,
+        signals: Relation,
+        engines: bool,
+        execution: bool = False,
+        shuffles: bool = False,
+        warpgroups: bool = False,
+    ) -> pa.Table:
         """Rows for a replay: of execution order if `execution`, or else of happens-before."""
         return query(
             self.clusters.db,
@@ -109,6 +116,7 @@ class Involved:
             engines=engines,
             execution=execution,
             shuffles=shuffles,
+            warpgroups=warpgroups,
             **self._inputs,
         ).arrow()
 

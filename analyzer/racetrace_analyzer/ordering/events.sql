@@ -45,7 +45,8 @@ FROM (
     FROM events SEMI JOIN signalling USING (launch, cluster) JOIN {site_facts} USING (site)
     WHERE CASE WHEN name IN ('barrier_sync', 'barrier_arrive', 'warp_sync') THEN false
                WHEN name = 'block_sync' THEN warp = 0 AND NOT $execution
-               WHEN name IN ('shuffle', 'collective', 'warpgroup', 'exit') THEN $execution
+               WHEN name IN ('shuffle', 'collective', 'exit') THEN $execution
+               WHEN name = 'warpgroup' THEN $execution OR $warpgroups
                WHEN name = 'issue' THEN pipelined
                ELSE true END
     UNION ALL

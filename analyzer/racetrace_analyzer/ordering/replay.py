@@ -80,6 +80,7 @@ def _rules(threads: Threads, atomics: Atomics, proxies: Proxies, assume: Assume)
         }
     return rules | {
         SyncKind.SHUFFLE: barriers.shuffle,
+        SyncKind.WARPGROUP: groups.meet,
         SyncKind.GROUP_COMMIT: groups.commit,
         SyncKind.GROUP_WAIT: groups.wait,
         SyncKind.PROXY_FENCE: proxies.fence,

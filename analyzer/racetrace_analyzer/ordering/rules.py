@@ -25,7 +25,8 @@ class Assume(Flag):
     SHUFFLES_FORWARD = auto()
     """A shuffle passes on what its source lane had acquired from other warps."""
     WGMMA_CONVERGES = auto()
-    """The lanes of a warp finish their earlier reads before it commits a wgmma."""
+    """The lanes of a warp finish their earlier reads before it commits a wgmma, and the other three warps finish
+    theirs before that wgmma completes."""
     ARRIVALS_RELEASE = auto()
     """A relaxed arrival releases. This and the one before excuse only the pairs that conflicts/cures.py chooses."""
     MULTICAST_FENCES = auto()
