@@ -43,6 +43,16 @@ def test_tensor_memory_changes_hands_between_thread_sync_fences(shop, before, af
     assert_named(check(shop, body, 64), words)
 
 
+@pytest.mark.parametrize(
+    "awaited, before, words", [(False, BEFORE, "not awaited"), (True, "", "thread-sync fence"), (True, BEFORE, "")]
+)
+def test_tensor_memory_is_loaded_and_then_deallocated(shop, awaited, before, words):
+    body = f"""setp.lt.u32 %p3, %t, 32; @%p3 {ALLOCATE} bar.sync 0;
+@!%p3 tcgen05.ld.sync.aligned.32x32b.x1.b32 {{%r1}}, [0]; {"tcgen05.wait::ld.sync.aligned;" * awaited}
+@%p1 st.global.u32 [%g], %r1; {before} bar.sync 0; @%p3 {DEALLOCATE}"""
+    assert_named(check(shop, body, 64), words)
+
+
 @pytest.mark.parametrize("fence, words", [("", "peer's multicast"), ("fence.proxy.async.shared::cta;", "")])
 def test_a_peers_multicast_refills_a_stage(shop, fence, words):
     refill = "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster"

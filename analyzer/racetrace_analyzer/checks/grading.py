@@ -10,7 +10,7 @@ from racetrace_analyzer.conflicts.races import Example, Nature, Race
 from racetrace_analyzer.findings import Severity
 from racetrace_analyzer.ordering.rules import Assume
 from racetrace_analyzer.queries import query
-from racetrace_trace.vocabulary import RANK_SHIFT, SHARED_START, Space, Uncertain
+from racetrace_trace.vocabulary import RANK_SHIFT, SHARED_START, Engine, Space, Uncertain
 
 
 class Grade(Enum):
@@ -61,7 +61,6 @@ _BY_CURE = {
     Assume.MULTICAST_FENCES: Grade.UNFENCED_MULTICAST,
     Assume.COPY_FENCES: Grade.UNFENCED_COPY,
     Assume.MEMCPY_FENCES: Grade.UNFENCED_MEMCPY,
-    Assume.DEALLOC_WAITS: Grade.UNAWAITED_LOAD,
     Assume.READS_ACQUIRE: Grade.NO_ACQUIRE,
     Assume.READS_FENCE: Grade.NO_SC_FENCE,
     Assume.WIDE_SCOPES: Grade.NARROW_SCOPE,
@@ -87,6 +86,9 @@ def grade(catalog: Catalog, race: Race) -> Grade:
     grades = [_BY_NATURE[race.nature], _BY_CURE[race.cure]]
     if first.seeds or second.seeds:
         grades.append(Grade.SEEDS_CAS)
+    frees_a_load = first.engine == Engine.TENSOR_LOAD and ".dealloc" in second.opcode
+    if frees_a_load and race.nature == Nature.IN_FLIGHT and not race.tolerated:
+        grades.append(Grade.UNAWAITED_LOAD)
     if feeds_its_overwrite(catalog, race):
         grades.append(Grade.FEEDS_OVERWRITE)
     if may_be_one_value(catalog, race):

@@ -37,8 +37,6 @@ Sweep = Callable[[Assume, Sequence[Key]], Races]
 
 def cure_by_sites(first: Site, second: Site, nature: Nature) -> Assume:
     """The habits of production code that need no replay to be recognised."""
-    if nature == Nature.IN_FLIGHT and first.engine == Engine.TENSOR_LOAD and ".dealloc" in second.opcode:
-        return Assume.DEALLOC_WAITS
     if nature != Nature.NO_PROXY_FENCE:
         return Assume.NOTHING
     if first.proxy == second.proxy == Proxy.ASYNC:

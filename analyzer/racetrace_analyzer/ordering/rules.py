@@ -34,9 +34,7 @@ class Assume(Flag):
     COPY_FENCES = auto()
     """A tensor core needs none after cp.async."""
     MEMCPY_FENCES = auto()
-    """cuda::memcpy_async needs none after a read."""
-    DEALLOC_WAITS = auto()
-    """tcgen05.dealloc waits for earlier loads. These four are judged by the two sites, and no replay asks for them."""
+    """cuda::memcpy_async needs none after a read. These three are judged by the two sites, with no replay."""
 
     READS_ACQUIRE = auto()
     """Every strong read is followed by an acquiring fence."""
