@@ -35,7 +35,7 @@ _UNDECODED = {"wgmma_gemm": "UTMALDG.2D", "tcgen05_gemm": "UTCATOMSWS"}
 
 
 def kernel(shop, *arguments, arch="sm_80", **options):
-    defines = ["CLUSTERS"] * (arch != "sm_80")
+    defines = [] if arch == "sm_80" else ["CLUSTERS"]
     return shop.run(PROGRAMS / "instrumented.cu", *arguments, defines=defines, backend=Backend.NVBIT, **options)
 
 
@@ -45,7 +45,7 @@ def test_a_sample_gets_its_verdict_or_names_the_engine_that_was_not_decoded(
 ):
     Nvbit(gpu, monkeypatch)
     monkeypatch.setattr(gpu, "_seed", sample.seed)
-    run = shop.run(sample.path, defines=["FIXED"] * fixed, backend=Backend.NVBIT)
+    run = shop.run(sample.path, defines=["FIXED"] if fixed else [], backend=Backend.NVBIT)
     if opcode := _UNDECODED.get(sample.path.stem):
         assert run.report.exit_code == 3
         assert f"the instruction {opcode}" in run.report.gaps[0]
@@ -151,8 +151,8 @@ def test_blocks_that_were_left_out_still_pass_releases_on(shop, gpu, monkeypatch
 def test_a_kernel_that_can_launch_others_is_incomplete(shop, gpu, monkeypatch):
     """The executor cannot launch from the device, so the double only names the function that nvcc links for it."""
     Nvbit(gpu, monkeypatch)
-    text, related = session._text, "\n1 __cuda_syscall_cnpv2LaunchDeviceV2"
-    monkeypatch.setattr(session, "_text", lambda call, what, of: text(call, what, of) + related * (what == "describe"))
+    text, more = session._text, {"describe": "\n1 __cuda_syscall_cnpv2LaunchDeviceV2"}
+    monkeypatch.setattr(session, "_text", lambda call, what, of: text(call, what, of) + more.get(what, ""))
     (gap,) = kernel(shop, "handover", "fixed").report.gaps
     assert "can launch kernels from the device" in gap
 

@@ -10,15 +10,27 @@ from harness import PROGRAMS, SAMPLES, stable_file
 from racetrace_collector.frontends import nvcc
 from racetrace_collector.gpu.cubin import Cubin
 from racetrace_collector.gpu.sass import parse_listing
+from racetrace_collector.nvbit.actions import (
+    Access,
+    BlockBarrier,
+    Copy,
+    Mark,
+    MbarrierArrive,
+    MbarrierWait,
+    Meeting,
+    Plain,
+)
 from racetrace_collector.nvbit.classify import plan, uncertainty
 from racetrace_collector.nvbit.code import Code, recover
 from racetrace_collector.nvbit.log import Mode
-from racetrace_collector.nvbit.probes import TRUE, Action, Source
+from racetrace_collector.nvbit.probes import TRUE, Source
 from racetrace_collector.options import Build
 from racetrace_collector.process.fatbin import embedded_cubins
 from racetrace_trace.vocabulary import SyncKind, Uncertain
 
 FORMS = PROGRAMS / "sass_forms.cu"
+SYNCWARP = Meeting(SyncKind.WARP_SYNC, converged=True)
+GATHERING = Meeting(SyncKind.WARP_SYNC, converged=False)
 pytestmark = pytest.mark.parametrize("arch", ["sm_80", "sm_90a", "sm_100a"])
 
 
@@ -54,11 +66,11 @@ def marked(arch, mark, lines=True):
 
 def meaning(probe):
     effect = probe.effects[0]
-    if probe.action == Action.ACCESS:
+    if isinstance(probe.action, Access):
         return f"{effect.semantics}.{effect.scope.name} {effect.op} {effect.window.name} {effect.bytes}".lower()
-    if probe.action == Action.MARK and probe.numbers[0] == SyncKind.FENCE:
+    if isinstance(probe.action, Mark) and probe.action.kind == SyncKind.FENCE:
         return f"fence {effect.semantics}.{effect.scope.name}".lower()
-    return " ".join([probe.action.name.lower(), *(str(int(number)) for number in probe.numbers)])
+    return probe.action
 
 
 def test_the_samples_have_only_their_tensor_engines_undecoded(arch):
@@ -69,7 +81,7 @@ def test_the_samples_have_only_their_tensor_engines_undecoded(arch):
     samples = [pair for name, pair in functions(arch).items() if name.startswith("_Z")]
     assert len(samples) >= 9
     for codes in zip(*samples, strict=True):
-        undecoded = {probe.sass.name for code in codes for probe in plan(code) if probe.action == Action.UNDECODED}
+        undecoded = {probe.sass.name for code in codes for probe in plan(code) if probe.action == Plain.UNDECODED}
         assert undecoded == engines.get(arch, set())
 
 
@@ -78,7 +90,7 @@ def test_every_access_of_the_samples_has_a_probe_that_agrees_with_its_ptx(arch):
     for name, (mapped, bare) in functions(arch).items():
         if not name.startswith("_Z") or "tcgen05" in name:
             continue
-        known, guessed = ([p for p in plan(code) if p.action == Action.ACCESS] for code in (mapped, bare))
+        known, guessed = ([p for p in plan(code) if isinstance(p.action, Access)] for code in (mapped, bare))
         memory = {
             s.offset
             for s in bare.instructions
@@ -99,30 +111,30 @@ def test_every_access_of_the_samples_has_a_probe_that_agrees_with_its_ptx(arch):
     ("mark", "with_lines", "without"),
     [
         ("volatile", ["volatile.sys write shared 4"], ["weak.none write shared 4"]),
-        ("syncwarp", ["warp_sync 3 1"], ["warp_sync 3 1", "fence acquire.cta"]),
+        ("syncwarp", [SYNCWARP], [SYNCWARP, "fence acquire.cta"]),
         ("byte", ["weak.none read shared 4", "weak.none write global 1"], None),
         ("vector", ["weak.none write global 16"], None),
         ("cg", ["weak.none read global 4"], ["relaxed.gpu read global 4"]),
         ("generic", ["weak.none read global 8", "weak.none write generic 4"], None),
-        ("acquire", ["acquire.cta read global 4"], ["relaxed.cta read global 4", "warp_sync 3 1", "fence acquire.cta"]),
+        ("acquire", ["acquire.cta read global 4"], ["relaxed.cta read global 4", SYNCWARP, "fence acquire.cta"]),
         ("release", ["release.gpu write global 4"], ["fence acq_rel.gpu", "relaxed.gpu write global 4"]),
         ("swap_loop", ["relaxed.gpu atomic shared 4"], None),
         ("block_atomic", ["relaxed.cta atomic global 4", "weak.none write global 1"], None),
         ("fence", ["fence sc.gpu"], ["fence sc.gpu", "fence acquire.sys"]),
-        ("bar_variable", ["barrier 0 16"], None),
-        ("bar_arrive", ["barrier 1 0"], None),
-        ("texture", ["unchecked", "weak.none write global 1"], None),
+        ("bar_variable", [BlockBarrier(count_shift=16)], None),
+        ("bar_arrive", [BlockBarrier(only_arrives=True)], None),
+        ("texture", [Plain.UNCHECKED, "weak.none write global 1"], None),
         ("ragged", ["weak.none read global 16", "weak.none write shared 16"], None),
-        ("wait_group", ["mark 18 0 2"], "lost"),
-        ("copies_arrive", ["mbarrier_arrive 0 0 0 0"], "lost"),
-        ("noinc", ["mbarrier_arrive 1 0 0 0"], "lost"),
-        ("drop", ["mbarrier_arrive 1 0 0 1"], "lost"),
+        ("wait_group", [Mark(SyncKind.GROUP_WAIT, count=2)], "lost"),
+        ("copies_arrive", [MbarrierArrive(arrivals=0)], "lost"),
+        ("noinc", [MbarrierArrive()], "lost"),
+        ("drop", [MbarrierArrive(drops=True)], "lost"),
     ],
 )
 def test_an_instruction_means_what_its_ptx_does(arch, mark, with_lines, without):
     def meanings(lines):
         found = [meaning(probe) for probe in marked(arch, mark, lines)]
-        return [text for text in found if text != "warp_sync 3 0"]  # ptxas may gather the warp first.
+        return [each for each in found if each != GATHERING]  # ptxas may gather the warp first.
 
     assert meanings(lines=True) == with_lines
     assert without == "lost" or meanings(lines=False) == (without or with_lines)
@@ -133,9 +145,9 @@ def test_arguments_name_the_registers_of_the_instruction(arch):
     address, data = (int(number) for number in re.findall(r"\bR(\d+)", " ".join(store.sass.operands)))
     registers = [argument.number for argument in store.arguments(0) if argument.source == Source.REGISTER]
     assert registers == [address, address + 1, data, data + 1, data + 2, data + 3]
-    assert (store.pointer.offset, store.pointer.mode) == (0x20 * ("+0x20" in store.sass.operands[0]), Mode.WIDE)
+    assert (store.pointer.offset, store.pointer.mode) == (0x20 if "+0x20" in store.sass.operands[0] else 0, Mode.WIDE)
     read, write = marked(arch, "ragged")
-    assert (read.condition.source, write.condition, read.numbers) == (Source.PREDICATE, TRUE, (False, True))
+    assert (read.condition.source, write.condition, read.action) == (Source.PREDICATE, TRUE, Access(ragged=True))
     (arrive,) = marked(arch, "bar_arrive")
     assert (arrive.pointer.low.number, arrive.values[0].number) == (2, 96)
 
@@ -150,7 +162,7 @@ def test_only_a_wait_that_passed_is_recorded(arch):
     remember, wait = marked(arch, "wait")
     assert (remember.mode, remember.after, wait.mode, wait.after) == (Mode.REMEMBER, False, Mode.RECALL, True)
     assert f"P{wait.condition.number}" == wait.sass.operands[0]
-    assert meaning(wait) == f"mbarrier_wait {int(arch == 'sm_80')}"
+    assert meaning(wait) == MbarrierWait(inverts_parity=arch == "sm_80")
 
 
 def test_the_constant_of_an_init_gives_its_count(arch):
@@ -162,16 +174,16 @@ def test_the_constant_of_an_init_gives_its_count(arch):
         assert "0x100000" in listing(code.instructions)
         shift = code.definition(init.sass, init.sass.operands[2])
         value = 0x100000 - 37 << int(shift.operands[2], 16)
-    assert init.numbers[0] - (value >> init.numbers[1]) == 37
+    assert init.action.count(value) == 37
 
 
 def test_bulk_copies_and_their_barriers(arch):
     expected = {
-        "expect": ["mbarrier_arrive 1 0 1 0"],
-        "remote": ["target", "copy 4 0"],
-        "multicast": ["target", "copy 0 1"],
-        "reduce": ["target", "copy 0 0"],
-        "wait_read": ["mark 18 1 1"],
+        "expect": [MbarrierArrive(bytes_sign=1)],
+        "remote": [Plain.TARGET, Copy(fixed_size=4)],
+        "multicast": [Plain.TARGET, Copy(multicast=True)],
+        "reduce": [Plain.TARGET, Copy()],
+        "wait_read": [Mark(SyncKind.GROUP_WAIT, target=True, count=1)],
     }
     for mark, meanings in expected.items():
         assert [meaning(probe) for probe in marked(arch, mark)] == (meanings if arch != "sm_80" else [])
@@ -186,7 +198,7 @@ def test_one_function_can_be_picked_from_a_cubin(arch):
 def test_what_sass_has_lost_is_admitted(arch):
     assert [uncertainty(code) for code in functions(arch)["accesses"]] == [None, Uncertain.WARP]
     assert [uncertainty(code) for code in functions(arch)["polling"]] == [None, Uncertain.BLOCK]
-    undecoded = any(probe.action == Action.UNDECODED for probe in plan(functions(arch)["engines"][1]))
+    undecoded = any(probe.action == Plain.UNDECODED for probe in plan(functions(arch)["engines"][1]))
     assert undecoded == (arch == "sm_80")
 
 

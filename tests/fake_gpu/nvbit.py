@@ -57,7 +57,7 @@ def _disassembly(executable):
 
 def listing(code):
     """As NVBit gives it: with no lines."""
-    guards = (f"@{sass.guard} " * bool(sass.guard) for sass in code)
+    guards = (f"@{sass.guard} " if sass.guard else "" for sass in code)
     return "".join(
         f"/*{s.offset:04x}*/ {g}{s.opcode} {', '.join(s.operands)} ;\n" for s, g in zip(code, guards, strict=True)
     )
@@ -94,7 +94,7 @@ class Nvbit:
         name = self._names[handle] = call.link.read_string(call.driver.first("cuFuncGetName", handle))
         if function != "describe":
             return name if function == "name" else listing(self._code[name])
-        self._shift = Layout.SHARED_START * (call.architecture.number < 90)  # Before sm_90, shared memory starts at 0.
+        self._shift = Layout.SHARED_START if call.architecture.number < 90 else 0  # There, shared memory starts at 0.
         image = self._device.load([parse_module("plain.ptx", self._ptx)])
         sizes = " ".join(str(variable.bytes) for variable in parameter_area(image.routine(name)).offsets)
         static = self._device.kernel(image, image.routine(name)).program.shared.bytes
@@ -141,8 +141,10 @@ class Nvbit:
     def _wrap(self, line, inserted):
         statements = [m for m in _STATEMENT.finditer(line) if ".reg" not in line[m.start() - 1 : m.end()]]
         if not statements:  # An engine's instruction that goes on over several lines, or the function's head.
-            engine = "gmma" in line or "tcgen05" in line
-            return self._record(_STATEMENT.match("none;"), inserted[0][0], 0, inserted[0][2]) * engine + line
+            if "gmma" not in line and "tcgen05" not in line:
+                return line
+            sass, _, arguments = inserted[0]
+            return self._record(_STATEMENT.match("none;"), sass, 0, arguments) + line
         statement = next((m for m in statements if "[" in m[0]), statements[0])
         if "[" not in statement[0] and any(sass.name == "SYNCS" for sass, *_ in inserted):
             return line  # The first turn of a wait loop, under a neighbour's line.
@@ -178,14 +180,15 @@ class Nvbit:
                 values[7] = Layout.SHARED_WINDOW >> 32 if sass.name in ("LD", "ST", "ATOM") else 0
         if opcode.startswith("mbarrier.init"):
             setup += f"sub.u32 %value, {1 << (30 if sass.name == 'STS' else 20)}, {operands[1]};"
-            setup += "shl.b32 %value, %value, 1;" * (sass.name != "STS")
+            if sass.name != "STS":
+                setup += "shl.b32 %value, %value, 1;"
             values[9] = "%value"
         elif "_wait" in opcode and Mode.RECALL in mode:
             # The SASS of sm_80 holds the parity of the phase under way, and later SASS that of the one that has ended.
             setup += f"selp.b32 %passed, 1, 0, {operands[0]};"
-            setup += f"shl.b32 %value, {operands[2]}, 31;" + "xor.b32 %value, %value, 0x80000000;" * (
-                sass.name == "LOP3"
-            )
+            setup += f"shl.b32 %value, {operands[2]}, 31;"
+            if sass.name == "LOP3":
+                setup += "xor.b32 %value, %value, 0x80000000;"
             values[1], values[9] = "%passed", "%value"
         elif sass.name == "UBLKCP":
             setup += f"shr.u32 %value, {operands[2]}, 4;" if nth else f"mov.b32 %value, {addresses[-1][0]};"

@@ -4,11 +4,19 @@ import numpy as np
 
 from racetrace_collector.gpu.process import Call
 from racetrace_collector.nvbit.launch import Numbers
+from racetrace_collector.recording.memory_kinds import Span
 from racetrace_trace.vocabulary import Space
 
 _ALIGNMENT = 256
 """Every allocation starts on such a border, so the bytes from the end of one to the next border belong to none."""
 _AREA_BITS = 30
+_SPAN = np.dtype([(name, np.int64) for name in ("id", "start", "end", "border")])
+_BELOW_ALL = (-1, 0, 0, 0)
+
+
+def _row(span: Span) -> tuple[int, int, int, int]:
+    padding = 0 if span.kind in ("variable", "registered") else -span.end % _ALIGNMENT
+    return span.id, span.address, span.end, span.end + padding
 
 
 class Allocations:
@@ -18,13 +26,10 @@ class Allocations:
         self._areas: dict[int, int] = {}
 
     def of(self, call: Call, addresses: Numbers) -> tuple[Numbers, Numbers]:
-        spans = [(-1, 0, 0, 0)] + [
-            (s.id, s.address, s.end, s.end if s.kind in ("variable", "registered") else s.end + -s.end % _ALIGNMENT)
-            for s in call.process.spans.live
-        ]
-        table = np.array(spans).T
-        index = np.searchsorted(table[1, 1:], addresses, side="right")
-        ids, ends, unknown = table[0, index], table[2, index], addresses >= table[3, index]
+        spans = np.array([_BELOW_ALL, *map(_row, call.process.spans.live)], _SPAN)
+        nearest = spans[np.searchsorted(spans["start"][1:], addresses, side="right")]
+        ids, ends = nearest["id"], nearest["end"]
+        unknown = addresses >= nearest["border"]
         areas, inverse = np.unique(addresses[unknown] >> _AREA_BITS, return_inverse=True)
         for area in set(areas.tolist()) - self._areas.keys():
             start, size = area << _AREA_BITS, 1 << _AREA_BITS

@@ -5,8 +5,9 @@ from collections.abc import Iterator
 
 from racetrace_collector.gpu.sass import Sass
 from racetrace_collector.nvbit import memory_rules, sync_rules
+from racetrace_collector.nvbit.actions import Plain
 from racetrace_collector.nvbit.code import Code
-from racetrace_collector.nvbit.probes import Action, OperandError, Probe, pointers_of
+from racetrace_collector.nvbit.probes import OperandError, Probe, pointers_of
 from racetrace_collector.nvbit.rules import RULES, plain
 from racetrace_trace.vocabulary import Uncertain
 
@@ -27,7 +28,7 @@ def plan(code: Code) -> list[Probe]:
             try:
                 planned += list(_probes(code, sass))
             except (OperandError, IndexError, ValueError):
-                planned.append(plain(sass, Action.UNDECODED))
+                planned.append(plain(sass, Plain.UNDECODED))
         collective = "COLLECTIVE" in sass.modifiers or (collective and sass.name != "ENDCOLLECTIVE")
     return planned
 
@@ -36,9 +37,9 @@ def _probes(code: Code, sass: Sass) -> Iterator[Probe]:
     if rule := RULES.get(sass.name):
         yield from rule(code, sass)
     elif _TEXTURES.fullmatch(sass.name):
-        yield plain(sass, Action.UNCHECKED)
+        yield plain(sass, Plain.UNCHECKED)
     elif sass.name not in _HARMLESS and (pointers_of(sass) or _ENGINES.fullmatch(sass.name)):
-        yield plain(sass, Action.UNDECODED)
+        yield plain(sass, Plain.UNDECODED)
 
 
 def uncertainty(code: Code) -> Uncertain | None:

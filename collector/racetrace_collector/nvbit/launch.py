@@ -12,9 +12,10 @@ from numpy.typing import NDArray
 from racetrace_collector.recording.filters import RowFilter
 from racetrace_collector.recording.regions import OFFSET_MASK
 from racetrace_collector.recording.shape import Shape
-from racetrace_trace.vocabulary import RANK_SHIFT, SHARED_START, WARP_SIZE
+from racetrace_trace.vocabulary import RANK_SHIFT, SHARED_START
 
 Numbers = NDArray[np.int64]
+Flags = NDArray[np.bool_]
 _Number = TypeVar("_Number", int, Numbers)
 _FIRST_WITH_CLUSTERS = 90
 
@@ -28,7 +29,7 @@ class Windows:
 
 
 @dataclass(frozen=True)
-class Launch:
+class LoggedLaunch:
     number: int
     kernel: str
     shape: Shape
@@ -46,26 +47,25 @@ class Launch:
         return math.prod(self.shape.block)
 
     @cached_property
-    def warps(self) -> int:
-        return -(-self.threads // WARP_SIZE)
-
-    @cached_property
     def cluster_size(self) -> int:
         return math.prod(self.shape.cluster_shape)
 
-    def selects(self, blocks: Numbers) -> NDArray[np.bool_]:
+    def selects(self, blocks: Numbers) -> Flags:
         if not self.blocks:
             return np.ones(len(blocks), np.bool_)
         return RowFilter(self.number, self.blocks, self.shape).keeps({"block": blocks}, np.zeros(0, np.int32))
 
     def locate(self, block: _Number) -> tuple[_Number, _Number]:
         """The first block of its cluster, and its rank there."""
-        (across, down, _), (wide, high, deep) = self.shape.grid, self.shape.cluster_shape
-        x, y, z = block % across % wide, block // across % down % high, block // (across * down) % deep
+        across, down, _ = self.shape.grid
+        wide, high, deep = self.shape.cluster_shape
+        x = block % across % wide
+        y = block // across % down % high
+        z = block // (across * down) % deep
         return block - x - across * (y + down * z), x + wide * (y + high * z)
 
     def shared_address(self, address: _Number, rank: _Number | int | None = None) -> _Number:
         """In the trace's terms, where a block's memory starts at 1024, as it does on GPUs that have clusters."""
         if self.architecture < _FIRST_WITH_CLUSTERS:
             return (address & OFFSET_MASK) + SHARED_START
-        return address if rank is None else address & OFFSET_MASK | rank << RANK_SHIFT
+        return address if rank is None else (address & OFFSET_MASK) | (rank << RANK_SHIFT)

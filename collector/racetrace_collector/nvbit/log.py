@@ -1,6 +1,6 @@
 """The log that record.cu writes on the GPU: its layout, and how to read its records."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import IntFlag
 
@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 
 from racetrace_trace.vocabulary import WARP_SIZE
 
+Read = Callable[[int, int], bytes]
+"""Takes an address on the device and a size."""
 LOCKS = 1 << 12
 HEADER = np.dtype(
     [
@@ -97,32 +99,35 @@ class Layout:
 
 
 @dataclass(frozen=True)
-class Lanes:
-    """Records with a column for each lane."""
+class Chunk:
+    """Records, and for each a column for each lane."""
 
+    records: NDArray[np.void]
     active: NDArray[np.bool_]
     addresses: NDArray[np.int64]
     values: NDArray[np.int64]
 
-
-def pool_span(records: NDArray[np.void]) -> tuple[int, int]:
-    """The entries of the pool that these records refer to."""
-    starts = np.concatenate(
-        [
-            records["address"][records["form"] & Form.POOLED_ADDRESSES != 0],
-            records["value"][records["form"] & Form.POOLED_VALUES != 0],
-        ]
-    )
-    return (int(starts.min()), int(starts.max()) + WARP_SIZE) if len(starts) else (0, 0)
+    def select(self, rows: NDArray[np.intp]) -> "Chunk":
+        return Chunk(self.records[rows], self.active[rows], self.addresses[rows], self.values[rows])
 
 
-def expand(records: NDArray[np.void], pool: NDArray[np.int64], first: int) -> Lanes:
-    """`pool` starts at the entry `first`."""
-    active = records["mask"][:, None] >> _LANES & 1 != 0
+def lanes_in(masks: NDArray[np.integer]) -> NDArray[np.bool_]:
+    return np.asarray((masks[:, None] >> _LANES) & 1, np.bool_)
+
+
+def read_chunk(read: Read, header: np.void, start: int, count: int) -> Chunk:
+    records = np.frombuffer(read(int(header["records"]) + start * RECORD.itemsize, count * RECORD.itemsize), RECORD)
+    active = lanes_in(records["mask"])
     addresses = records["address"][:, None] + records["stride"][:, None] * _LANES
     values = np.repeat(records["value"].astype(np.int64)[:, None], WARP_SIZE, axis=1)
-    for table, field, form in ((addresses, "address", Form.POOLED_ADDRESSES), (values, "value", Form.POOLED_VALUES)):
-        rows = np.flatnonzero(records["form"] & form)
-        ranks = np.maximum(active[rows].cumsum(axis=1) - 1, 0)
-        table[rows] = pool[records[field][rows].astype(np.int64)[:, None] - first + ranks]
-    return Lanes(active, addresses, values)
+
+    # Where lanes differ, the field says where their entries start in the pool. Only active lanes have one.
+    scattered = np.flatnonzero(records["form"] & Form.POOLED_ADDRESSES)
+    varied = np.flatnonzero(records["form"] & Form.POOLED_VALUES)
+    starts = np.concatenate([records["address"][scattered], records["value"][varied]])
+    if len(starts):
+        first, end = int(starts.min()), int(starts.max()) + WARP_SIZE
+        pool = np.frombuffer(read(int(header["pool"]) + 8 * first, 8 * (end - first)), np.int64)
+        ranks = np.maximum(active[np.concatenate([scattered, varied])].cumsum(axis=1) - 1, 0)
+        addresses[scattered], values[varied] = np.split(pool[starts[:, None] - first + ranks], [len(scattered)])
+    return Chunk(records, active, addresses, values)

@@ -3,8 +3,9 @@
 from collections.abc import Callable, Iterable
 
 from racetrace_collector.gpu.sass import Sass
+from racetrace_collector.nvbit.actions import Plain
 from racetrace_collector.nvbit.code import Code
-from racetrace_collector.nvbit.probes import Action, Probe
+from racetrace_collector.nvbit.probes import Probe
 from racetrace_collector.ptx.effects import Effect
 from racetrace_trace.vocabulary import Op
 
@@ -20,5 +21,5 @@ def probes(*names: str) -> Callable[[Rule], Rule]:
     return register
 
 
-def plain(sass: Sass, action: Action) -> Probe:
+def plain(sass: Sass, action: Plain) -> Probe:
     return Probe(sass, action, (Effect(Op.CONTROL),))

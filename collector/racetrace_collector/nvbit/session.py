@@ -7,8 +7,9 @@ import struct
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
+from itertools import accumulate
 
 from racetrace_collector.cuda.streams import Stream
 from racetrace_collector.gpu import host_calls
@@ -22,7 +23,7 @@ from racetrace_collector.gpu.watches import Finish, Watches
 from racetrace_collector.nvbit.allocations import Allocations
 from racetrace_collector.nvbit.code import Code, recover
 from racetrace_collector.nvbit.decoder import LOG_SIZE_VARIABLE, Decoder
-from racetrace_collector.nvbit.launch import Launch, Windows
+from racetrace_collector.nvbit.launch import LoggedLaunch, Windows
 from racetrace_collector.nvbit.log import HEADER, Layout, Mode
 from racetrace_collector.nvbit.probes import MAX_ARGUMENTS, Argument, Probe
 from racetrace_collector.ptx.demangle import function_name
@@ -47,6 +48,22 @@ def log_bytes() -> int:
     return int(text) << 20
 
 
+@dataclass(frozen=True)
+class _Prepared:
+    """A launch whose functions have their probes, and whose log is empty."""
+
+    symbol: str
+    function: int
+    functions: list[str]
+    """The kernel's name, and those of all that it calls."""
+    shape: Shape
+    architecture: int
+    windows: Windows
+    shared_bytes: int
+    arguments: list[int | None] | None
+    log: int
+
+
 class Session:
     def __init__(self, trace: TraceBuilder, progress: Progress) -> None:
         self._trace, self._decoder, self._log_bytes = trace, Decoder(trace, progress), log_bytes()
@@ -64,54 +81,75 @@ class Session:
         call.gap("the kernels of a CUDA graph are not instrumented. `--backend cupti` checks them")
 
     def _launch(self, call: Call, request: Request, stream: Stream) -> Finish | None:
-        driver, symbol = call.driver, _text(call, "name", request.function)
-        name, trace = function_name(symbol), self._trace
+        trace, symbol = self._trace, _text(call, "name", request.function)
         if not trace.selector.would_take(symbol):
             pass_over(call, symbol, request.shape, stream, None)
             return None
         try:
             wait_until_idle(call)
-            facts, sizes, *functions = (line.split() for line in _text(call, "describe", request.function).split("\n"))
-            for handle, function in functions:
-                self._instrument(call, int(handle), function)
-            shared_window, local_window, static = map(int, facts)
-            shape, architecture = _with_cluster(call, request), call.architecture.number
-            arguments = _arguments(call, request, list(map(int, sizes)))
-            log = self._make_log(call, shape, shared_window)
+            prepared = self._prepare(call, request, symbol)
         except DriverError as error:
             pass_over(call, symbol, request.shape, stream, error)
             return None
         trace.selector.takes(symbol)
-        if any(_DEVICE_LAUNCH.match(function) for _, function in functions):
+        if any(map(_DEVICE_LAUNCH.match, prepared.functions)):
+            name = function_name(symbol)
             call.gap(f"kernel {name} can launch kernels from the device, and those are not instrumented")
         trace.note_block_selection()
-        blocks = trace.selector.blocks
-        driver.call("enable", request.function, log)
+        call.driver.call("enable", request.function, prepared.log)
+        return partial(self._finish, call, stream, prepared)
 
-        def finish(launched: bool) -> None:
-            try:
-                if not launched:
-                    call.gap(f"a launch of {name} failed. Instrumentation needs registers, so try `--backend cupti`")
-                    return
-                shared = static + shape.dynamic_shared
-                filtered = not trace.selector.takes_a_block_of(shape)
-                number = trace.add_launch(symbol, shape, shared, arguments=arguments, filtered=filtered)
-                call.record_launch(stream, number)
-                window = trace.add_allocation(Space.SHARED, "window", SHARED_START, shared, None, number)
-                windows, allocations = Windows(shared_window, local_window), self._allocations[call.process]
-                launch = Launch(
-                    number, name, shape, architecture, windows, shared, window, partial(allocations.of, call), blocks
-                )
-                driver.call("cuCtxSynchronize")
-                self._decoder.decode(launch, log, driver.read)
-            except DriverError as error:
-                call.gap(f"kernel {name} failed on the GPU, and its log was lost: {error}. Try `--backend cupti`")
-            finally:
-                with suppress(DriverError):
-                    driver.call("enable", request.function, 0)
-                    driver.call("cuMemFree_v2", log)
+    def _prepare(self, call: Call, request: Request, symbol: str) -> _Prepared:
+        """`describe` in tool.cu writes the lines that this reads."""
+        facts, sizes, *functions = (line.split() for line in _text(call, "describe", request.function).split("\n"))
+        for handle, name in functions:
+            self._instrument(call, int(handle), name)
+        shared_window, local_window, static_shared = map(int, facts)
+        shape = _with_cluster(call, request)
+        return _Prepared(
+            symbol=symbol,
+            function=request.function,
+            functions=[name for _, name in functions],
+            shape=shape,
+            architecture=call.architecture.number,
+            windows=Windows(shared_window, local_window),
+            shared_bytes=static_shared + shape.dynamic_shared,
+            arguments=_arguments(call, request, list(map(int, sizes))),
+            log=self._make_log(call, shape, shared_window),
+        )
 
-        return finish
+    def _finish(self, call: Call, stream: Stream, prepared: _Prepared, launched: bool) -> None:
+        driver, name = call.driver, function_name(prepared.symbol)
+        try:
+            if not launched:
+                call.gap(f"a launch of {name} failed. Instrumentation needs registers, so try `--backend cupti`")
+                return
+            launch = self._record(call, stream, prepared)
+            driver.call("cuCtxSynchronize")
+            self._decoder.decode(launch, prepared.log, driver.read)
+        except DriverError as error:
+            call.gap(f"kernel {name} failed on the GPU, and its log was lost: {error}. Try `--backend cupti`")
+        finally:
+            with suppress(DriverError):
+                driver.call("enable", prepared.function, 0)
+                driver.call("cuMemFree_v2", prepared.log)
+
+    def _record(self, call: Call, stream: Stream, prepared: _Prepared) -> LoggedLaunch:
+        trace, shape, shared = self._trace, prepared.shape, prepared.shared_bytes
+        filtered = not trace.selector.takes_a_block_of(shape)
+        number = trace.add_launch(prepared.symbol, shape, shared, arguments=prepared.arguments, filtered=filtered)
+        call.record_launch(stream, number)
+        return LoggedLaunch(
+            number=number,
+            kernel=function_name(prepared.symbol),
+            shape=shape,
+            architecture=prepared.architecture,
+            windows=prepared.windows,
+            shared_bytes=shared,
+            shared_allocation=trace.add_allocation(Space.SHARED, "window", SHARED_START, shared, None, number),
+            allocations_of=partial(self._allocations[call.process].of, call),
+            blocks=trace.selector.blocks,
+        )
 
     def _instrument(self, call: Call, handle: int, name: str) -> None:
         key = (call.process, call.driver.context, handle)
@@ -154,10 +192,8 @@ def _with_cluster(call: Call, request: Request) -> Shape:
 def _arguments(call: Call, request: Request, sizes: list[int]) -> list[int | None] | None:
     if (data := request.parameters(call, sizes)) is None:
         return None
-    starts = (sum(sizes[:index]) for index in range(len(sizes)))
-    return [
-        int.from_bytes(data[at : at + 8], "little") if n == 8 else None for at, n in zip(starts, sizes, strict=True)
-    ]
+    parts = (data[end - size : end] for end, size in zip(accumulate(sizes), sizes, strict=True))
+    return [int.from_bytes(part, "little") if len(part) == 8 else None for part in parts]
 
 
 def _insertions(code: Code, probes: dict[int, Probe]) -> Iterator[bytes]:

@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass, replace
 
+from racetrace_collector.nvbit.actions import Plain
 from racetrace_collector.nvbit.classify import plan, uncertainty
 from racetrace_collector.nvbit.code import Code
-from racetrace_collector.nvbit.probes import Action, Probe
+from racetrace_collector.nvbit.probes import Probe
 from racetrace_collector.ptx.demangle import function_name
 from racetrace_collector.ptx.effects import Window, effect_of
 from racetrace_collector.ptx.syntax import Instruction, Module
@@ -38,9 +39,11 @@ class Sites:
 
     def add(self, code: Code) -> dict[int, Probe]:
         """Plans a function's probes, and returns them by their first site."""
-        function, planned = _Function(code, uncertainty(code), {}), {}
+        function = _Function(code, uncertainty(code), {})
+        planned = {}
         for probe in plan(code):
-            planned[site := self._trace.reserve_sites(len(probe.effects))] = probe
+            site = self._trace.reserve_sites(len(probe.effects))
+            planned[site] = probe
             self._functions[site] = function
             if probe.origin:
                 function.instructions.setdefault(probe.origin, site)
@@ -53,10 +56,11 @@ class Sites:
 
     def describe(self, site: int) -> None:
         probe, function = self.probes[site], self._functions[site]
-        if site in self._described or probe.action == Action.TARGET:
+        if site in self._described or probe.action == Plain.TARGET:
             return
         self._described.add(site)
-        (frame, stack), code, origin = self._frames(site), function.code, probe.origin
+        frame, stack = self._frames(site)
+        code = function.code
         if not probe.sass.source and not self._trace.has_source(frame.file):
             self._trace.add_source(frame.file, _listing(code))
         if function.uncertain:
@@ -66,7 +70,7 @@ class Sites:
             described = Site(
                 number, site, probe.sass.opcode.lower(), effect, frame, stack, module, uncertain=function.uncertain
             )
-            self._trace.add_site(_with_ptx(described, function, origin) if origin else described)
+            self._trace.add_site(_with_ptx(described, function, probe.origin) if probe.origin else described)
 
     def _frames(self, site: int) -> tuple[Frame, list[Frame]]:
         """Without line information, the SASS is the source."""
@@ -100,7 +104,8 @@ def _inputs(function: _Function, store: Instruction) -> list[int] | None:
 
 
 def _listing(code: Code) -> str:
-    return "\n".join(
-        f"/*{sass.offset:04x}*/ {f'@{sass.guard} ' * bool(sass.guard)}{sass.opcode} {', '.join(sass.operands)}"
-        for sass in code.instructions
-    )
+    lines = []
+    for sass in code.instructions:
+        guard = f"@{sass.guard} " if sass.guard else ""
+        lines.append(f"/*{sass.offset:04x}*/ {guard}{sass.opcode} {', '.join(sass.operands)}")
+    return "\n".join(lines)
