@@ -8,7 +8,7 @@ pytestmark = pytest.mark.slow
 PROGRAM = PYTHON_PROGRAMS / "torch_device.py"
 
 
-@pytest.mark.parametrize("case", ["placement", "training", "pointer_table", "streams", "wide_products"])
+@pytest.mark.parametrize("case", ["placement", "training", "pointer_table", "streams", "wide_products", "wide_sums"])
 def test_correct_program_passes_its_own_checks(shop, capfd, case):
     assert_clean(run_script(shop, PROGRAM, case, "--fixed"), capfd)
 

@@ -22,7 +22,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils import _device
 
-from . import link, storages, torch_cuda, torch_products
+from . import link, storages, torch_cuda, torch_products, torch_sums
 from .torch_cuda import DEVICE, from_torch
 from .versions import TORCH
 
@@ -244,6 +244,7 @@ def install() -> None:
     os.environ["TORCH_COMPILE_DISABLE"] = "1"
     torch_cuda.install()
     torch_products.install()
+    torch_sums.install()
     torch.Generator = _Generator
     torch.serialization.register_package(0, lambda _: None, lambda data, to: data.clone() if _is_cuda(to) else None)
     _redirect_autocast()

@@ -112,6 +112,22 @@ def wide_products():
     assert torch.equal(total, 4 * wanted)
 
 
+def wide_sums():
+    """Each gradient is a sum of 4096 ones, at which a running sum in 16 bits stops short."""
+    for dtype in (torch.half, torch.bfloat16):
+        norm, table = torch.nn.LayerNorm(2).to("cuda", dtype), torch.nn.Embedding(1, 2).to("cuda", dtype)
+        window = torch.nn.Conv1d(1, 1, 2, bias=False).to("cuda", dtype)
+        x = increment(torch.zeros(2, device="cuda")).to(dtype).repeat(4096, 1)
+        rows = torch.zeros(4096, dtype=torch.long, device="cuda")
+        for y in (norm(x), table(rows), window(x[:, None])):
+            assert y.is_cuda and y.dtype == dtype
+            y.sum().backward()
+        for gradient in (norm.bias.grad, table.weight.grad, window.weight.grad):
+            assert gradient.dtype == dtype and gradient.flatten().tolist() == [4096] * 2
+        torch.nn.functional.layer_norm(x.requires_grad_(), [2]).sum().backward()
+        assert x.grad.dtype == dtype and not x.grad.any()
+
+
 def graph():
     try:
         torch.cuda.CUDAGraph()
