@@ -47,7 +47,8 @@ def test_each_kernel_gets_its_grade(shop, flags):
 
 
 TRITON_VERDICTS = {
-    "pedantic data-race load store": "replica_in_other_warps replica_in_other_lanes replica_in_a_scan seed",
+    "pedantic data-race load store": """replica_in_other_warps replica_in_other_lanes replica_in_a_scan
+        replica_under_a_logarithm seed""",
     "error data-race load store": "replica_that_is_used unread_add",
     f"pedantic {STORE}": "same_in_each_program",
     f"warning {STORE}": "from_an_earlier_turn looked_up products_of_other_inputs",
@@ -115,6 +116,33 @@ and.b32 %r0, %t, 7; mad.lo.u32 %r0, %r0, 16, %s;
 ldmatrix.sync.aligned.m8n8.x1.shared.b16 {{%r1}}, [%r0];  // [read]
 setp.eq.u32 %p1, %t, {user + 20};
 @%p1 st.global.u32 [%g], %r1;
+"""
+    assert shop.ptx(body).verdicts(pedantic=True) == [f"{severity} data-race read write"]
+
+
+@pytest.mark.parametrize(
+    "arm, user, severity",
+    [
+        ("mov.u32 %r2, 7;", 0, "pedantic"),
+        ("mov.u32 %r2, 7;", 32, "error"),
+        ("@%p0 bra done; mov.u32 %r2, 7;", 0, "pedantic"),
+        ("@%p0 bra done; mov.u32 %r2, 7;", 32, "error"),
+        ("mov.u32 %r2, 7; setp.eq.u32 %p3, %r2, 7; @%p3 bra done; mov.u32 %r2, 8;", 32, "error"),
+        ("st.global.u32 [%g+128], 1;", 0, "error"),
+        ("activemask.b32 %r2;", 0, "error"),
+        ("ret;", 0, "error"),
+        ("again: bra again;", 0, "error"),
+    ],
+)
+def test_a_branch_that_only_chooses_a_value_is_no_use_of_its_condition(shop, arm, user, severity):
+    """No thread takes the arm."""
+    body = f"""
+mov.u32 %r1, 0; mov.u32 %r2, 0; setp.eq.u32 %p0, %t, 0; setp.eq.u32 %p1, %t, 32; setp.eq.u32 %p2, %t, {user};
+@%p0 st.global.u32 [%g], 1;  // [write]
+@%p1 ld.global.u32 %r1, [%g];  // [read]
+setp.ne.u32 %p4, %r1, 5; @%p4 bra done;
+{arm}
+done: @%p2 st.global.u32 [%g+64], %r2;
 """
     assert shop.ptx(body).verdicts(pedantic=True) == [f"{severity} data-race read write"]
 

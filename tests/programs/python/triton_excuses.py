@@ -28,6 +28,13 @@ def replica_in_a_scan(out, source):
 
 
 @triton.jit
+def replica_under_a_logarithm(out, source):
+    row = out + tl.program_id(0) * 32 + tl.arange(0, 32)
+    x = tl.load(row)  # [load]
+    tl.store(row, tl.log(x + 9.0).to(tl.int32))  # [store]
+
+
+@triton.jit
 def replica_that_is_used(out, source):
     row = out + tl.program_id(0) * 32 + tl.arange(0, 32)
     x = tl.load(row)  # [load]

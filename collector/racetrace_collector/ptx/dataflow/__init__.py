@@ -20,7 +20,7 @@ def find_facts(calls: CallGraph) -> Facts:
     link_stack(graph, terms, control)
     control.steer_merges(graph)
     facts, carried = Facts(graph.entered), control.carried(graph)
-    find_uses(graph, terms, facts)
+    find_uses(graph, terms, control.selections(graph), facts)
     find_inputs(graph, terms, carried, facts)
     if any(load.strong for load in graph.loads):
         signals = Signals(graph, terms, control, carried)

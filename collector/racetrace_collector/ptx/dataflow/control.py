@@ -4,12 +4,13 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import reduce
 
-from racetrace_collector.ptx.dataflow.graph import BRANCHES, Context, Graph, Loop, Operation, Value
+from racetrace_collector.ptx.dataflow.graph import BRANCHES, Context, Graph, Loop, Operation, Role, Value
 from racetrace_collector.ptx.flow import Block, Flow
 from racetrace_collector.ptx.linkage import Routine
+from racetrace_collector.ptx.syntax import Register
 
 _Edge = tuple[Block, Block]
-_MAX_LATCHES = 64
+_MAX_LATCHES = _MAX_ARM_BLOCKS = 64
 _OUTSIDE = Block(-1, ())
 """Where a function's last blocks lead."""
 
@@ -78,7 +79,7 @@ class _Shape:
                 fresh = [other for other in predecessors[block] if other not in backwards]
                 backwards.update(dict.fromkeys(fresh))
                 found += fresh
-        after = _Dominators(list(backwards), successors.__getitem__).parent
+        self._after = after = _Dominators(list(backwards), successors.__getitem__).parent
         self.deciders: dict[Block, list[_Edge]] = defaultdict(list)
         """The edges that commit a thread to running each block."""
         for block, following in successors.items():
@@ -89,13 +90,24 @@ class _Shape:
                     decided = after[decided]
         self.loops: dict[Block, list[frozenset[Block]]] = defaultdict(list)
         """Largest first."""
-        position = {block: number for number, block in enumerate(flow.blocks)}
+        self._position = position = {block: number for number, block in enumerate(flow.blocks)}
         loops = dict.fromkeys(flow.loops)
         for loop in flow.loops:
             loops.update(dict.fromkeys(_inner_loops(loop, min(loop, key=position.__getitem__), predecessors)))
         for loop in sorted(loops, key=len, reverse=True):
             for block in loop:
                 self.loops[block].append(loop)
+
+    def arms(self, fork: Block) -> list[Block] | None:
+        """The blocks between a branch and where its paths meet again. None if they hold a loop, or are too many."""
+        found = [fork]
+        for block in found:
+            for successor in block.successors:
+                if self._position[successor] <= self._position[block] or len(found) > _MAX_ARM_BLOCKS:
+                    return None
+                if successor is not self._after[fork] and successor not in found:
+                    found.append(successor)
+        return found[1:]
 
     def branches(self, blocks: Iterable[Block], stops: Callable[[_Edge], bool]) -> list[Block]:
         """The blocks whose branches lead to `blocks`, directly or through other such branches."""
@@ -111,6 +123,13 @@ class _Shape:
 
 def condition_of(branch: Operation) -> list[Value]:
     return branch.guard + branch.reads if branch.instruction.name in BRANCHES else []
+
+
+def _only_computes(operation: Operation) -> bool:
+    name, address = operation.instruction.name, operation.address
+    if name in ("call", "activemask") or (address and isinstance(address.base, Register)):
+        return False
+    return name == "bra" or operation.role in (Role.COMPUTE, Role.COPY)
 
 
 def places_of(operation: Operation) -> Iterator[Operation]:
@@ -163,6 +182,24 @@ class Control:
         exits = [block for block in loop.blocks if not loop.blocks.issuperset(_successors(block))]
         leading = self._shape(loop.context).branches(exits, lambda edge: edge[0] not in loop.blocks)
         return [loop.context.ends[block] for block in dict.fromkeys(exits + leading)]
+
+    def selections(self, graph: Graph) -> dict[Operation, list[Value]]:
+        """The branches that only choose between results, as in a maths library, with the values that each decides."""
+        assigned: dict[tuple[Context, Block], list[Value]] = defaultdict(list)
+        acting = set()
+        for operation in graph.operations:
+            if _only_computes(operation):
+                assigned[operation.context, operation.block] += operation.writes
+            else:
+                acting.add((operation.context, operation.block))
+        found = {}
+        for context in graph.contexts:
+            for block, branch in context.ends.items():
+                if len(block.successors) < 2 or (arms := self._shape(context).arms(block)) is None:
+                    continue
+                if branch.instruction.name == "bra" and acting.isdisjoint((context, arm) for arm in arms):
+                    found[branch] = [value for arm in arms for value in assigned[context, arm]]
+        return found
 
     def steer_merges(self, graph: Graph) -> None:
         """A value that is assigned in several places depends on the branches that choose between them."""

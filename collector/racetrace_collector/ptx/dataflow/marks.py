@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from racetrace_collector.ptx.dataflow.graph import Graph, Operation, Value
 
 Marks = dict[Value, int]
+Selections = Mapping[Operation, list[Value]]
+"""For a branch, the values to which it passes the marks of its condition."""
 
 
 def marks_on(marks: Mapping[Value, int], values: Iterable[Value]) -> int:
@@ -31,7 +33,10 @@ def causes_of(operation: Operation) -> list[Value]:
 
 
 def propagate(
-    graph: Graph, seeds: Iterable[tuple[Iterable[Value], int]], sources: Callable[[Operation], list[Value]]
+    graph: Graph,
+    seeds: Iterable[tuple[Iterable[Value], int]],
+    sources: Callable[[Operation], list[Value]],
+    selections: Selections | None = None,
 ) -> Marks:
     """Each value's marks: its own seed, and the marks on the `sources` of the operations that define it."""
     marks: Marks = {}
@@ -54,10 +59,17 @@ def propagate(
             operation = graph.operations[index]
             if operation.writes:
                 mark(operation.writes, marks_on(marks, sources(operation)))
+            elif selections and operation in selections:
+                mark(selections[operation], marks_on(marks, sources(operation)))
             index = stale.find(1, index + 1)
     return marks
 
 
-def mark_each(graph: Graph, loads: Iterable[Operation], sources: Callable[[Operation], list[Value]]) -> Marks:
+def mark_each(
+    graph: Graph,
+    loads: Iterable[Operation],
+    sources: Callable[[Operation], list[Value]],
+    selections: Selections | None = None,
+) -> Marks:
     """Bit n stands for the result of the nth of `loads`."""
-    return propagate(graph, ((load.writes, 1 << n) for n, load in enumerate(loads)), sources)
+    return propagate(graph, ((load.writes, 1 << n) for n, load in enumerate(loads)), sources, selections)

@@ -5,7 +5,7 @@ from collections import defaultdict
 from racetrace_collector.ptx.dataflow.exchanges import ANY_LANE, moves_between_lanes, spread_of
 from racetrace_collector.ptx.dataflow.facts import Facts, Use
 from racetrace_collector.ptx.dataflow.graph import BARRIERS, BRANCHES, Graph, Operation, Role, Value
-from racetrace_collector.ptx.dataflow.marks import Marks, data_of, mark_each, marks_on, positions, propagate
+from racetrace_collector.ptx.dataflow.marks import Marks, Selections, data_of, mark_each, marks_on, positions, propagate
 from racetrace_collector.ptx.dataflow.terms import Terms
 from racetrace_collector.ptx.effects import COLLECTIVES, is_plain_access
 from racetrace_collector.ptx.syntax import Instruction, Register, Vector
@@ -36,13 +36,13 @@ def acts_on(operation: Operation) -> list[Value]:
     return []
 
 
-def find_uses(graph: Graph, terms: Terms, facts: Facts) -> None:
-    marks = mark_each(graph, graph.loads, data_of)
-    spreads = _mark_spreads(graph, terms, marks)
+def find_uses(graph: Graph, terms: Terms, selections: Selections, facts: Facts) -> None:
+    marks = mark_each(graph, graph.loads, data_of, selections)
+    spreads = _mark_spreads(graph, terms, selections, marks)
     users: dict[Use, int] = defaultdict(int)
     unknown = used = 0
     for operation in graph.operations:
-        if not (values := acts_on(operation)) or not (bits := marks_on(marks, values)):
+        if operation in selections or not (values := acts_on(operation)) or not (bits := marks_on(marks, values)):
             continue
         used |= bits
         instruction = operation.instruction
@@ -89,11 +89,11 @@ def _by_spread(loads: int, planes: int, count: int) -> dict[int, int]:
     return groups
 
 
-def _mark_spreads(graph: Graph, terms: Terms, marks: Marks) -> Marks:
+def _mark_spreads(graph: Graph, terms: Terms, selections: Selections, marks: Marks) -> Marks:
     """One plane of marks for each bit of a lane's number: the loads that came from a lane that may differ in it."""
     seeds = []
     for exchange in filter(moves_between_lanes, graph.operations):
         if bits := marks_on(marks, exchange.writes if exchange.role is Role.LOAD else data_of(exchange)):
             planes = (bits << bit * len(graph.loads) for bit in positions(spread_of(exchange, terms)))
             seeds.append((exchange.writes, sum(planes)))
-    return propagate(graph, seeds, data_of)
+    return propagate(graph, seeds, data_of, selections)
