@@ -147,6 +147,22 @@ done: @%p2 st.global.u32 [%g+64], %r2;
     assert shop.ptx(body).verdicts(pedantic=True) == [f"{severity} data-race read write"]
 
 
+@pytest.mark.parametrize(
+    "between, severity",
+    [("", "pedantic"), ("mov.u32 %r2, %r1;", "error"), ("add.u32 %r2, %r1, 0; @%p0 mov.u32 %r2, 0;", "error")],
+)
+def test_a_counter_that_starts_as_a_copy_of_a_constant_does_not_depend_on_its_register(shop, between, severity):
+    body = f"""
+mov.u32 %r1, 0; setp.eq.u32 %p0, %t, 0; setp.eq.u32 %p1, %t, 32;
+@%p0 st.global.u32 [%g], 1;  // [write]
+@%p1 ld.global.u32 %r1, [%g];  // [read]
+mov.u32 %r2, 0; {between} mov.u32 %r3, %r2;
+again: add.u32 %r2, %r2, %r1; add.u32 %r3, %r3, 1; setp.lt.u32 %p2, %r3, 3; @%p2 bra again;
+@%p0 st.global.u32 [%g+64], %r2;
+"""
+    assert shop.ptx(body).verdicts(pedantic=True) == [f"{severity} data-race read write"]
+
+
 WGMMA = "wgmma.mma_async.sync.aligned.m64n8k16.f32.f16.f16 {%r4, %r5, %r6, %r7}, {%r1, %r1, %r1, %r1}, %d1, 0, 1, 1, 0;"
 MATRIX_OPERATIONS = {
     "movmatrix": "movmatrix.sync.aligned.m8n8.trans.b16 %r4, %r1;",

@@ -13,7 +13,7 @@ from racetrace_collector.ptx.callgraph import CallGraph, parse_call
 from racetrace_collector.ptx.effects import CARRY, CARRYING, COLLECTIVES, destination, is_plain_access
 from racetrace_collector.ptx.flow import Block, Flow
 from racetrace_collector.ptx.linkage import Routine
-from racetrace_collector.ptx.syntax import Address, Instruction, Operand, Register, Variable, Vector, leaves
+from racetrace_collector.ptx.syntax import Address, Immediate, Instruction, Operand, Register, Variable, Vector, leaves
 
 BRANCHES = ("bra", "brx", "ret", "exit", "trap")
 BARRIERS = ("bar", "barrier")
@@ -180,6 +180,7 @@ class Graph:
     def _add_function(self, context: Context, near_signals: bool) -> Iterator[tuple[Context, bool]]:
         """Yields each new context that it calls, to be added before it goes on."""
         for block in context.flow.blocks:
+            constants: dict[Value, Immediate] = {}
             for instruction in block.instructions:
                 guard = context.values_of([instruction.guard]) if instruction.guard else []
                 operation = Operation(len(self.operations), instruction, context, block, _role_of(instruction), guard)
@@ -188,9 +189,25 @@ class Graph:
                     value.readers.append(operation)
                 if instruction.name == "call":
                     yield from self._add_call(operation, near_signals)
-                elif not self._add_parameter_access(operation):
-                    self._add_operands(operation)
+                    constants.clear()
+                elif not self._add_constant(operation, constants):
+                    if not self._add_parameter_access(operation):
+                        self._add_operands(operation)
+                    for value in operation.writes:
+                        constants.pop(value, None)
             context.ends[block] = operation
+
+    def _add_constant(self, operation: Operation, constants: dict[Value, Immediate]) -> bool:
+        """LLVM starts a loop's counter as a copy of any other variable that is still zero, which ties no values."""
+        values = operation.context.values
+        match operation.instruction.name, operation.instruction.operands:
+            case "mov", (Register() as target, source) if not operation.guard:
+                constant = constants.get(values[source]) if isinstance(source, Register) else source
+                if isinstance(constant, Immediate):
+                    operation.source = constants[values[target]] = constant
+                    operation.write([values[target]])
+                    return True
+        return False
 
     def _add_operands(self, operation: Operation) -> None:
         instruction, values_of = operation.instruction, operation.context.values_of
