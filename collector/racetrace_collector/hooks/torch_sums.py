@@ -1,4 +1,4 @@
-"""Some of PyTorch's CPU kernels keep a running sum of 16-bit floats in 16 bits, where a GPU's use 32.
+"""Some of PyTorch's CPU kernels keep a sum of 16-bit floats in 16 bits, where a GPU's use 32.
 
 A program that takes its reference from them would fail its own check, so they compute in single precision here.
 """
@@ -13,6 +13,8 @@ _NARROW = (torch.float16, torch.bfloat16)
 _RESULT_TYPES: dict[str, tuple[int | None, ...]] = {
     "native_layer_norm": (0, None, None),
     "native_layer_norm_backward": (1, 5, 6),
+    "_log_softmax": (0,),
+    "nll_loss_forward": (0, 0),
     "embedding_dense_backward": (0,),
     "convolution_backward": (1, 2, 2),
 }

@@ -126,6 +126,11 @@ def wide_sums():
             assert gradient.dtype == dtype and gradient.flatten().tolist() == [4096] * 2
         torch.nn.functional.layer_norm(x.requires_grad_(), [2]).sum().backward()
         assert x.grad.dtype == dtype and not x.grad.any()
+        logits = torch.randn(4096, 64, device="cuda").to(dtype)
+        scores = logits.log_softmax(1)
+        assert torch.equal(scores, logits.float().log_softmax(1).to(dtype))
+        loss = torch.nn.functional.cross_entropy(logits, rows)
+        assert loss.dtype == dtype and loss == (-scores[:, 0].float().mean()).to(dtype)
 
 
 def graph():
