@@ -10,7 +10,7 @@ from racetrace_analyzer.checks.engine_words import explain_engines
 from racetrace_analyzer.checks.equal_stores import may_be_one_value
 from racetrace_analyzer.checks.grade_words import explain_grades
 from racetrace_analyzer.checks.grading import Grade, grade
-from racetrace_analyzer.conflicts.candidates import Example
+from racetrace_analyzer.conflicts.races import Example
 from racetrace_analyzer.conflicts.search import Nature, Race
 from racetrace_analyzer.findings import UNCERTAIN, Finding, Kind, Severity
 from racetrace_analyzer.places import nearest_buffer

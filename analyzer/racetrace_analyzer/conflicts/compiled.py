@@ -7,25 +7,24 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from racetrace_analyzer.conflicts.precedence import Order, Table
+from racetrace_analyzer.conflicts.tables import Given, Work
 from racetrace_trace import vocabulary
 from racetrace_trace.errors import RacetraceError
 from racetrace_trace.system.cache import cache_entry, digest, digest_files, holds_build, store_build
 
 _SYMBOL = "racetrace_sweep"
-_SOURCES = ("columns.py", "compiled.py", "compiler.py", "precedence.py", "sweep.py", "../ordering/clocks.py")
+_SOURCES = ("compiled", "compiler", "histories", "precedence", "races", "sweep", "tables", "../ordering/clocks")
 _ENTRY = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64)
 
 
-def advance(rows: Table, spans: Table, offsets: Table, sites: Table, order: Order, *rest: Table) -> None:
-    """As `sweep.advance`."""
-    arrays = (rows, spans, offsets, sites, *rest, *order[:-1])
-    assert all(array.dtype == np.int64 and array.flags.c_contiguous for array in arrays)
-    data = np.array([array.ctypes.data for array in arrays], np.uintp)
-    sizes = np.array([(array.shape[0], array.shape[-1]) for array in arrays], np.int64)
-    _ENTRY(_engine().get_function_address(_SYMBOL))(data.ctypes.data, sizes.ctypes.data, order.depth)
+def advance(given: Given, work: Work) -> None:
+    """As `sweep.advance`. compiler.py takes the tables in this order."""
+    *order, depth = given.order
+    *written, progress = work
+    tables: list[Any] = [given.rows, given.pieces, given.sites, *order, *written]
+    addresses = (ctypes.c_void_p * (len(tables) + 1))(*map(ctypes.addressof, [*tables, progress]))
+    sizes = (ctypes.c_int64 * len(tables))(*map(len, tables))
+    _ENTRY(_engine().get_function_address(_SYMBOL))(addresses, sizes, depth)
 
 
 def is_ready() -> bool:
@@ -65,5 +64,5 @@ def _path() -> Path:
 
 @cache
 def _key() -> str:
-    sources = digest_files([Path(vocabulary.__file__), *(Path(__file__).parent / name for name in _SOURCES)])
+    sources = digest_files([Path(vocabulary.__file__), *(Path(__file__).parent / f"{name}.py" for name in _SOURCES)])
     return digest(sources, os.uname().machine)

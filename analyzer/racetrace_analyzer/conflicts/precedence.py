@@ -1,132 +1,137 @@
-"""Whether one candidate access happens before another, or is morally strong with it. Part of the compiled sweep."""
+"""Whether one candidate access happens before another, or is morally strong with it. Part of the compiled sweep.
 
+The replay has put causality order (ISA 8.9.5) into clocks. Program order and block-wide barriers are judged here.
+"""
+
+from enum import IntEnum
 from typing import NamedTuple
 
-import numpy as np
-from numpy.typing import NDArray
-
-from racetrace_analyzer.conflicts import columns as c
-from racetrace_analyzer.ordering.clocks import FANOUT_BITS, TIME_BIAS, Plane
+from racetrace_analyzer.conflicts.tables import (
+    NONE,
+    Access,
+    Entry,
+    Given,
+    Order,
+    Row,
+    SiteFacts,
+    lowest_lane,
+    without_lowest_lane,
+)
+from racetrace_analyzer.ordering.clocks import EMPTY, FANOUT_BITS, TIME_BIAS, Plane
 from racetrace_trace.vocabulary import ALL_LANES, Scope
 
-Table = NDArray[np.int64]
-
-UNORDERED, KNOWN, SAME_THREAD = 0, 1, 2
-_CTA, _CLUSTER, _GPU = int(Scope.CTA), int(Scope.CLUSTER), int(Scope.GPU)
-_ASYNC, _MULTICAST = int(Plane.ASYNC), int(Plane.MULTICAST)
-_LANE_OF = np.array([next((lane for lane in range(32) if (1 << lane) % 37 == rest), 0) for rest in range(37)])
-"""The powers of two leave different remainders by 37."""
+# Plain integers, like the fields that they stand beside: numba compiles a function again for each type of argument.
+CTA, CLUSTER, GPU = int(Scope.CTA), int(Scope.CLUSTER), int(Scope.GPU)
+GENERIC, ASYNC, MULTICAST = int(Plane.GENERIC), int(Plane.ASYNC), int(Plane.MULTICAST)
 
 
-class Order(NamedTuple):
-    """The pools of ordering/clocks.py and ordering/threads.py, as tables."""
+class Before(IntEnum):
+    """Whether an access precedes the current one, and for whom else that holds."""
 
-    states: Table
-    clocks: Table
-    nodes: Table
-    leaves: Table
-    """For each leaf that a state can reach, its row in `times`."""
-    times: Table
-    depth: int
+    NO = 0
+    FOR_VIEWPOINT = 1
+    FOR_THREAD = 2
 
 
-class Access(NamedTuple):
-    """One lane's access to one cell."""
+class _Mark(NamedTuple):
+    """A time of an agent. A clock knows it if it has reached it in any of these lanes."""
 
-    entry: int
-    row: int
-    lane: int
-    clock: int
-    bits: int
+    agent: int
+    lanes: int
+    time: int
 
 
-def _leaf_knows(order: Order, leaf: int, lanes: int, time: int) -> bool:
-    while leaf and lanes:
-        lowest = lanes & -lanes
-        if order.times[order.leaves[leaf], _LANE_OF[lowest % 37]] >= time + TIME_BIAS:
-            return True
-        lanes -= lowest
-    return False
+def morally_strong(first: SiteFacts, second: SiteFacts, scope: int) -> bool:
+    """ISA 8.7, for overlapping accesses by two threads that are `scope` apart."""
+    in_scope = first.scope >= scope and second.scope >= scope
+    one_proxy = first.plane == second.plane
+    # Accesses are aligned, so elements of one size that overlap are the same bytes.
+    overlap_completely = first.element_bytes == second.element_bytes
+    both_atomic = first.updates and second.updates  # ISA 8.7.2: these are atomic whatever their sizes.
+    return in_scope and one_proxy and (overlap_completely or both_atomic)
 
 
-def _knows(order: Order, clock: int, plane: int, agent: int, lanes: int, time: int) -> bool:
-    agent += plane << FANOUT_BITS * (order.depth - 1)
-    if order.clocks[clock, 1] == agent and _leaf_knows(order, order.clocks[clock, 2], lanes, time):
-        return True
-    node, level = order.clocks[clock, 0], order.depth
-    while node and level:
-        level -= 1
-        node = order.nodes[node, agent >> FANOUT_BITS * level & (1 << FANOUT_BITS) - 1]
-    return _leaf_knows(order, node, lanes, time)
+def scope_between(first: Row, second: Row) -> int:
+    """The narrowest that includes both threads (ISA 8.5)."""
+    if first.block == second.block:
+        return CTA
+    return CLUSTER if first.cluster == second.cluster else GPU
 
 
-def _knows_privately(rows: Table, order: Order, now: Access, plane: int, agent: int, lanes: int, time: int) -> bool:
-    private = order.states[rows[now.row, c.STATE], c.PRIVATE]
-    return private != 0 and _knows(order, private, plane, agent, lanes & 1 << now.lane, time)
-
-
-def started(rows: Table, sites: Table, order: Order, row: int, lane: int, now: Access, plane: int) -> int:
-    """Whether an earlier row was issued before `now`, and how that is known. Other planes need a proxy fence."""
-    if not plane and rows[row, c.BLOCK] == rows[now.row, c.BLOCK] and rows[row, c.EPOCH] < rows[now.row, c.EPOCH]:
-        return KNOWN
-    wide = sites[rows[row, c.SITE], c.WARP_WIDE]
-    lanes = ALL_LANES if wide else 1 << lane
-    if now.clock and (
-        _knows(order, now.clock, plane, rows[row, c.WARP], lanes, rows[row, c.SEQ])
-        or _knows(order, now.clock, plane, rows[row, c.BLOCK], 1, rows[row, c.EPOCH])
-    ):
-        return KNOWN
-    if plane and _knows_privately(rows, order, now, plane, rows[row, c.WARP], lanes, rows[row, c.SEQ]):
-        return SAME_THREAD
-    together = lane == now.lane or wide or sites[rows[now.row, c.SITE], c.WARP_WIDE]
-    return SAME_THREAD if together and not plane and rows[row, c.WARP] == rows[now.row, c.WARP] else UNORDERED
-
-
-def finished(rows: Table, sites: Table, order: Order, row: int, lane: int, now: Access, plane: int) -> int:
-    """Only its own completion ends an asynchronous access: no barrier does, nor its thread's program order."""
-    if rows[row, c.AGENT] < 0:
-        return started(rows, sites, order, row, lane, now, plane)
-    lanes = rows[row, c.LANES] or 1 << lane
-    if _knows(order, now.clock, plane, rows[row, c.AGENT], lanes, rows[row, c.SEQ]):
-        return KNOWN
-    if _knows_privately(rows, order, now, plane, rows[row, c.AGENT], lanes, rows[row, c.SEQ]):
-        return SAME_THREAD
-    return SAME_THREAD if rows[row, c.SEQ] == rows[now.row, c.SEQ] and lane == now.lane else UNORDERED
-
-
-def ordered(rows: Table, sites: Table, order: Order, entries: Table, entry: int, now: Access) -> int:
+def precedes(given: Given, earlier: Entry, now: Access) -> Before:
     """An access through the async proxy follows a generic one only by a proxy fence, and so does a peer's refill."""
-    row, lane = entries[entry, c.ROW], entries[entry, c.LANE]
-    first, view = rows[row, c.SITE], sites[rows[now.row, c.SITE], c.PLANE]
-    plane = _ASYNC if view == _MULTICAST else view
-    refill = view == _MULTICAST and not sites[first, c.WRITES] and rows[row, c.BLOCK] != rows[now.row, c.BLOCK]
-    if sites[first, c.PLANE] and not refill:
-        how = finished(rows, sites, order, row, lane, now, 0)
-        if how or plane != _ASYNC:  # One-way proxy fences may order it for the async proxy alone.
-            return how
-    return finished(rows, sites, order, row, lane, now, plane)
+    row = given.rows[earlier.row]
+    site = given.sites[row.site]
+    multicast = now.site.plane == MULTICAST
+    plane = ASYNC if multicast else now.site.plane
+    refills_peer = multicast and not site.writes and row.block != now.row.block
+    if site.plane != GENERIC and not refills_peer:
+        before = finished(given, earlier, now, GENERIC)
+        if before != Before.NO or plane != ASYNC:  # One-way proxy fences may order it for the async proxy alone.
+            return before
+    return finished(given, earlier, now, plane)
 
 
-def replaced(rows: Table, sites: Table, histories: Table, entries: Table, head: int, entry: int, bits: int) -> bool:
-    """Whether engines have overwritten these bytes since `entry`. Then a reader depends on their writes, not on it."""
-    history = head
-    while history >= 0:
-        last, site = histories[history, c.LAST], histories[history, c.OWNER]
-        stores = sites[site, c.WRITES] and not sites[site, c.UPDATES]
-        if stores and last > entry and rows[entries[last, c.ROW], c.AGENT] >= 0:
-            bits &= ~histories[history, c.BITS]
-        history = histories[history, c.NEXT]
-    return bits == 0
+def finished(given: Given, earlier: Entry, now: Access, plane: int) -> Before:
+    """Only its own completion ends an asynchronous access: no barrier does, nor program order (ISA 8.9.1.1)."""
+    row = given.rows[earlier.row]
+    if row.agent == NONE:
+        return started(given, earlier, now, plane)
+    completion = _Mark(row.agent, row.agent_lanes or 1 << earlier.lane, row.seq)
+    if _knows(given.order, now.clock, plane, completion):
+        return Before.FOR_VIEWPOINT
+    if _knows_privately(given.order, now, plane, completion):
+        return Before.FOR_THREAD
+    same_operation = row.seq == now.row.seq and earlier.lane == now.lane
+    return Before.FOR_THREAD if same_operation else Before.NO
 
 
-def scope_between(rows: Table, first: int, second: int) -> int:
-    if rows[first, c.BLOCK] == rows[second, c.BLOCK]:
-        return _CTA
-    return _CLUSTER if rows[first, c.CLUSTER] == rows[second, c.CLUSTER] else _GPU
+def started(given: Given, earlier: Entry, now: Access, plane: int) -> Before:
+    """Whether it was issued before `now`. In any plane but the generic one, a proxy fence must lie between."""
+    row = given.rows[earlier.row]
+    if plane == GENERIC and row.block == now.row.block and row.epoch < now.row.epoch:
+        return Before.FOR_VIEWPOINT
+    warp_wide = given.sites[row.site].warp_wide
+    issue = _Mark(row.warp, ALL_LANES if warp_wide else 1 << earlier.lane, row.seq)
+    if now.clock != EMPTY:
+        end_of_epoch = _Mark(row.block, 1, row.epoch)
+        if _knows(given.order, now.clock, plane, issue) or _knows(given.order, now.clock, plane, end_of_epoch):
+            return Before.FOR_VIEWPOINT
+    if plane != GENERIC:
+        return Before.FOR_THREAD if _knows_privately(given.order, now, plane, issue) else Before.NO
+    # Program order (ISA 8.9.1). What a warp does as a whole is in that of each of its lanes.
+    same_thread = row.warp == now.row.warp and (earlier.lane == now.lane or warp_wide or now.site.warp_wide)
+    return Before.FOR_THREAD if same_thread else Before.NO
 
 
-def morally_strong(sites: Table, first: int, second: int, scope: int) -> bool:
-    """ISA 8.7, for two sites. Accesses are aligned, so elements of one size that overlap are the same bytes."""
-    alike = sites[first, c.ELEMENT] == sites[second, c.ELEMENT] or sites[first, c.UPDATES] & sites[second, c.UPDATES]
-    one_proxy = sites[first, c.PLANE] == sites[second, c.PLANE]
-    return bool(alike and one_proxy and min(sites[first, c.SCOPE], sites[second, c.SCOPE]) >= scope)
+def _knows_privately(order: Order, now: Access, plane: int, mark: _Mark) -> bool:
+    private = order.states[now.row.state].private
+    if private == EMPTY:
+        return False
+    return _knows(order, private, plane, _Mark(mark.agent, mark.lanes & (1 << now.lane), mark.time))
+
+
+def _knows(order: Order, clock: int, plane: int, mark: _Mark) -> bool:
+    """An agent's number is its path down the tree, and the plane is the first step of it."""
+    path = mark.agent + (plane << FANOUT_BITS * (order.depth - 1))
+    tree = order.clocks[clock]
+    if tree.agent == path and _leaf_knows(order, tree.leaf, mark):
+        return True
+    node, level = tree.root, order.depth
+    while node != EMPTY and level > 0:
+        level -= 1
+        branch = (path >> FANOUT_BITS * level) % (1 << FANOUT_BITS)
+        node = order.nodes[node].children[branch]
+    return _leaf_knows(order, node, mark)
+
+
+def _leaf_knows(order: Order, leaf: int, mark: _Mark) -> bool:
+    if leaf == EMPTY:
+        return False
+    times = order.leaves[order.leaf_places[leaf].to].time_of_lane
+    lanes = mark.lanes
+    while lanes:
+        if times[lowest_lane(lanes)] >= mark.time + TIME_BIAS:
+            return True
+        lanes = without_lowest_lane(lanes)
+    return False

@@ -4,19 +4,18 @@ from dataclasses import dataclass
 from enum import IntEnum
 
 from racetrace_analyzer.catalog import Event
-from racetrace_analyzer.conflicts import columns as c
 from racetrace_analyzer.ordering.rules import Assume
 from racetrace_trace.vocabulary import Space
 
 
 class Nature(IntEnum):
-    PLAIN = c.PLAIN
-    EQUAL_STORES = c.EQUAL_STORES
-    UNUSED_LOAD = c.UNUSED_LOAD
-    ONLY_VOLATILE = c.ONLY_VOLATILE
-    IN_FLIGHT = c.IN_FLIGHT
-    NO_PROXY_FENCE = c.NO_PROXY_FENCE
-    STALE_READ = c.NATURES
+    PLAIN = 0
+    EQUAL_STORES = 1
+    UNUSED_LOAD = 2
+    ONLY_VOLATILE = 3
+    IN_FLIGHT = 4
+    NO_PROXY_FENCE = 5
+    STALE_READ = 6
     """Order does not matter to it, so it does not come from the sweep."""
 
 

@@ -4,12 +4,11 @@ from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 
 import pyarrow as pa
 
 from racetrace_analyzer.catalog import Catalog
-from racetrace_analyzer.conflicts import columns as c
 from racetrace_analyzer.conflicts.candidates import Candidates
 from racetrace_analyzer.conflicts.cures import (
     Diagnoses,
@@ -17,7 +16,6 @@ from racetrace_analyzer.conflicts.cures import (
     Key,
     Races,
     Sweep,
-    cure_by_sites,
     diagnose,
     is_refill,
     is_slot_read,
@@ -83,9 +81,8 @@ class Search:
 
     def _unordered(self, rows: Filtered, stored: ExitStack) -> Races:
         unit = rows.unit
-        candidates = Candidates(self.catalog, unit, self.site_facts, rows.candidates, self._polling.excused)
-        text = "SELECT DISTINCT launch, cluster_of(launch, block) AS cluster FROM {candidates}"
-        clusters = stored.enter_context(sql(self.db, text, candidates=rows.candidates).store())
+        candidates = Candidates(self.catalog, rows, self.site_facts, self._polling.excused)
+        clusters = stored.enter_context(_clusters_of(rows.candidates).store())
         involved = Involved(self.site_facts, clusters, unit.first_launch, unit.last_launch)
 
         @cache
@@ -101,8 +98,7 @@ class Search:
 
         def sweep(assume: Assume, keys: Sequence[Key] | None = None, grain: int = candidates.grain) -> Races:
             chosen = events(assume.orders_fences, Assume.SHUFFLES_FORWARD in assume, Assume.WGMMA_CONVERGES in assume)
-            rows = candidates.sweep(chosen, assume, grain, None if keys is None else {key.second for key in keys})
-            return dict(self._race(unit, candidates, row, grain) for row in rows[rows[:, c.KEY] != 0].tolist())
+            return candidates.races(chosen, assume, grain, None if keys is None else {key.second for key in keys})
 
         # The order of fence.sc only removes races, so a unit that has none without it does not pay for it.
         rules = Assume.SC_AS_ACQ_REL
@@ -112,16 +108,14 @@ class Search:
             races = sweep(rules, list(races))
         signalled = signals(rules.orders_fences).size > 0
         found = self._diagnose(sweep, races, rules, self._cures(unit, rules, signalled))
-        races, rough = {}, defaultdict(list)
-        for key, (race, assume) in sorted(found.items()):
-            # A tolerated race may have been searched in only one of several clusters that are alike.
-            races[key] = replace(race, exact=False) if race.tolerated and self.catalog.has_engines else race
-            if candidates.grain > 1 and not race.tolerated:
-                rough[assume].append(key)
-        for assume, keys in rough.items():
-            exact = sweep(assume, keys, grain=1)
-            races |= {key: replace(exact[key], cure=races[key].cure) for key in keys if key in exact}
+        races = {key: self._as_reported(found[key].race) for key in sorted(found)}
+        if candidates.grain > 1:
+            races |= _recounted(partial(sweep, grain=1), found)
         return races
+
+    def _as_reported(self, race: Race) -> Race:
+        """A tolerated race may have been searched in only one of several clusters that are alike."""
+        return replace(race, exact=False) if race.tolerated and self.catalog.has_engines else race
 
     def _diagnose(self, sweep: Sweep, races: Races, rules: Assume, cures: list[Assume]) -> Diagnoses:
         sites, found = self.catalog.sites, {key: Diagnosis(race, rules) for key, race in races.items()}
@@ -148,8 +142,20 @@ class Search:
         }
         return [cure for cure, applies in worthwhile.items() if applies]
 
-    def _race(self, unit: Unit, candidates: Candidates, row: list[int], grain: int) -> tuple[Key, Race]:
-        near, far = (candidates.example(fields, grain) for fields in (row[c.NEAR : c.FAR], row[c.FAR :]))
-        key = Key(near.first.site, near.second.site, Nature(row[c.KEY] % c.NATURES))
-        cure = cure_by_sites(self.catalog.sites[key.first], self.catalog.sites[key.second], key.nature)
-        return key, Race(unit.space, key.nature, row[c.PAIRS], grain == 1 and not row[c.CAPPED], (near, far), cure)
+
+def _clusters_of(candidates: Relation) -> Relation:
+    text = "SELECT DISTINCT launch, cluster_of(launch, block) AS cluster FROM {candidates}"
+    return sql(candidates.db, text, candidates=candidates)
+
+
+def _recounted(exact_sweep: Sweep, found: Diagnoses) -> dict[Key, Race]:
+    """The races that are more than pedantic, each counted under the assumptions that showed it."""
+    wanted = defaultdict(list)
+    for key, (race, assume) in found.items():
+        if not race.tolerated:
+            wanted[assume].append(key)
+    recounted = {}
+    for assume, keys in wanted.items():
+        exact = exact_sweep(assume, keys)
+        recounted |= {key: replace(exact[key], cure=found[key].race.cure) for key in keys if key in exact}
+    return recounted

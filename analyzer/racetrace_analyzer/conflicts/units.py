@@ -17,7 +17,7 @@ ROWS_PER_EVENT = 1
 """Units grow with the events that all those of a launch must replay, or the time would be quadratic."""
 _LAST = (1 << 31) - 1
 _END = 1 << 62
-_LINE = 64
+LINE_BYTES = 64
 
 
 @dataclass(frozen=True)
@@ -114,6 +114,6 @@ def _split_launch(parts: list[_Part], limit: int) -> Iterator[Unit]:
             yield from (replace(unit, first_epoch=a, last_epoch=b - 1) for a, b in pairwise(cuts))
         else:
             unit = replace(unit, first_allocation=first.part, last_allocation=last.part)
-            step = ((first.high - first.low) // _LINE // pieces + 1) * _LINE
-            cuts = [0, *range(first.low - first.low % _LINE, first.high, step)[1:pieces], _END]
+            step = ((first.high - first.low) // LINE_BYTES // pieces + 1) * LINE_BYTES
+            cuts = [0, *range(first.low - first.low % LINE_BYTES, first.high, step)[1:pieces], _END]
             yield from (replace(unit, low=a, high=b) for a, b in pairwise(cuts))

@@ -1,35 +1,72 @@
 """Gives the sweep its tables, and enlarges them whenever it stops for lack of room."""
 
-from collections.abc import Callable
+import ctypes
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from racetrace_analyzer.conflicts import columns as c
-from racetrace_analyzer.conflicts.precedence import Order, Table
-from racetrace_analyzer.conflicts.sweep import CELL_BYTES, FEWEST_SLOTS, PARTNERS, slot_of
+from racetrace_analyzer.conflicts.histories import PARTNERS
+from racetrace_analyzer.conflicts.sweep import FEWEST_SLOTS, NATURES
+from racetrace_analyzer.conflicts.tables import (
+    CELL_BYTES,
+    Cell,
+    Entry,
+    Given,
+    History,
+    Progress,
+    Reference,
+    Result,
+    Span,
+    Work,
+    columns_of,
+    new_table,
+    slot_of,
+)
+
+_Record = TypeVar("_Record", bound=ctypes.Structure)
 
 
-def sweep(advance: Callable[..., None], rows: Table, spans: Table, offsets: Table, sites: Table, order: Order) -> Table:
-    """Each of `spans` is a range of rows in one domain, and a range of addresses in it. Returns the results table."""
-    widths = (2, c.HISTORY_COLUMNS, c.ENTRY_COLUMNS, c.RESULT_COLUMNS)
-    cells, histories, entries, results = (np.zeros((FEWEST_SLOTS, width), np.int64) for width in widths)
-    scratch = np.zeros(PARTNERS + 1 + CELL_BYTES * CELL_BYTES * len(sites), np.int64)
-    spans, used = spans.copy(), np.zeros(c.PROGRESS_COLUMNS, np.int64)
-    while used[c.SPAN] < len(spans):
-        cells = _at_least(cells, 2 * (used[c.CELLS] + used[c.REACH]))
-        histories = _at_least(histories, used[c.HISTORIES] + used[c.REACH], kept=used[c.HISTORIES])
-        entries = _at_least(entries, used[c.ENTRIES] + used[c.REACH], kept=used[c.ENTRIES])
-        old, results = results, _at_least(results, 2 * (used[c.RESULTS] + c.NATURES * len(sites)))
-        for row in old[old[:, c.KEY] != 0] if results is not old else ():
-            results[slot_of(results, row[c.KEY])] = row
-        advance(rows, spans, offsets, sites, order, cells, histories, entries, results, scratch, used)
-    return results
+def sweep(advance: Callable[[Given, Work], None], given: Given, spans: Sequence[Span]) -> list[Result]:
+    """It uses up `spans`."""
+    work = Work(
+        spans=spans,
+        cells=new_table(Cell, FEWEST_SLOTS),
+        histories=new_table(History, FEWEST_SLOTS),
+        entries=new_table(Entry, FEWEST_SLOTS),
+        results=new_table(Result, FEWEST_SLOTS),
+        rivals=new_table(Reference, CELL_BYTES * CELL_BYTES * len(given.sites)),
+        partners=new_table(Reference, PARTNERS + 1),
+        progress=Progress(),
+    )
+    used = work.progress
+    while used.span < len(spans):
+        # One table at a time, so that each old one is freed before the next grows.
+        work = work._replace(cells=_at_least(work.cells, 2 * (used.cells + used.reach), kept=0))
+        work = work._replace(histories=_at_least(work.histories, used.histories + used.reach, used.histories))
+        work = work._replace(entries=_at_least(work.entries, used.entries + used.reach, used.entries))
+        work = work._replace(results=_rehashed(work.results, 2 * (used.results + NATURES * len(given.sites))))
+        advance(given, work)
+    return [work.results[slot] for slot in _slots_in_use(work.results)]
 
 
-def _at_least(table: Table, needed: int, kept: int = 0) -> Table:
-    """The same table, or a larger one with its first `kept` rows. The size stays a power of two."""
+def _at_least(table: Sequence[_Record], needed: int, kept: int) -> Sequence[_Record]:
+    """The same table, or a larger one with its first `kept` records. The size stays a power of two."""
     if needed <= len(table):
         return table
-    larger = np.zeros((1 << int(needed - 1).bit_length(), table.shape[1]), np.int64)
-    larger[:kept] = table[:kept]
+    larger = new_table(type(table[0]), 1 << (needed - 1).bit_length())
+    ctypes.memmove(cast(Any, larger), cast(Any, table), kept * ctypes.sizeof(table[0]))
     return larger
+
+
+def _rehashed(results: Sequence[Result], needed: int) -> Sequence[Result]:
+    larger = _at_least(results, needed, kept=0)
+    if larger is not results:
+        for slot in _slots_in_use(results):
+            columns_of(larger)[slot_of(larger, len(larger), results[slot].key)] = columns_of(results)[slot]
+    return larger
+
+
+def _slots_in_use(results: Sequence[Result]) -> list[int]:
+    slots: list[int] = np.flatnonzero(columns_of(results)["key"]).tolist()
+    return slots
