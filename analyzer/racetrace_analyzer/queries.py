@@ -102,7 +102,7 @@ def sql(db: Database, text: str, /, **inputs: object) -> Relation:
     # Queries nest, so each one's values get names that no other has.
     renamed = {name: _unique(name) for name in inputs if name not in relations}
     wanted = set(_RELATION.findall(text)), set(_VALUE.findall(text))
-    if wanted != (relations.keys(), renamed.keys()):
+    if wanted != (set(relations), set(renamed)):
         raise TypeError(f"the query takes relations {wanted[0]} and values {wanted[1]}, not {set(inputs)}")
     values = {unique: inputs[name] for name, unique in renamed.items()}
     for relation in relations.values():

@@ -154,7 +154,7 @@ def _recounted(exact_sweep: Sweep, found: Diagnoses) -> dict[Key, Race]:
     for key, (race, assume) in found.items():
         if not race.tolerated:
             wanted[assume].append(key)
-    recounted = {}
+    recounted: dict[Key, Race] = {}
     for assume, keys in wanted.items():
         exact = exact_sweep(assume, keys)
         recounted |= {key: replace(exact[key], cure=found[key].race.cure) for key in keys if key in exact}

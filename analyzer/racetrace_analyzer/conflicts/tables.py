@@ -45,7 +45,8 @@ def layout(kind: type[ctypes.Structure]) -> np.dtype[Any]:
 
 def as_table(kind: type[_Record], memory: Columns) -> Sequence[_Record]:
     """The same memory, with no copy."""
-    return cast(Sequence[_Record], (kind * (memory.nbytes // ctypes.sizeof(kind))).from_buffer(memory))
+    array: Any = kind * (memory.nbytes // ctypes.sizeof(kind))
+    return cast(Sequence[_Record], array.from_buffer(memory))
 
 
 def new_table(kind: type[_Record], size: int) -> Sequence[_Record]:
