@@ -4,9 +4,10 @@ from dataclasses import replace
 
 from racetrace_analyzer.catalog import Catalog
 from racetrace_analyzer.checks.interim import Interim
+from racetrace_analyzer.explanations.event_reader import EventReader
+from racetrace_analyzer.explanations.event_window import EventWindow
 from racetrace_analyzer.explanations.host_story import HostStories
 from racetrace_analyzer.explanations.moments import events_of
-from racetrace_analyzer.explanations.scene import Stage
 from racetrace_analyzer.explanations.story import explanation_of
 from racetrace_analyzer.findings import SEARCH_FAILED, Finding, Report
 from racetrace_analyzer.fixes.search import FixSearch, NoFix
@@ -19,14 +20,14 @@ from racetrace_trace.system.progress import Progress, no_progress
 def explain(trace: Trace, report: Report, progress: Progress = no_progress, interim: Interim | None = None) -> Report:
     interim = interim or Interim()
     with trace.connect() as db:
-        stage, findings = Stage(Catalog(db)), list[Finding]()
-        fixes, host = FixSearch(stage), HostStories(stage.catalog)
+        reader, findings = EventReader(Catalog(db)), list[Finding]()
+        fixes, host = FixSearch(reader), HostStories(reader.catalog)
         for done, finding in enumerate(report.findings):
             interim.report = replace(report, findings=(*findings, *report.findings[done:]))
             progress("checking fixes", done, len(report.findings) + 1)
             try:
-                if events := events_of(stage.catalog, finding):
-                    finding = replace(finding, explanation=explanation_of(stage.scene(events), finding))
+                if events := events_of(reader.catalog, finding):
+                    finding = replace(finding, explanation=explanation_of(EventWindow.around(reader, events), finding))
                 elif all(side.call for side in finding.sites):
                     finding = replace(finding, explanation=host.explanation_of(finding))
                 findings.append(replace(finding, fix=fixes.fix(finding, events)))

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 import pyarrow.parquet as pq
 
 from racetrace_analyzer.catalog import Catalog
-from racetrace_analyzer.explanations.scene import Stage
+from racetrace_analyzer.explanations.event_reader import EventReader
 from racetrace_analyzer.findings import Report
 from racetrace_analyzer.policy.settings import Policy
 from racetrace_analyzer.sql.session import Session, open_session
@@ -17,7 +17,7 @@ from racetrace_tui.background import Background
 class Workspace:
     def __init__(self, trace: Trace, report: Report, policy: Policy) -> None:
         self.trace, self.found, self.policy = trace, report, policy
-        self.views = Background(self._stage, lambda stage: stage.catalog.db.interrupt())
+        self.views = Background(self._reader, lambda reader: reader.catalog.db.interrupt())
         self.sql = Background(lambda: open_session(trace, lambda: report), Session.cancel)
         """The user's queries have a connection of their own: they may run long, and may redefine a view."""
         self.sources: dict[str, str] = {}
@@ -36,6 +36,6 @@ class Workspace:
         self.sql.close()
 
     @contextmanager
-    def _stage(self) -> Iterator[Stage]:
+    def _reader(self) -> Iterator[EventReader]:
         with self.trace.connect() as db:
-            yield Stage(Catalog(db))
+            yield EventReader(Catalog(db))

@@ -5,10 +5,10 @@ from itertools import groupby
 
 from racetrace_analyzer.catalog import Event
 from racetrace_analyzer.explanations.actions import mnemonic
+from racetrace_analyzer.explanations.event_window import EventWindow
 from racetrace_analyzer.explanations.handoffs import last_flag_before
 from racetrace_analyzer.explanations.moments import ACCESS, WAITS, Moment
 from racetrace_analyzer.explanations.near_misses import near_miss
-from racetrace_analyzer.explanations.scene import Scene
 from racetrace_analyzer.findings import SKIPPED, Explanation, Finding, Kind, Step
 from racetrace_trace.vocabulary import Engine, Op, Space, SyncKind
 
@@ -17,29 +17,29 @@ _BOOKKEEPING = (SyncKind.ISSUE, SyncKind.MBARRIER_PHASE, SyncKind.MBARRIER_COMPL
 _VOTES = ("vote", "match", "redux")
 
 
-def explanation_of(scene: Scene, finding: Finding) -> Explanation:
-    shared = last_shared(scene)
+def explanation_of(window: EventWindow, finding: Finding) -> Explanation:
+    shared = last_shared(window)
     starts = [moment.seq for moment in shared] if shared else []
     return Explanation(
-        last_shared=scene.step(max(shared, key=lambda m: m.kind in WAITS)) if shared else None,
+        last_shared=window.step(max(shared, key=lambda m: m.kind in WAITS)) if shared else None,
         after=tuple(
-            _steps(scene, finding, event, starts[index] if index < len(starts) else min(starts, default=-1))
-            for index, event in enumerate(scene.events)
+            _steps(window, finding, event, starts[index] if index < len(starts) else min(starts, default=-1))
+            for index, event in enumerate(window.events)
         ),
-        near_miss=near_miss(scene) if finding.kind == Kind.DATA_RACE and finding.space != "register" else None,
+        near_miss=near_miss(window) if finding.kind == Kind.DATA_RACE and finding.space != "register" else None,
     )
 
 
-def last_shared(scene: Scene) -> tuple[Moment, Moment] | None:
+def last_shared(window: EventWindow) -> tuple[Moment, Moment] | None:
     """The first two sides' parts in it. A side that is alone gives the last barrier that it passed."""
-    first, second = (scene.events * 2)[:2]
-    one, other = scene.history(first, before=first.seq), scene.history(second, before=second.seq)
-    waited = {scene.channel(moment): moment for moment in other if moment.kind in WAITS and moment.phase >= 0}
+    first, second = (window.events * 2)[:2]
+    one, other = window.history(first, before=first.seq), window.history(second, before=second.seq)
+    waited = {window.channel(moment): moment for moment in other if moment.kind in WAITS and moment.phase >= 0}
     found = [
-        (moment, waited[key]) for moment in one if moment.kind in WAITS and (key := scene.channel(moment)) in waited
+        (moment, waited[key]) for moment in one if moment.kind in WAITS and (key := window.channel(moment)) in waited
     ]
-    found += scene.links(one, other) + [(wait, arrival) for arrival, wait in scene.links(other, one)]
-    if first != second and (flag := last_flag_before(scene)):
+    found += window.links(one, other) + [(wait, arrival) for arrival, wait in window.links(other, one)]
+    if first != second and (flag := last_flag_before(window)):
         found.append(
             (flag.write, flag.read)
             if flag.write.by(first) or flag.write.block != second.block
@@ -48,9 +48,9 @@ def last_shared(scene: Scene) -> tuple[Moment, Moment] | None:
     return max(found, key=lambda pair: (min(pair[0].seq, pair[1].seq), pair[0].seq), default=None)
 
 
-def is_notable(scene: Scene, moment: Moment, space: str | None) -> bool:
+def is_notable(window: EventWindow, moment: Moment, space: str | None) -> bool:
     """Synchronisation, and the accesses that could have a part in the finding."""
-    site = scene.sites[moment.site]
+    site = window.sites[moment.site]
     if moment.kind == ACCESS:
         return bool(site.scope) or Space(moment.space).name.lower() == space
     if moment.kind == SyncKind.COLLECTIVE:
@@ -61,21 +61,21 @@ def is_notable(scene: Scene, moment: Moment, space: str | None) -> bool:
     )
 
 
-def _steps(scene: Scene, finding: Finding, side: Event, start: int) -> tuple[Step, ...]:
+def _steps(window: EventWindow, finding: Finding, side: Event, start: int) -> tuple[Step, ...]:
     """Up to the side's own step. The earlier side of a race goes on with what it did to synchronise."""
-    site, history = scene.sites[side.site], scene.history(side, after=start)
-    own = scene.moment_of(side)
-    notable = [moment for moment in history if is_notable(scene, moment, finding.space)]
-    before = abridged([scene.step(moment) for moment in notable if moment.seq < side.seq])
-    words = scene.step(own).action if own else site.op if site.bytes else mnemonic(site.opcode)
+    site, history = window.sites[side.site], window.history(side, after=start)
+    own = window.moment_of(side)
+    notable = [moment for moment in history if is_notable(window, moment, finding.space)]
+    before = abridged([window.step(moment) for moment in notable if moment.seq < side.seq])
+    words = window.step(own).action if own else site.op if site.bytes else mnemonic(site.opcode)
     words = "statement" if site.op == Op.CONTROL and not own else words
-    racing, frame = "racing " * (finding.kind == Kind.DATA_RACE), scene.frame(site)
+    racing, frame = "racing " * (finding.kind == Kind.DATA_RACE), window.frame(site)
     steps = [*before, Step(f"this {racing}{words}", frame.file, frame.line, 1, side.seq)]
     later = [
-        scene.step(moment)
+        window.step(moment)
         for moment in notable
-        if side.seq < moment.seq < scene.second.seq and (moment.kind != ACCESS or scene.sites[moment.site].scope)
-        if scene.sites[moment.site].place != site.place or site.engine != Engine.THREAD
+        if side.seq < moment.seq < window.second.seq and (moment.kind != ACCESS or window.sites[moment.site].scope)
+        if window.sites[moment.site].place != site.place or site.engine != Engine.THREAD
     ]
     return (*steps, *grouped(later)[:_STEPS_AFTER])
 

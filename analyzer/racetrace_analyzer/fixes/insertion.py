@@ -9,13 +9,13 @@ from itertools import product
 import pyarrow as pa
 
 from racetrace_analyzer.catalog import Event
+from racetrace_analyzer.explanations.event_reader import EventReader
 from racetrace_analyzer.explanations.moments import ACCESS, BLOCK_BARRIERS, CLUSTER_BARRIERS, MBARRIERS, Moment
-from racetrace_analyzer.explanations.scene import Stage
 from racetrace_analyzer.findings import Frame
 from racetrace_analyzer.fixes.instructions import Instruction, Team
-from racetrace_analyzer.fixes.passage import Passage, Strand
 from racetrace_analyzer.fixes.recording import Recording, WarpKey
 from racetrace_analyzer.fixes.sources import Point
+from racetrace_analyzer.fixes.visits import Strand, Visits
 from racetrace_trace.vocabulary import MAX_CLUSTER, SyncKind
 
 _Time = tuple[int, int, int]
@@ -31,10 +31,10 @@ class Unreached(Exception):
 @dataclass(frozen=True)
 class Insertion:
     recording: Recording
-    passage: Passage
+    visits: Visits
     point: Point
     instruction: Instruction
-    stage: Stage
+    reader: EventReader
 
     def separates(self, first: Event, second: Event) -> bool:
         """Whether a pass lies between these two events, in one order or the other."""
@@ -74,8 +74,8 @@ class Insertion:
     @cached_property
     def _strands(self) -> list[Strand]:
         if self.instruction.team == Team.THREAD:
-            return self.passage.seen()
-        for strands in self.passage.complete():
+            return self.visits.seen()
+        for strands in self.visits.complete():
             totals = {(self._team(strand.warp), (strand.total, strand.calls)) for strand in strands}
             if len(totals) == len(dict(totals)):
                 return strands
@@ -147,8 +147,8 @@ class Insertion:
         """Each event on a barrier or a polled location, and whether it signals or only waits."""
         moments, sites = self.recording.moments, self.recording.sites
         strong = [moment for moment in moments if moment.kind == ACCESS and sites[moment.site].scope]
-        self.stage.load_patterns(strong)
-        polled = {at for moment in strong if sites[moment.site].polls for _, at in self.stage.locations(moment)}
+        self.reader.load_patterns(strong)
+        polled = {at for moment in strong if sites[moment.site].polls for _, at in self.reader.locations(moment)}
         for index, moment in enumerate(moments):
             if moment.kind in BLOCK_BARRIERS:
                 partial = moment.number and moment.kind != SyncKind.BLOCK_SYNC
@@ -160,7 +160,7 @@ class Insertion:
                 waits = moment.kind in (SyncKind.MBARRIER_WAIT, SyncKind.CLUSTER_WAIT)
                 yield index, ("cluster", moment.launch, cluster, moment.target), not waits
             elif moment.kind == ACCESS and polled and sites[moment.site].scope:
-                for location in {at for _, at in self.stage.locations(moment)} & polled:
+                for location in {at for _, at in self.reader.locations(moment)} & polled:
                     yield index, ("memory", moment.launch, location), sites[moment.site].writes
 
 

@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice, product
 
+from racetrace_analyzer.explanations.event_window import EventWindow
 from racetrace_analyzer.explanations.handoffs import flag_between, flight_of
 from racetrace_analyzer.explanations.moments import Moment
 from racetrace_analyzer.explanations.near_misses import missing_proxy_fence, narrow_atomics
-from racetrace_analyzer.explanations.scene import Scene
 from racetrace_analyzer.findings import Finding, Kind
 from racetrace_analyzer.fixes import instructions
 from racetrace_analyzer.fixes.instructions import Instruction
@@ -65,14 +65,14 @@ class Rewrite:
 Proposal = tuple[Insert | Rewrite, ...]
 
 
-def proposals(scene: Scene, sources: Sources, finding: Finding) -> Iterator[Proposal]:
+def proposals(window: EventWindow, sources: Sources, finding: Finding) -> Iterator[Proposal]:
     if finding.kind == Kind.DATA_RACE:
-        yield from _waits(scene, sources)
-        yield from _scopes_and_fences(scene, sources)
-        if link := missing_proxy_fence(scene):  # The accesses are ordered, so another barrier would add nothing.
-            yield from _proxy_fences(scene, sources, link)
+        yield from _waits(window, sources)
+        yield from _scopes_and_fences(window, sources)
+        if link := missing_proxy_fence(window):  # The accesses are ordered, so another barrier would add nothing.
+            yield from _proxy_fences(window, sources, link)
             return
-    yield from _barriers(scene, sources, finding)
+    yield from _barriers(window, sources, finding)
 
 
 def _inserts(sources: Sources, site: Site, after: bool, instruction: Instruction, beside: Site) -> list[Insert]:
@@ -96,12 +96,16 @@ def _nearest(sources: Sources, site: Site, after: bool, instruction: Instruction
     return sorted(found, key=lambda insert: -near.index(insert.point.body) if insert.point.body in near else 1)[:1]
 
 
-def _barriers(scene: Scene, sources: Sources, finding: Finding) -> Iterator[Proposal]:
-    first, second = scene.first, scene.second
-    launch, one, other = scene.stage.catalog.launches[first.launch], scene.sites[first.site], scene.sites[second.site]
-    if scene.scope == Scope.CLUSTER or finding.kind == Kind.INVALID_ACCESS:
+def _barriers(window: EventWindow, sources: Sources, finding: Finding) -> Iterator[Proposal]:
+    first, second = window.first, window.second
+    launch, one, other = (
+        window.reader.catalog.launches[first.launch],
+        window.sites[first.site],
+        window.sites[second.site],
+    )
+    if window.scope == Scope.CLUSTER or finding.kind == Kind.INVALID_ACCESS:
         choices = [instructions.CLUSTER_BARRIER]
-    elif scene.scope != Scope.CTA:
+    elif window.scope != Scope.CTA:
         choices = []
     elif first.warp != second.warp:
         choices = [instructions.BLOCK_BARRIER]
@@ -121,58 +125,58 @@ def _each_alone(changes: Iterable[Insert | Rewrite]) -> Iterator[Proposal]:
     return ((change,) for change in changes)
 
 
-def _waits(scene: Scene, sources: Sources) -> Iterator[Proposal]:
+def _waits(window: EventWindow, sources: Sources) -> Iterator[Proposal]:
     """A lower count, or else a new wait as late as can be and sparing as many groups as can be."""
-    if not (flight := flight_of(scene)):
+    if not (flight := flight_of(window)):
         return
-    issue, other = scene.sites[scene.first.site], scene.sites[scene.second.site]
+    issue, other = window.sites[window.first.site], window.sites[window.second.site]
     if any(flight.covers(wait) and not (wait.target and issue.writes) for wait in flight.in_time):
         return
     for wait in flight.in_time[-1:]:
         if (spared := flight.newer_groups(wait)) >= 0 and not (wait.target and issue.writes):
-            changes = _rewrites(scene, sources, wait, ((_COUNT.format(wait.number), rf"\g<1>{spared}"),))
+            changes = _rewrites(window, sources, wait, ((_COUNT.format(wait.number), rf"\g<1>{spared}"),))
             yield from _each_alone(replace(change, counts=(wait.number, spared)) for change in changes)
     wait_sparing = partial(instructions.group_wait, issue.engine, issue.writes)
     for handover in dict.fromkeys(flight.handovers[-1:] + flight.handovers[:1]):
         for spared in dict.fromkeys((flight.newer_groups(handover), min(0, flight.newer_groups(handover)), -1)):
-            yield from _each_alone(_nearest(sources, scene.sites[handover.site], False, wait_sparing(spared), issue))
+            yield from _each_alone(_nearest(sources, window.sites[handover.site], False, wait_sparing(spared), issue))
     yield from _each_alone(_inserts(sources, issue, True, wait_sparing(-1), other)[:1])
 
 
-def _proxy_fences(scene: Scene, sources: Sources, link: Moment) -> Iterator[Proposal]:
-    one, other = scene.sites[scene.first.site], scene.sites[scene.second.site]
-    for site in (scene.sites[link.site], other):
+def _proxy_fences(window: EventWindow, sources: Sources, link: Moment) -> Iterator[Proposal]:
+    one, other = window.sites[window.first.site], window.sites[window.second.site]
+    for site in (window.sites[link.site], other):
         yield from _each_alone(_nearest(sources, site, False, instructions.PROXY_FENCE, one))
 
 
-def _scopes_and_fences(scene: Scene, sources: Sources) -> Iterator[Proposal]:
+def _scopes_and_fences(window: EventWindow, sources: Sources) -> Iterator[Proposal]:
     def widened(moment: Moment) -> list[Insert | Rewrite]:
-        return [replace(change, scope=Scope.GPU) for change in _rewrites(scene, sources, moment, _WIDER)]
+        return [replace(change, scope=Scope.GPU) for change in _rewrites(window, sources, moment, _WIDER)]
 
     def fenced(beside: Moment, after: bool, access: Site) -> list[Insert | Rewrite]:
-        instruction = instructions.fence(scene.scope)
-        near = _nearest(sources, scene.sites[beside.site], after, instruction, access)
+        instruction = instructions.fence(window.scope)
+        near = _nearest(sources, window.sites[beside.site], after, instruction, access)
         return [*near, *_nearest(sources, access, not after, instruction, access)]
 
-    needs = [widened(moment) for moment in narrow_atomics(scene)]
-    if not needs and (flag := flag_between(scene)):
-        narrow = flag.too_narrow(scene)
+    needs = [widened(moment) for moment in narrow_atomics(window)]
+    if not needs and (flag := flag_between(window)):
+        narrow = flag.too_narrow(window)
         needs = [widened(moment) for moment in (flag.write, flag.read) if moment in narrow]
         for part, beside, after, side in (
-            (flag.release, flag.write, False, scene.first),
-            (flag.acquire, flag.read, True, scene.second),
+            (flag.release, flag.write, False, window.first),
+            (flag.acquire, flag.read, True, window.second),
         ):
             if part is None or (part in narrow and part != beside):
-                needs.append((widened(part) if part else []) + fenced(beside, after, scene.sites[side.site]))
+                needs.append((widened(part) if part else []) + fenced(beside, after, window.sites[side.site]))
     for changes in islice(product(*needs), 4) if needs else ():
         yield tuple({(c.file, c.line) if isinstance(c, Rewrite) else id(c): c for c in changes}.values())
 
 
 def _rewrites(
-    scene: Scene, sources: Sources, moment: Moment, patterns: tuple[tuple[str, str], ...]
+    window: EventWindow, sources: Sources, moment: Moment, patterns: tuple[tuple[str, str], ...]
 ) -> Iterator[Rewrite]:
     """The innermost line that spells the thing out, exactly once."""
-    site = scene.sites[moment.site]
+    site = window.sites[moment.site]
     for frame in site.stack:
         for line in sources.lines(frame.file)[frame.line - 1 : frame.line]:
             code, slashes, comment = line.partition("//")

@@ -3,15 +3,16 @@
 from dataclasses import dataclass, replace
 
 from racetrace_analyzer.catalog import Event
+from racetrace_analyzer.explanations.event_reader import EventReader
+from racetrace_analyzer.explanations.event_window import EventWindow
 from racetrace_analyzer.explanations.moments import events_of
-from racetrace_analyzer.explanations.scene import Scene, Stage
 from racetrace_analyzer.findings import Edit, Finding, Fix, Kind, Severity
 from racetrace_analyzer.fixes.edits import edit_of, written_fix
 from racetrace_analyzer.fixes.insertion import Insertion, Unreached
-from racetrace_analyzer.fixes.passage import Passage
 from racetrace_analyzer.fixes.proposals import Proposal, Rewrite, proposals
 from racetrace_analyzer.fixes.recording import WHOLE_ROWS, Recording, Selection, select
 from racetrace_analyzer.fixes.sources import Sources
+from racetrace_analyzer.fixes.visits import Visits
 from racetrace_analyzer.reports.notes import home_file
 
 _MAX_ROUNDS = 3
@@ -32,8 +33,8 @@ class _Attempt:
 
 
 class FixSearch:
-    def __init__(self, stage: Stage) -> None:
-        self._stage, self._catalog, self._sources = stage, stage.catalog, Sources(stage.catalog)
+    def __init__(self, reader: EventReader) -> None:
+        self._reader, self._catalog, self._sources = reader, reader.catalog, Sources(reader.catalog)
         self._loaded: tuple[Selection, Recording, dict[str, Finding]] | None = None
         self._results: dict[tuple[Edit, ...], dict[str, Finding]] = {}
         self._offered: dict[Fix, set[str]] = {}
@@ -104,8 +105,8 @@ class FixSearch:
         events = events_of(self._catalog, start.left)
         blocks = {(event.launch, event.block) for event in events}
         moments = [moment for moment in start.recording.moments if (moment.launch, moment.block) in blocks]
-        scene, partial = Scene(self._stage, start.recording.sites, moments, events), list[_Attempt]()
-        for proposal in proposals(scene, self._sources, start.left):
+        window, partial = EventWindow(self._reader, start.recording.sites, moments, events), list[_Attempt]()
+        for proposal in proposals(window, self._sources, start.left):
             if self._trials_left <= self._floor or len(partial) == _MAX_ROUNDS:
                 break
             key = self._edits(start.changes + proposal)
@@ -128,8 +129,8 @@ class FixSearch:
             if isinstance(change, Rewrite):
                 recording = change.apply(recording)
                 continue
-            passage = Passage(recording, self._sources, change.point)
-            insertion = Insertion(recording, passage, change.point, change.instruction, self._stage)
+            visits = Visits(recording, self._sources, change.point)
+            insertion = Insertion(recording, visits, change.point, change.instruction, self._reader)
             try:
                 if change.instruction.blocks and len(events) > 1 and not insertion.separates(events[0], events[-1]):
                     return None

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from enum import Enum
 
 from racetrace_analyzer.catalog import Catalog, Event
+from racetrace_analyzer.explanations.event_reader import EventReader
+from racetrace_analyzer.explanations.event_window import EventWindow
 from racetrace_analyzer.explanations.moments import (
     ARRIVALS,
     BLOCK_BARRIERS,
@@ -14,7 +16,6 @@ from racetrace_analyzer.explanations.moments import (
     Moment,
     events_of,
 )
-from racetrace_analyzer.explanations.scene import Scene, Stage
 from racetrace_analyzer.explanations.story import last_shared
 from racetrace_analyzer.findings import Finding, Kind
 from racetrace_analyzer.words import capital, line_name
@@ -72,15 +73,15 @@ class Phase:
     waiters: dict[str, Team] = field(default_factory=dict)
 
 
-def barriers_of(finding: Finding, stage: Stage) -> list[Barrier]:
+def barriers_of(finding: Finding, reader: EventReader) -> list[Barrier]:
     """The one that the finding is about comes first, or else one that links its sides."""
-    if not (events := events_of(stage.catalog, finding)):
+    if not (events := events_of(reader.catalog, finding)):
         return []
     launch, block = events[0].launch, events[-1].block
-    cluster = tuple(stage.catalog.launches[launch].cluster_blocks(block))
-    stuck = _stuck_at(stage.catalog, launch)
-    used = [(moment.kind, moment.target) for moment in _telling_moments(finding, stage.scene(events))]
-    used += stage.catalog.db.execute(_USED, [launch, block, list(map(int, _FAMILY_OF))]).fetchall()
+    cluster = tuple(reader.catalog.launches[launch].cluster_blocks(block))
+    stuck = _stuck_at(reader.catalog, launch)
+    used = [(moment.kind, moment.target) for moment in _telling_moments(finding, EventWindow.around(reader, events))]
+    used += reader.catalog.db.execute(_USED, [launch, block, list(map(int, _FAMILY_OF))]).fetchall()
     keys = [*stuck, *((_FAMILY_OF[kind], target) for kind, target in used if kind in _FAMILY_OF)]
     found = []
     for family, target in dict.fromkeys(keys):
@@ -91,20 +92,20 @@ def barriers_of(finding: Finding, stage: Stage) -> list[Barrier]:
                 name = "the cluster barrier"
             case Family.MBARRIER:
                 rank = f" of rank {target >> RANK_SHIFT}" if len(cluster) > 1 else ""
-                name = stage.mbarrier_name(launch, target) + rank
+                name = reader.mbarrier_name(launch, target) + rank
         blocks = (block,) if family == Family.BLOCK else cluster
         found.append(Barrier(name, family, target, blocks, tuple(events), tuple(stuck[family, target])))
     return found
 
 
-def _telling_moments(finding: Finding, scene: Scene) -> list[Moment]:
+def _telling_moments(finding: Finding, window: EventWindow) -> list[Moment]:
     """The most telling is first."""
-    moments = [moment for event in scene.events if (moment := scene.moment_of(event))]
+    moments = [moment for event in window.events if (moment := window.moment_of(event))]
     if finding.kind == Kind.DATA_RACE:
-        after_first = scene.history(scene.first, scene.first.seq)
-        before_second = scene.history(scene.second, 0, scene.second.seq)
-        moments += [arrival for arrival, _ in scene.links(after_first, before_second)[:1]]
-    return [*reversed(moments), *(last_shared(scene) or ())]
+        after_first = window.history(window.first, window.first.seq)
+        before_second = window.history(window.second, 0, window.second.seq)
+        moments += [arrival for arrival, _ in window.links(after_first, before_second)[:1]]
+    return [*reversed(moments), *(last_shared(window) or ())]
 
 
 def _stuck_at(catalog: Catalog, launch: int) -> dict[tuple[Family, int], list[str]]:
@@ -122,7 +123,7 @@ def _stuck_at(catalog: Catalog, launch: int) -> dict[tuple[Family, int], list[st
     return stuck
 
 
-def phases(barrier: Barrier, skip: int, count: int, stage: Stage) -> list[Phase]:
+def phases(barrier: Barrier, skip: int, count: int, reader: EventReader) -> list[Phase]:
     parameters = {
         "launch": barrier.events[0].launch,
         "blocks": list(barrier.blocks),
@@ -132,15 +133,15 @@ def phases(barrier: Barrier, skip: int, count: int, stage: Stage) -> list[Phase]
         "count": count,
         "skip": skip,
     }
-    scene = stage.scene(list(barrier.events))
-    home = scene.sites[scene.first.site].stack[-1].file
+    window = EventWindow.around(reader, list(barrier.events))
+    home = window.sites[window.first.site].stack[-1].file
     found: dict[int, Phase] = {}
-    for number, kind, site, threads, size, warps, seqs in stage.catalog.db.execute(_PHASES, parameters).fetchall():
+    for number, kind, site, threads, size, warps, seqs in reader.catalog.db.execute(_PHASES, parameters).fetchall():
         phase = found.setdefault(number, Phase(number))
         phase.sides += [side for side, event in enumerate(barrier.events) if event.seq in (seqs or ())]
         if kind == SyncKind.MBARRIER_COMPLETE:
             phase.bytes += size
-        frame = scene.frame(scene.sites[site])
+        frame = window.frame(window.sites[site])
         for kinds, teams in ((ARRIVALS, phase.arrivals), (WAITS, phase.waiters)):
             if kind in kinds:
                 team = teams.setdefault(line_name(frame.file, frame.line, home), Team())

@@ -5,8 +5,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from racetrace_analyzer.catalog import Event
+from racetrace_analyzer.explanations.event_reader import EventReader
+from racetrace_analyzer.explanations.event_window import EventWindow
 from racetrace_analyzer.explanations.moments import events_of
-from racetrace_analyzer.explanations.scene import Stage
 from racetrace_analyzer.findings import Finding, Kind
 from racetrace_analyzer.sql.recipes import define_recipes
 from racetrace_trace.vocabulary import RANK_SHIFT, Space
@@ -59,13 +60,13 @@ class ByteAccess(NamedTuple):
     line: int
 
 
-def region_of(finding: Finding, stage: Stage) -> Region | None:
-    catalog, events = stage.catalog, events_of(stage.catalog, finding)
+def region_of(finding: Finding, reader: EventReader) -> Region | None:
+    catalog, events = reader.catalog, events_of(reader.catalog, finding)
     launches = tuple(sorted({side.launch for side in finding.sites if side.launch is not None}))
     if finding.space not in ("global", "shared", "tensor") or not launches or finding.kind == Kind.BARRIER_PHASE:
         return None
-    space, scene = Space[finding.space.upper()], stage.scene(events)
-    accesses = [m for event in events if (m := scene.moment_of(event)) and m.space == space]
+    space, window = Space[finding.space.upper()], EventWindow.around(reader, events)
+    accesses = [m for event in events if (m := window.moment_of(event)) and m.space == space]
     if finding.place:
         name, offset = finding.place.words, finding.place.offset
         start = finding.place.address - offset
@@ -97,10 +98,10 @@ def region_of(finding: Finding, stage: Stage) -> Region | None:
     )
 
 
-def _select(stage: Stage, region: Region, low: int, high: int, whole: bool) -> None:
-    define_recipes(stage.catalog.db, _TOUCHED)
+def _select(reader: EventReader, region: Region, low: int, high: int, whole: bool) -> None:
+    define_recipes(reader.catalog.db, _TOUCHED)
     everywhere = not region.blocks or (whole and region.space == Space.GLOBAL)
-    stage.catalog.db.execute(
+    reader.catalog.db.execute(
         _TOUCHED.format(
             low=region.start + low,
             high=region.start + high,
@@ -113,18 +114,18 @@ def _select(stage: Stage, region: Region, low: int, high: int, whole: bool) -> N
     )
 
 
-def cells(region: Region, first: int, count: int, size: int, whole: bool, stage: Stage) -> dict[int, Cell]:
+def cells(region: Region, first: int, count: int, size: int, whole: bool, reader: EventReader) -> dict[int, Cell]:
     """`count` cells of `size` bytes from the cell `first` on. Untouched ones are left out."""
     low, high = first * size, (first + count) * size
-    _select(stage, region, low, high, whole)
+    _select(reader, region, low, high, whole)
     bounds = {"low": region.start + low, "high": region.start + high, "size": size}
-    return {first + cell: Cell(*rest) for cell, *rest in stage.catalog.db.execute(_MAP.read_text(), bounds).fetchall()}
+    return {first + cell: Cell(*rest) for cell, *rest in reader.catalog.db.execute(_MAP.read_text(), bounds).fetchall()}
 
 
-def history(region: Region, offset: int, whole: bool, skip: int, count: int, stage: Stage) -> list[ByteAccess]:
+def history(region: Region, offset: int, whole: bool, skip: int, count: int, reader: EventReader) -> list[ByteAccess]:
     """The accesses to one byte, in order."""
-    _select(stage, region, offset, offset + 1, whole)
+    _select(reader, region, offset, offset + 1, whole)
     query = "SELECT seq, block, thread, op, line FROM touched ORDER BY seq, thread LIMIT ? OFFSET ?"
     sides = {(event.seq, event.block, event.thread): index for index, event in enumerate(region.events)}
-    rows = stage.catalog.db.execute(query, [count, skip]).fetchall()
+    rows = reader.catalog.db.execute(query, [count, skip]).fetchall()
     return [ByteAccess(sides.get((seq, block, thread)), block, thread, *rest) for seq, block, thread, *rest in rows]

@@ -2,8 +2,8 @@
 
 import re
 
+from racetrace_analyzer.explanations.event_reader import EventReader
 from racetrace_analyzer.explanations.host_story import HostStories
-from racetrace_analyzer.explanations.scene import Stage
 from racetrace_analyzer.findings import Finding
 from racetrace_tui.data.timeline import MARGIN, MAX_COLUMNS, UNORDERED, Column, Timeline
 
@@ -19,9 +19,9 @@ _CALL_GLYPHS = {
 }
 
 
-def stream_timeline(finding: Finding, stage: Stage) -> Timeline:
+def stream_timeline(finding: Finding, reader: EventReader) -> Timeline:
     calls = {side.call.call: index for index, side in enumerate(finding.sites) if side.call}
-    host, lanes, columns = HostStories(stage.catalog), dict[str, int](), []
+    host, lanes, columns = HostStories(reader.catalog), dict[str, int](), []
     low, high = min(calls, default=0), max(calls, default=0)
     for call in host.calls.values() if calls else ():
         if -2 * MARGIN <= min(call.call - low, high - call.call) < MAX_COLUMNS // 2:

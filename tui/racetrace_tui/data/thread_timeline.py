@@ -5,9 +5,10 @@ from collections.abc import Hashable, Iterator
 
 from racetrace_analyzer.catalog import Event
 from racetrace_analyzer.explanations.actions import mnemonic
+from racetrace_analyzer.explanations.event_reader import EventReader
+from racetrace_analyzer.explanations.event_window import EventWindow
 from racetrace_analyzer.explanations.handoffs import flag_between
 from racetrace_analyzer.explanations.moments import ACCESS, BLOCK_BARRIERS, GROUPED, MBARRIERS, Moment
-from racetrace_analyzer.explanations.scene import Scene, Stage
 from racetrace_analyzer.explanations.story import is_notable, last_shared
 from racetrace_analyzer.findings import Finding, Kind
 from racetrace_analyzer.sites import Site
@@ -41,8 +42,8 @@ _GLYPHS = {
 _ROUNDS = (*BLOCK_BARRIERS, SyncKind.WARP_SYNC)
 
 
-def thread_timeline(finding: Finding, events: list[Event], stage: Stage) -> Timeline:
-    return _Threads(stage.scene(events[:_MAX_SIDES]), finding).timeline
+def thread_timeline(finding: Finding, events: list[Event], reader: EventReader) -> Timeline:
+    return _Threads(EventWindow.around(reader, events[:_MAX_SIDES]), finding).timeline
 
 
 def _glyph(moment: Moment, site: Site) -> str:
@@ -54,23 +55,23 @@ def _glyph(moment: Moment, site: Site) -> str:
 
 
 class _Threads:
-    def __init__(self, scene: Scene, finding: Finding) -> None:
-        self._scene, self._finding = scene, finding
+    def __init__(self, window: EventWindow, finding: Finding) -> None:
+        self._window, self._finding = window, finding
         self.timeline = Timeline([], [], UNORDERED if finding.kind in (Kind.DATA_RACE, Kind.BARRIER_PHASE) else "")
         self._lanes: dict[Hashable, int] = {}
-        self._blocks = len({event.block for event in scene.events}) > 1
-        threads = [(event.block, event.warp, event.lane) for event in scene.events]
-        for event, key in zip(scene.events, threads, strict=True):
+        self._blocks = len({event.block for event in window.events}) > 1
+        threads = [(event.block, event.warp, event.lane) for event in window.events]
+        for event, key in zip(window.events, threads, strict=True):
             letters = "".join(letter(index) for index, other in enumerate(threads) if other == key)
             self._lane(key, f"{letters} {self._warp(event.block, event.warp)} t{event.thread}")
-        moments = self._window()
+        moments = self._shown_moments()
         self._others = self._other_warps(moments)
         moments = [m for m in moments if self._thread_lanes(m) or m.kind == SyncKind.MBARRIER_PHASE]
         phases = self._add_columns(moments)
         self._add_faults()
         self._shorten()
         for moment in moments:
-            if moment.kind == ACCESS and scene.sites[moment.site].engine.asynchronous:
+            if moment.kind == ACCESS and window.sites[moment.site].engine.asynchronous:
                 self._add_flight(moment)
         for moment, column in phases:  # The mbarriers' lanes come last.
             self._mark_phase(moment, column)
@@ -84,48 +85,48 @@ class _Threads:
     def _warp(self, block: int, warp: int) -> str:
         return f"b{block} warp {warp}" if self._blocks else f"warp {warp}"
 
-    def _window(self) -> list[Moment]:
+    def _shown_moments(self) -> list[Moment]:
         """From just before the last shared synchronisation to just after the last side."""
-        scene = self._scene
+        window = self._window
         moments = [
             m
-            for m in scene.moments
-            if is_notable(scene, m, self._finding.space)
+            for m in window.moments
+            if is_notable(window, m, self._finding.space)
             or m.kind == SyncKind.MBARRIER_PHASE
-            or any(map(m.is_, scene.events))
+            or any(map(m.is_, window.events))
         ]
-        own = [moment.seq for moment in moments if any(map(moment.by, scene.events))]
-        seqs = [event.seq for event in scene.events]
-        first, last = min(seqs + [moment.seq for moment in last_shared(scene) or ()]), max(seqs)
+        own = [moment.seq for moment in moments if any(map(moment.by, window.events))]
+        seqs = [event.seq for event in window.events]
+        first, last = min(seqs + [moment.seq for moment in last_shared(window) or ()]), max(seqs)
         low = min([first, *own[max(0, bisect_left(own, first) - MARGIN) :][:1]])
         high = max([last, *own[: bisect_left(own, last + 1) + MARGIN][-1:]])
         return [moment for moment in moments if low <= moment.seq <= high]
 
     def _other_warps(self, moments: list[Moment]) -> dict[tuple[int, int], int]:
         """Those that signal for a side, or arrive where one waits. Their lanes are those of the whole warp."""
-        scene = self._scene
+        window = self._window
         awaited = {
-            scene.channel(m) for m in moments if m.kind == SyncKind.MBARRIER_WAIT and any(map(m.by, scene.events))
+            window.channel(m) for m in moments if m.kind == SyncKind.MBARRIER_WAIT and any(map(m.by, window.events))
         }
-        flag = flag_between(scene) if len(scene.events) > 1 else None
+        flag = flag_between(window) if len(window.events) > 1 else None
         helpers = [flag.write, flag.read] if flag else []
-        helpers += [m for m in moments if m.kind == SyncKind.MBARRIER_ARRIVE and scene.channel(m) in awaited]
-        warps = dict.fromkeys((m.block, m.warp) for m in helpers if not any(map(m.by, scene.events)))
+        helpers += [m for m in moments if m.kind == SyncKind.MBARRIER_ARRIVE and window.channel(m) in awaited]
+        warps = dict.fromkeys((m.block, m.warp) for m in helpers if not any(map(m.by, window.events)))
         return {warp: self._lane(warp, f"  {self._warp(*warp)}") for warp in list(warps)[:_MAX_OTHER_WARPS]}
 
     def _thread_lanes(self, moment: Moment) -> list[int]:
-        lanes = [self._lanes[e.block, e.warp, e.lane] for e in self._scene.events if moment.by(e)]
+        lanes = [self._lanes[e.block, e.warp, e.lane] for e in self._window.events if moment.by(e)]
         helper = self._others.get((moment.block, moment.warp))
-        synchronises = moment.kind != ACCESS or self._scene.sites[moment.site].scope
+        synchronises = moment.kind != ACCESS or self._window.sites[moment.site].scope
         if helper is not None and synchronises:
             lanes.append(helper)
         return lanes
 
     def _add_columns(self, moments: list[Moment]) -> list[tuple[Moment, Column]]:
         """Steps that repeat, or that warps take together, share a column. Returns the ends of phases."""
-        scene, columns, previous = self._scene, self.timeline.columns, None
+        window, columns, previous = self._window, self.timeline.columns, None
         used = {m.target for m in moments if m.kind in MBARRIERS and m.kind != SyncKind.MBARRIER_PHASE}
-        own = {m.target for event in scene.events if (m := scene.moment_of(event))}
+        own = {m.target for event in window.events if (m := window.moment_of(event))}
         barriers = sorted(used, key=lambda target: (target not in own, target))[:_MAX_MBARRIERS]
         phases: list[tuple[Moment, Column]] = []
         for moment in moments:
@@ -147,18 +148,18 @@ class _Threads:
         return phases
 
     def _likeness(self, moment: Moment, column: Column) -> Hashable:
-        if moment.kind in _ROUNDS and (channel := self._scene.channel(moment)):
+        if moment.kind in _ROUNDS and (channel := self._window.channel(moment)):
             return channel, moment.kind
         return column.action, column.line, tuple(column.glyphs), bool(column.sides)
 
     def _mark_phase(self, moment: Moment, column: Column) -> None:
-        name = self._scene.stage.mbarrier_name(moment.launch, moment.target)
+        name = self._window.reader.mbarrier_name(moment.launch, moment.target)
         label = name.replace("`", "").removeprefix("the mbarrier at ")
         column.glyphs = {self._lane(("phase", moment.target), f"  {label}"): f"◆{moment.phase}"}
 
     def _column(self, moment: Moment) -> Column:
-        scene, site, step = self._scene, self._scene.sites[moment.site], self._scene.step(moment)
-        sides = {self._lanes[e.block, e.warp, e.lane]: index for index, e in enumerate(scene.events) if moment.is_(e)}
+        window, site, step = self._window, self._window.sites[moment.site], self._window.step(moment)
+        sides = {self._lanes[e.block, e.warp, e.lane]: index for index, e in enumerate(window.events) if moment.is_(e)}
         threads = ranges(moment.warp * WARP_SIZE + lane for lane in lanes_of(moment.mask))
         who = f"{'threads' if moment.mask.bit_count() > 1 else 'thread'} {threads} of block {moment.block}"
         glyphs = dict.fromkeys(self._thread_lanes(moment), _glyph(moment, site))
@@ -175,9 +176,9 @@ class _Threads:
 
     def _add_faults(self) -> None:
         """An access that faults, or a wait that never ends, has no event."""
-        for index, event in enumerate(self._scene.events):
+        for index, event in enumerate(self._window.events):
             if self.timeline.column_of(index) is None:
-                site, lane = self._scene.sites[event.site], self._lanes[event.block, event.warp, event.lane]
+                site, lane = self._window.sites[event.site], self._lanes[event.block, event.warp, event.lane]
                 who = f"thread {event.thread} of block {event.block}"
                 action = f"stop in {mnemonic(site.opcode)}"
                 column = Column(event.seq, {}, who, action, site.file, site.line, sides={lane: index})
@@ -199,12 +200,12 @@ class _Threads:
         columns[:] = kept
 
     def _add_flight(self, issue: Moment) -> None:
-        scene, timeline, site = self._scene, self.timeline, self._scene.sites[issue.site]
+        window, timeline, site = self._window, self.timeline, self._window.sites[issue.site]
         lane = self._lane((issue.block, issue.warp, site.engine), f"  w{issue.warp} {mnemonic(site.opcode)}")
         seqs = [column.seq for column in timeline.columns]
         start, done = max(0, bisect_left(seqs, issue.seq + 1) - 1), next(self._completions(issue), None)
         end = len(seqs) if done is None or done.seq > seqs[-1] else bisect_left(seqs, done.seq)
-        racing = issue.is_(scene.first) and self._finding.kind == Kind.DATA_RACE
+        racing = issue.is_(window.first) and self._finding.kind == Kind.DATA_RACE
         for index in range(end + 1, (timeline.column_of(1) or 0) + 1 if racing else 0):
             timeline.spans.setdefault((lane, index), "┈")
         for index in range(start, end):
@@ -214,12 +215,12 @@ class _Threads:
 
     def _completions(self, issue: Moment) -> Iterator[Moment]:
         """The waits that cover an operation, in the order of this run."""
-        scene, engine = self._scene, self._scene.sites[issue.site].engine
+        window, engine = self._window, self._window.sites[issue.site].engine
         issuer = Event(issue.site, issue.launch, issue.block, issue.warp, lanes_of(issue.mask)[0], issue.seq)
         reporter = Engine.TENSOR_MMA if engine.pipelined else engine
         commits, signal = 0, None
-        for moment in scene.moments[bisect_left(scene.moments, (issue.seq,)) :]:
-            own = moment.by(issuer) and scene.sites[moment.site].engine
+        for moment in window.moments[bisect_left(window.moments, (issue.seq,)) :]:
+            own = moment.by(issuer) and window.sites[moment.site].engine
             if engine in GROUPED and own == engine:
                 if moment.kind == SyncKind.GROUP_COMMIT:
                     commits += 1
@@ -228,6 +229,6 @@ class _Threads:
             delivers = moment.kind == SyncKind.MBARRIER_COMPLETE and moment.operand // MAX_CLUSTER == issue.seq
             reports = moment.kind == SyncKind.MBARRIER_ARRIVE and own == reporter
             if delivers or reports:
-                signal = signal or scene.channel(moment)
-            elif moment.kind == SyncKind.MBARRIER_WAIT and signal == scene.channel(moment):
+                signal = signal or window.channel(moment)
+            elif moment.kind == SyncKind.MBARRIER_WAIT and signal == window.channel(moment):
                 yield moment

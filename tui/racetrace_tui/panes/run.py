@@ -9,7 +9,7 @@ from textual.containers import VerticalScroll
 from textual.widget import Widget
 from textual.widgets import Static
 
-from racetrace_analyzer.explanations.scene import Stage
+from racetrace_analyzer.explanations.event_reader import EventReader
 from racetrace_analyzer.findings import Finding, Kind
 from racetrace_analyzer.reports.text import summary
 from racetrace_tui.paged_table import PAGE_ROWS, PagedTable, Rows
@@ -27,12 +27,12 @@ _ACCESSES = "SELECT sum(lane_count(mask)), space_name(space) FROM stored.accesse
 _SYNCS = "SELECT count(*), sync_name(kind) FROM stored.syncs GROUP BY kind ORDER BY kind"
 
 
-def _launches(skip: int, stage: Stage) -> Rows:
-    return stage.catalog.db.execute(_LAUNCHES, {"skip": skip, "count": PAGE_ROWS}).fetchall()
+def _launches(skip: int, reader: EventReader) -> Rows:
+    return reader.catalog.db.execute(_LAUNCHES, {"skip": skip, "count": PAGE_ROWS}).fetchall()
 
 
-def _counts(query: str, stage: Stage) -> str:
-    return ", ".join(f"{count:,} {name}" for count, name in stage.catalog.db.sql(query).fetchall()) or "none"
+def _counts(query: str, reader: EventReader) -> str:
+    return ", ".join(f"{count:,} {name}" for count, name in reader.catalog.db.sql(query).fetchall()) or "none"
 
 
 class RunPane(Pane):

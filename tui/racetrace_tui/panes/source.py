@@ -8,7 +8,7 @@ from textual.containers import Container, Vertical, VerticalScroll
 from textual.content import Content
 from textual.widgets import Static
 
-from racetrace_analyzer.explanations.scene import Stage
+from racetrace_analyzer.explanations.event_reader import EventReader
 from racetrace_analyzer.findings import Finding, Frame, Side
 from racetrace_analyzer.reports.notes import describe_side
 from racetrace_tui.code_view import CodeView
@@ -36,9 +36,9 @@ def _own_depth(side: Side) -> int:
     )
 
 
-def _ptx(site: int | None, stage: Stage) -> tuple[str, str, int] | None:
+def _ptx(site: int | None, reader: EventReader) -> tuple[str, str, int] | None:
     query = "SELECT name, ptx, ptx_line FROM sites JOIN modules USING (module) WHERE site = ? AND ptx_line > 0"
-    return next(iter(stage.catalog.db.execute(query, [site]).fetchall()), None)
+    return next(iter(reader.catalog.db.execute(query, [site]).fetchall()), None)
 
 
 class SideView(Vertical):

@@ -9,8 +9,8 @@ from textual.content import Content
 from textual.widget import Widget
 from textual.widgets import Static
 
+from racetrace_analyzer.explanations.event_reader import EventReader
 from racetrace_analyzer.explanations.moments import events_of
-from racetrace_analyzer.explanations.scene import Stage
 from racetrace_analyzer.findings import Finding
 from racetrace_tui.code_view import CodeView
 from racetrace_tui.data.stream_timeline import stream_timeline
@@ -22,9 +22,9 @@ from racetrace_tui.panes.pane import Pane
 from racetrace_tui.words import badge, one_line, place
 
 
-def _timeline_of(finding: Finding, stage: Stage) -> Timeline:
-    events = events_of(stage.catalog, finding)
-    return thread_timeline(finding, events, stage) if events else stream_timeline(finding, stage)
+def _timeline_of(finding: Finding, reader: EventReader) -> Timeline:
+    events = events_of(reader.catalog, finding)
+    return thread_timeline(finding, events, reader) if events else stream_timeline(finding, reader)
 
 
 class TimelinePane(Pane):

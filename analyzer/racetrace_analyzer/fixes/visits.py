@@ -50,7 +50,7 @@ class _Visit:
     only_reads: bool = True
 
 
-class Passage:
+class Visits:
     def __init__(self, recording: Recording, sources: Sources, point: Point) -> None:
         self._recording, self._sources, self._point = recording, sources, point
         self._moments, self._sites, self._body = recording.moments, recording.sites, point.body
@@ -203,7 +203,7 @@ class Passage:
     def _in_turns(self, warp: WarpKey, own: dict[int, _Visit], turns: list[_Visit], led: Strand | None) -> Strand:
         events = self._recording.warps[warp]
         numbers = {index: turn for turn, visit in own.items() for index in visit.events}
-        twins = self._twins(events, led) if led else {}
+        counterparts = self._counterparts(events, led) if led else {}
         passed, count, upcoming = {}, 0, [*sorted(own), len(turns)]
         for index in events:
             if index in numbers:
@@ -212,15 +212,15 @@ class Passage:
                     count = upcoming.pop(0) + 1
                 continue
             while count < upcoming[0] and (
-                count < twins[index]
-                if index in twins
+                count < counterparts[index]
+                if index in counterparts
                 else self._position(turns[count].events[0]) < self._position(index)
             ):
                 count += 1
             passed[index] = count
         return Strand(warp, self._recording.lanes(warp), passed, len(turns))
 
-    def _twins(self, events: list[int], leader: Strand) -> dict[int, int]:
+    def _counterparts(self, events: list[int], leader: Strand) -> dict[int, int]:
         """For the instructions that a warp executed as often as the leader, the leader's count at each execution."""
         counts: dict[int, list[int]] = {}
         for index, count in leader.passed.items():
