@@ -13,6 +13,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable
 from enum import IntEnum
 from functools import lru_cache
+from math import ceil
 from struct import Struct
 from typing import Generic, TypeVar
 
@@ -20,13 +21,16 @@ from racetrace_trace.vocabulary import ALL_LANES, WARP_SIZE, lanes_of
 
 FANOUT_BITS = 3
 _FANOUT = 1 << FANOUT_BITS
+_BRANCH_MASK = _FANOUT - 1
 _NO_AGENT = -1
 EMPTY = 0
 TIME_BIAS = 4
 """Added to each time in a leaf, since a time can be slightly negative and 0 stands for none."""
 LEAF_BYTES = 8 * WARP_SIZE
 RECENT_ITEMS = 1 << 16
-_FIELD = (1 << 64) - 1
+_FIELD_BITS = 64
+_TOP_BIT = _FIELD_BITS - 1
+_FIELD = (1 << _FIELD_BITS) - 1
 _LEAF = Struct(f"<{WARP_SIZE}Q")
 
 _Item = TypeVar("_Item", bound=Hashable)
@@ -49,10 +53,11 @@ RANK_PLANES = _FANOUT - Plane.OWN_SHARED
 
 @lru_cache(4096)
 def _ones(lanes: int) -> int:
-    return sum(1 << 64 * lane for lane in lanes_of(lanes))
+    """A leaf with 1 in the fields of these lanes. Multiplying by it puts a number into each of them."""
+    return sum(1 << (_FIELD_BITS * lane) for lane in lanes_of(lanes))
 
 
-_TOP_BITS = _ones(ALL_LANES) << 63
+_TOP_BITS = _ones(ALL_LANES) << _TOP_BIT
 
 
 class Pool(Generic[_Item]):
@@ -67,7 +72,8 @@ class Pool(Generic[_Item]):
 
     def number(self, item: _Item) -> int:
         fresh = len(self.items)
-        if (number := self._numbers.setdefault(item, fresh)) == fresh:
+        number = self._numbers.setdefault(item, fresh)
+        if number == fresh:
             self.items.append(item)
             if fresh % RECENT_ITEMS == 0 and self._forgetful:
                 self._numbers = {self.items[EMPTY]: EMPTY}
@@ -77,9 +83,10 @@ class Pool(Generic[_Item]):
 class Clocks:
     def __init__(self, agents: int, planes: bool = False) -> None:
         """With `planes`, the root's branches are whole clocks side by side."""
-        self.depth = max(1, -(-(agents - 1).bit_length() // FANOUT_BITS)) + planes
         self._planes = planes
-        self.capacity = _FANOUT ** (self.depth - planes)
+        self._plane_depth = max(1, ceil((agents - 1).bit_length() / FANOUT_BITS))
+        self.depth = self._plane_depth + 1 if planes else self._plane_depth
+        self.capacity = _FANOUT**self._plane_depth
         self.leaves = Pool(0, forgetful=True)
         self.nodes: Pool[tuple[int, ...]] = Pool((EMPTY,) * _FANOUT)
         self.clocks = Pool((EMPTY, _NO_AGENT, EMPTY), forgetful=True)
@@ -91,7 +98,8 @@ class Clocks:
 
     def entry(self, agent: int, time: int, lanes: int) -> int:
         """The clock that knows only what these lanes of `agent` did up to `time`."""
-        return self.clocks.number((EMPTY, agent, self.leaves.number((time + TIME_BIAS) * _ones(lanes))))
+        leaf = self.leaves.number((time + TIME_BIAS) * _ones(lanes))
+        return self.clocks.number((EMPTY, agent, leaf))
 
     def join(self, first: int, second: int) -> int:
         """All that either knows. The agent outside the tree is `second`'s."""
@@ -100,7 +108,8 @@ class Clocks:
         last_first, last_second, joined = self._last_join
         if first == last_first and second == last_second:
             return joined
-        (root, agent, leaf), (other_root, other_agent, other_leaf) = self.clocks.items[first], self.clocks.items[second]
+        root, agent, leaf = self.clocks.items[first]
+        other_root, other_agent, other_leaf = self.clocks.items[second]
         if root != other_root:
             root = self._join_nodes(root, other_root, self.depth)
         if agent == other_agent:
@@ -113,16 +122,18 @@ class Clocks:
 
     def knows(self, clock: int, agent: int, time: int, lanes: int) -> bool:
         """Whether any of these lanes of `agent` is known up to `time`."""
-        node, outside, leaf = self.clocks.items[clock]
-        nodes, leaves, ones = self.nodes.items, self.leaves.items, _ones(lanes)
-        for shift in range(FANOUT_BITS * (self.depth - 1), -1, -FANOUT_BITS):
-            node = nodes[node][agent >> shift & _FANOUT - 1]
+        root, outside, outside_leaf = self.clocks.items[clock]
+        ones = _ones(lanes)
+        wanted, tops = (time + TIME_BIAS) * ones, ones << _TOP_BIT
         # A field keeps its top bit through the subtraction if it is not the smaller.
-        wanted, tops = (time + TIME_BIAS) * ones, ones << 63
-        return any(((leaves[n] | tops) - wanted) & tops for n in (node, leaf if outside == agent else EMPTY) if n)
+        if outside == agent and ((self.leaves.items[outside_leaf] | tops) - wanted) & tops:
+            return True
+        leaf = self._descend(root, agent)
+        return leaf != EMPTY and bool(((self.leaves.items[leaf] | tops) - wanted) & tops)
 
     def covers(self, clock: int, other: int) -> bool:
-        """A join keeps the first side's leaf unless the second adds to it, and equal nodes have one number."""
+        """Whether `clock` knows all that `other` does."""
+        # A join keeps the first side's leaf unless the second adds to it, and equal nodes have one number.
         root = self._root(clock)
         return self._join_nodes(root, self._root(other), self.depth) == root
 
@@ -133,15 +144,22 @@ class Clocks:
         return self.clocks.number((self.nodes.number(tuple(planes)), _NO_AGENT, EMPTY))
 
     def leaf_of(self, clock: int, agent: int) -> int:
-        node, outside, leaf = self.clocks.items[clock]
-        for level in range(self.depth, 0, -1):
-            node = self.nodes.items[node][_branch(agent, level)]
-        return self._join_leaves(node, leaf) if outside == agent else node
+        root, outside, outside_leaf = self.clocks.items[clock]
+        leaf = self._descend(root, agent)
+        return self._join_leaves(leaf, outside_leaf) if outside == agent else leaf
+
+    def _descend(self, node: int, agent: int) -> int:
+        """The agent's leaf in a whole tree."""
+        nodes = self.nodes.items
+        for shift in range(FANOUT_BITS * (self.depth - 1), -1, -FANOUT_BITS):
+            node = nodes[node][(agent >> shift) & _BRANCH_MASK]
+        return node
 
     def times_in(self, leaf: int) -> dict[int, int]:
         """Each time in a leaf, with the lanes that have it."""
         lanes: dict[int, int] = defaultdict(int)
-        for lane, stored in enumerate(_LEAF.unpack(self.leaves.items[leaf].to_bytes(LEAF_BYTES, "little"))):
+        fields = _LEAF.unpack(self.leaves.items[leaf].to_bytes(LEAF_BYTES, "little"))
+        for lane, stored in enumerate(fields):
             if stored:
                 lanes[stored - TIME_BIAS] |= 1 << lane
         return lanes
@@ -151,16 +169,23 @@ class Clocks:
 
         def walk(node: int, place: int, level: int) -> int:
             """`place` is the path from the root, after a leading 1 that tells the levels apart."""
-            if (found := memo.get((node, place))) is None:
-                found = EMPTY if level else visit(place - self.capacity, node)
-                for branch, child in enumerate(self.nodes.items[node]) if level else ():
+            found = memo.get((node, place))
+            if found is not None:
+                return found
+            if level == 0:
+                found = visit(place - self.capacity, node)
+            else:
+                found = EMPTY
+                for branch, child in enumerate(self.nodes.items[node]):
                     if child:
-                        found = self.join(found, walk(child, place << FANOUT_BITS | branch, level - 1))
-                memo[node, place] = found
+                        found = self.join(found, walk(child, (place << FANOUT_BITS) | branch, level - 1))
+            memo[node, place] = found
             return found
 
         root = self._root(clock)
-        return walk(self.nodes.items[root][Plane.GENERIC] if self._planes else root, 1, self.depth - self._planes)
+        if self._planes:
+            root = self.nodes.items[root][Plane.GENERIC]
+        return walk(root, 1, self._plane_depth)
 
     def restrict(self, clock: int, lanes: int) -> int:
         """What `clock` knows about these lanes of each agent."""
@@ -170,11 +195,12 @@ class Clocks:
 
     def _restrict(self, node: int, lanes: int, level: int) -> int:
         if level == 0:
-            return self.leaves.number(self.leaves.items[node] & _ones(lanes) * _FIELD)
-        if (known := self._restrictions.get(key := (node, lanes, level))) is None:
-            children = [child and self._restrict(child, lanes, level - 1) for child in self.nodes.items[node]]
-            known = self._restrictions[key] = self.nodes.number(tuple(children))
-        return known
+            return self.leaves.number(self.leaves.items[node] & (_FIELD * _ones(lanes)))
+        key = (node, lanes, level)
+        if key not in self._restrictions:
+            children = [self._restrict(child, lanes, level - 1) if child else EMPTY for child in self.nodes.items[node]]
+            self._restrictions[key] = self.nodes.number(tuple(children))
+        return self._restrictions[key]
 
     def _root(self, clock: int) -> int:
         """The whole clock as one tree."""
@@ -183,12 +209,14 @@ class Clocks:
 
     def without(self, clock: int, agent: int) -> int:
         root, outside, leaf = self.clocks.items[clock]
-        kept = (_NO_AGENT, EMPTY) if outside == agent else (outside, leaf)
-        return self.clocks.number((self._remove(root, agent, self.depth), *kept))
+        if outside == agent:
+            outside, leaf = _NO_AGENT, EMPTY
+        return self.clocks.number((self._remove(root, agent, self.depth), outside, leaf))
 
     def _insert(self, node: int, agent: int, leaf: int, level: int) -> int:
         """The tree with `leaf` joined to the agent's."""
-        children, branch = self.nodes.items[node], agent >> FANOUT_BITS * (level - 1) & _FANOUT - 1
+        children = self.nodes.items[node]
+        branch = (agent >> (FANOUT_BITS * (level - 1))) & _BRANCH_MASK
         old = children[branch]
         new = self._join_leaves(old, leaf) if level == 1 else self._insert(old, agent, leaf, level - 1)
         if new == old:
@@ -201,37 +229,40 @@ class Clocks:
         if level == 0 or node == EMPTY:
             return EMPTY
         children = list(self.nodes.items[node])
-        children[_branch(agent, level)] = self._remove(children[_branch(agent, level)], agent, level - 1)
+        branch = (agent >> (FANOUT_BITS * (level - 1))) & _BRANCH_MASK
+        children[branch] = self._remove(children[branch], agent, level - 1)
         return self.nodes.number(tuple(children))
 
     def _join_nodes(self, first: int, second: int, level: int) -> int:
         if first == second or not first or not second:
             return second or first
         # The same children mean leaves at the lowest level and nodes above it, so the level is part of the key.
-        key = (first << 32 | second) << 5 | level
-        if (known := self._joins.get(key)) is None:
-            children = list(self.nodes.items[first])
-            for branch, theirs in enumerate(self.nodes.items[second]):
-                if theirs and theirs != (ours := children[branch]):
-                    if not ours:
-                        children[branch] = theirs
-                    elif level == 1:
-                        children[branch] = self._join_leaves(ours, theirs)
-                    else:
-                        children[branch] = self._join_nodes(ours, theirs, level - 1)
-            known = self._joins[key] = self.nodes.number(tuple(children))
-        return known
+        # One integer takes less memory than a tuple, and there are millions of them.
+        key = (first << 37) | (second << 5) | level
+        joined = self._joins.get(key)
+        if joined is not None:
+            return joined
+        children = list(self.nodes.items[first])
+        for branch, theirs in enumerate(self.nodes.items[second]):
+            if not theirs or theirs == (ours := children[branch]):
+                continue
+            if not ours:
+                children[branch] = theirs
+            elif level == 1:
+                children[branch] = self._join_leaves(ours, theirs)
+            else:
+                children[branch] = self._join_nodes(ours, theirs, level - 1)
+        joined = self._joins[key] = self.nodes.number(tuple(children))
+        return joined
 
     def _join_leaves(self, first: int, second: int) -> int:
+        """The later time in each field."""
         if first == second or not first or not second:
             return second or first
-        a, b = self.leaves.items[first], self.leaves.items[second]
-        later = ((a | _TOP_BITS) - b) & _TOP_BITS
-        if later == _TOP_BITS:
+        ours, theirs = self.leaves.items[first], self.leaves.items[second]
+        tops_where_later = ((ours | _TOP_BITS) - theirs) & _TOP_BITS
+        if tops_where_later == _TOP_BITS:
             return first
-        joined = b ^ ((a ^ b) & (later - (later >> 63)))
-        return second if joined == b else self.leaves.number(joined)
-
-
-def _branch(agent: int, level: int) -> int:
-    return agent >> FANOUT_BITS * (level - 1) & _FANOUT - 1
+        fields_where_later = tops_where_later - (tops_where_later >> _TOP_BIT)
+        joined = theirs ^ ((ours ^ theirs) & fields_where_later)
+        return second if joined == theirs else self.leaves.number(joined)

@@ -38,13 +38,14 @@ class Ledger:
         self._pages: dict[Warp, _Page] = {}
         self._by_agent: dict[int, _Page] = {}
         self._by_cluster: dict[int, list[_Page]] = defaultdict(list)
-        self._narrow = False
+        self._has_narrow_scopes = False
         self._gathered: dict[Hashable, dict[tuple[int, int], int]] = defaultdict(dict)
 
     def __bool__(self) -> bool:
         return bool(self._pages)
 
     def note(self, warp: Warp, mask: int, seq: int, scope: Scope, clock: int) -> None:
+        """An event that is worth `clock`."""
         self._give_token(warp, mask, seq)
         self._write(warp, mask, seq, scope, clock)
 
@@ -64,12 +65,14 @@ class Ledger:
         page = self._pages[warp]
         notes = page.notes[-1].copy()
         for old, lanes in lanes_by_value(notes, mask).items():
-            new = (*(self._add(earlier, worth) for earlier in old[:scope]), *old[scope:])
+            reached = tuple(self._add(earlier, worth) for earlier in old[:scope])
+            new = reached + old[scope:]
             for lane in lanes_of(lanes):
                 notes[lane] = new
         page.times.append(seq)
         page.notes.append(notes)
-        self._narrow |= scope < Scope.GPU
+        if scope < Scope.GPU:
+            self._has_narrow_scopes = True
 
     def recall(self, clock: int, warp: Warp, scope: Scope) -> int:
         """The worth of the events whose tokens are in `clock`, to an operation of `warp`. Both scopes must reach."""
@@ -79,11 +82,15 @@ class Ledger:
 
         def from_afar(agent: int, leaf: int) -> int:
             page = self._by_agent.get(agent)
-            return self._read(page, leaf, max(Scope.GPU, page.warp.scope_to(warp)), scope) if page else EMPTY
+            if page is None:
+                return EMPTY
+            return self._read(page, leaf, max(Scope.GPU, page.warp.scope_to(warp)), scope)
 
+        # What wide events are worth is the same for a whole domain, and is remembered.
         if scope >= Scope.GPU:
             found = clocks.gather(clock, from_afar, self._gathered[warp.domain, scope])
-        if scope < Scope.GPU or self._narrow:
+        # Narrow ones can come only from the same cluster.
+        if scope < Scope.GPU or self._has_narrow_scopes:
             for page in self._by_cluster[warp.cluster]:
                 leaf = clocks.leaf_of(clock, page.agent)
                 found = clocks.join(found, self._read(page, leaf, page.warp.scope_to(warp), scope))
@@ -94,12 +101,16 @@ class Ledger:
         for clock, lanes in warp.viewpoints(mask).items():
             if found := self.recall(clock, warp, scope):
                 yield lanes, found
-        if page := self._pages.get(warp):
-            for (own, *_), lanes in lanes_by_value(page.notes[-1], mask).items():
-                if isinstance(own, Moment):
-                    yield from ((1 << lane, self._threads.known_at(own, warp, 1 << lane)) for lane in lanes_of(lanes))
-                elif own:
-                    yield lanes, own
+        page = self._pages.get(warp)
+        if page is None:
+            return
+        # A lane's own events precede it too, at the narrowest scope.
+        for (own, *_), lanes in lanes_by_value(page.notes[-1], mask).items():
+            if isinstance(own, Moment):
+                for lane in lanes_of(lanes):
+                    yield 1 << lane, self._threads.known_at(own, warp, 1 << lane)
+            elif own != EMPTY:
+                yield lanes, own
 
     def _new_page(self, warp: Warp) -> _Page:
         page = _Page(warp, self._threads.enrol((self._name, warp.key)))
@@ -115,11 +126,13 @@ class Ledger:
         return self._threads.clocks.join(earlier, worth)
 
     def _read(self, page: _Page, leaf: int, needed: Scope, scope: Scope) -> int:
+        """The worth of the page's events up to the times in `leaf`, if they and the reader have the needed scope."""
         if needed > scope:
             return EMPTY
         threads, found = self._threads, EMPTY
         for time, mask in threads.clocks.times_in(leaf).items():
-            for notes, lanes in lanes_by_value(page.notes[bisect_right(page.times, time) - 1], mask).items():
+            latest = bisect_right(page.times, time) - 1
+            for notes, lanes in lanes_by_value(page.notes[latest], mask).items():
                 worth = notes[needed - 1]
                 clock = threads.known_at(worth, page.warp, lanes) if isinstance(worth, Moment) else worth
                 found = threads.clocks.join(found, clock)

@@ -1,4 +1,8 @@
-"""Feeds synchronisation events to the rules, in the order in which they happened."""
+"""Feeds synchronisation events to the rules, in the order in which they happened.
+
+A rule is a method that takes a warp, its event and the event's site. Each family has a module, and `_rules` says which
+kind of event goes to which rule.
+"""
 
 from collections.abc import Iterator, Mapping
 
@@ -19,6 +23,7 @@ from racetrace_analyzer.ordering.threads import WARP_BITS, Rule, Threads, Warp
 from racetrace_analyzer.sites import Site
 from racetrace_trace.vocabulary import MAX_CLUSTER, Covers, Space, SyncKind
 
+_ENROL_AN_OBJECT = (SyncKind.MBARRIER_INIT, SyncKind.MBARRIER_COMPLETE, SyncKind.ISSUE)
 _ENROL_NOBODY = (SyncKind.GROUP_COMMIT, SyncKind.GROUP_WAIT, SyncKind.MBARRIER_PHASE, Derived.TENSOR_RANGE)
 _AGENTS_OF_A_WARP = 7
 """Itself, its tensor side, and its tokens in the five kinds of ledger."""
@@ -36,7 +41,8 @@ class Replay:
 
     def run(self, events: pa.Table) -> Iterator[tuple[Warp, Row]]:
         """Yields each event just before it takes effect."""
-        threads, rules, sites, now = self._threads, self._rules, self._sites, -1
+        threads, rules, sites = self._threads, self._rules, self._sites
+        now = -1
         for row in rows_of(events):
             if row.seq != now:
                 threads.save(now)
@@ -44,20 +50,23 @@ class Replay:
             warp = threads.warp(row.key)
             yield warp, row
             if row.kind in FENCES and not self._served.is_covered(warp, row):
-                if self._served.inits and row.target == Covers.MBARRIER_INIT:
-                    self._atomics.announce(warp, threads.own_work(warp, row.mask, row.seq))
+                self._restricted_fence(warp, row)
             elif rule := rules.get(row.kind):
                 rule(warp, row, sites[row.site])
         threads.save(now)
+
+    def _restricted_fence(self, warp: Warp, row: Row) -> None:
+        """ISA 9.7.13.4: it has no effect on other memory. fence.mbarrier_init releases only the thread's own inits."""
+        if self._served.inits and row.target == Covers.MBARRIER_INIT:
+            self._atomics.announce(warp, self._threads.own_work(warp, row.mask, row.seq))
 
 
 def _rules(threads: Threads, atomics: Atomics, proxies: Proxies, assume: Assume) -> dict[int, Rule]:
     barriers, groups, pipelines = Barriers(threads), Groups(threads, assume), Pipelines(threads, assume)
     mbarriers = Mbarriers(threads, atomics, pipelines, assume)
-    rules: dict[int, Rule] = {
+    in_both_orders: dict[int, Rule] = {
         Derived.SIGNAL: atomics.access,
-        Derived.TENSOR_RANGE: lambda _, row, site: pipelines.note_range(row, site),
-        SyncKind.BLOCK_SYNC: lambda warp, *_: threads.end_epoch(warp.key),
+        Derived.TENSOR_RANGE: pipelines.note_range,
         SyncKind.BARRIER_SYNC: barriers.named,
         SyncKind.BARRIER_ARRIVE: barriers.named,
         SyncKind.WARP_SYNC: barriers.warp_sync,
@@ -72,29 +81,32 @@ def _rules(threads: Threads, atomics: Atomics, proxies: Proxies, assume: Assume)
         SyncKind.MBARRIER_WAIT: mbarriers.wait,
         SyncKind.ISSUE: pipelines.issue,
     }
-    if Assume.EXECUTION in assume:
-        rules |= dict.fromkeys((SyncKind.SHUFFLE, SyncKind.COLLECTIVE), barriers.warp_sync)
-        return rules | {
-            SyncKind.BLOCK_SYNC: barriers.named,
-            SyncKind.WARPGROUP: barriers.warpgroup,
-        }
-    return rules | {
+    in_happens_before: dict[int, Rule] = {
+        SyncKind.BLOCK_SYNC: barriers.whole_block,
         SyncKind.SHUFFLE: barriers.shuffle,
         SyncKind.WARPGROUP: groups.meet,
         SyncKind.GROUP_COMMIT: groups.commit,
         SyncKind.GROUP_WAIT: groups.wait,
         SyncKind.PROXY_FENCE: proxies.fence,
     }
+    in_execution_order: dict[int, Rule] = {
+        SyncKind.BLOCK_SYNC: barriers.named,
+        SyncKind.SHUFFLE: barriers.warp_sync,
+        SyncKind.COLLECTIVE: barriers.warp_sync,
+        SyncKind.WARPGROUP: barriers.warpgroup,
+    }
+    return in_both_orders | (in_execution_order if Assume.EXECUTION in assume else in_happens_before)
 
 
 def spare_agents(events: pa.Table, sites: Mapping[int, Site]) -> int:
     """At least as many as a replay enrols: warps, the blocks of their clusters, barriers and operations."""
     kinds, keys, places = (events[Row._fields.index(name)].to_numpy() for name in ("kind", "key", "site"))
-    own = np.isin(kinds, (SyncKind.MBARRIER_INIT, SyncKind.MBARRIER_COMPLETE, SyncKind.ISSUE))
-    engines = [site.id for site in sites.values() if site.engine.asynchronous]
-    own |= np.isin(places, engines) & ~np.isin(kinds, _ENROL_NOBODY)
+    asynchronous_sites = [site.id for site in sites.values() if site.engine.asynchronous]
+    by_an_engine = np.isin(places, asynchronous_sites) & ~np.isin(kinds, _ENROL_NOBODY)
+    objects = int(np.count_nonzero(by_an_engine | np.isin(kinds, _ENROL_AN_OBJECT)))
     warps = np.unique(keys)
-    return 1 + _AGENTS_OF_A_WARP * len(warps) + MAX_CLUSTER * len(np.unique(warps >> WARP_BITS)) + int(own.sum())
+    blocks = np.unique(warps >> WARP_BITS)
+    return 1 + _AGENTS_OF_A_WARP * len(warps) + MAX_CLUSTER * len(blocks) + objects
 
 
 def replay(

@@ -67,7 +67,9 @@ class Assume(Flag):
     def scope(self, site: Site) -> Scope:
         if site.scope and self._all_wide:
             return Scope.SYS
-        return max(site.scope, Scope.CLUSTER) if site.op == Op.BARRIER and Assume.CLUSTER_SCOPE in self else site.scope
+        if site.op == Op.BARRIER and Assume.CLUSTER_SCOPE in self:
+            return max(site.scope, Scope.CLUSTER)
+        return site.scope
 
     def acquires(self, site: Site) -> bool:
         return self._all_acquire or site.semantics.acquires

@@ -1,7 +1,7 @@
 """The order among launches, copies and memsets that the host's calls promise (ISA 8.9.4, API synchronization)."""
 
 from collections import defaultdict
-from collections.abc import Callable, Container, Hashable, Iterator
+from collections.abc import Callable, Container, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import reduce
 from typing import NamedTuple
@@ -43,6 +43,11 @@ class HostCall(NamedTuple):
     @property
     def queued(self) -> bool:
         return self.stream is not None and self.kind not in WAITS
+
+    @property
+    def prerequisites(self) -> Sequence[int]:
+        """The calls that a programmatic dependent launch may overlap."""
+        return self.overlaps if self.overlaps and self.kind == CallKind.LAUNCH else ()
 
     @property
     def frees_at_once(self) -> bool:
@@ -114,18 +119,15 @@ class StreamOrder:
 
     def _queue(self, process: _Process, call: HostCall, run: Callable[[Moments], int] | None) -> None:
         join = self.clocks.join
-        start = join(self._predecessors(process, call), process.everything if call.serialized else process.serialized)
-        waited = start
-        for other in call.overlaps or () if call.kind == CallKind.LAUNCH else ():
-            if other not in (call.after_start or ()):
-                start = join(start, self._opens[other])
-            waited = join(waited, self._ends[other])
-        moments = self.moments[call.call] = Moments(process.host, start, waited)
-        end = join(waited, run(moments)) if run else waited
-        end = self._ends[call.call] = join(end, self.clocks.entry(self.agent(call), call.call, ALL_LANES))
-        opens = self._opens[call.call] = start if call.launch in self._gates.ungated else waited
+        moments = self.moments[call.call] = self._moments(process, call)
+        end = join(moments.waited, run(moments)) if run else moments.waited
+        end = join(end, self.clocks.entry(self.agent(call), call.call, ALL_LANES))
+        opens = moments.start if call.launch in self._gates.ungated else moments.waited
+        self._ends[call.call] = end
+        self._opens[call.call] = opens
         self._triggers[call.call] = opens if call.launch in self._gates.triggering else end
-        self._last[call.queue], process.everything = call.call, join(process.everything, end)
+        self._last[call.queue] = call.call
+        process.everything = join(process.everything, end)
         if call.blocking and call.stream != LEGACY_STREAM:
             process.blocking = join(process.blocking, end)
         if call.serialized:
@@ -133,23 +135,38 @@ class StreamOrder:
         if call.kind == CallKind.RECORD_EVENT:
             process.events[call.event] = end
 
+    def _moments(self, process: _Process, call: HostCall) -> Moments:
+        join = self.clocks.join
+        serial = process.everything if call.serialized else process.serialized
+        start = waited = join(self._predecessors(process, call), serial)
+        # ISA 9.7.13.13: a dependent launch may start early, and follows its prerequisites after griddepcontrol.wait.
+        for prerequisite in call.prerequisites:
+            if prerequisite not in (call.after_start or ()):
+                start = join(start, self._opens[prerequisite])
+            waited = join(waited, self._ends[prerequisite])
+        return Moments(process.host, start, waited)
+
     def _predecessors(self, process: _Process, call: HostCall) -> int:
-        """All but what a launch follows programmatically."""
-        known = [process.host, *(self._ends[other] for other in call.after or ())]
+        """All but what a launch follows programmatically. The items are those of "API synchronization" in ISA 8.9.4."""
+        known = [process.host]  # Item 5: a task starts after the call that queues it.
+        known += [self._ends[other] for other in call.after or ()]  # Item 4: a graph's dependencies.
         known += [self.moments[other].start for other in call.after_start or () if other in self.moments]
         if call.kind != CallKind.LAUNCH:
             known += [self._triggers[other] for other in call.overlaps or ()]
-        if call.kind in (CallKind.WAIT_EVENT, CallKind.SYNC_EVENT):
+        if call.kind in (CallKind.WAIT_EVENT, CallKind.SYNC_EVENT):  # Items 2 and 6: the event's latest record.
             known.append(process.events.get(call.event, EMPTY))
         if call.kind != CallKind.SYNC_EVENT:
             known += self._ahead_in_streams(process, call)
         return reduce(self.clocks.join, known)
 
     def _ahead_in_streams(self, process: _Process, call: HostCall) -> Iterator[int]:
+        # Items 1 and 6: the task before it in its stream.
         last = self._last.get(call.queue)
-        if last is not None and not (call.kind == CallKind.LAUNCH and last in (call.overlaps or ())):
+        if last is not None and last not in call.prerequisites:
             yield self._ends[last]
+        # Item 2: the legacy stream and the blocking streams wait for each other.
+        last_legacy = self._last.get((call.process, LEGACY_STREAM))
         if call.stream == LEGACY_STREAM:
             yield process.blocking
-        elif call.blocking and (legacy := self._last.get((call.process, LEGACY_STREAM))) is not None:
-            yield self._ends[legacy]
+        elif call.blocking and last_legacy is not None:
+            yield self._ends[last_legacy]

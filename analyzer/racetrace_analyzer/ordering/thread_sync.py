@@ -36,6 +36,7 @@ class ThreadSync:
         self._plain[row.kind](self._side(warp), row._replace(epoch=0), site)
 
     def _fence(self, warp: Warp, row: Row, site: Site) -> None:
+        """The trace has before_thread_sync as a release that covers tensor memory, and the other as an acquire."""
         if row.target == Covers.TENSOR and site.semantics.releases:
             self._threads.pass_on(self._side(warp), warp, row)
         self._plain[row.kind](warp, row, site)
@@ -43,7 +44,7 @@ class ThreadSync:
             self._threads.pass_on(warp, self._side(warp), row)
 
     def _arrive(self, warp: Warp, row: Row, site: Site) -> None:
-        """A commit implies the first fence."""
+        """ISA 9.7.16.6.4.2: tcgen05.commit implies before_thread_sync."""
         if site.engine == Engine.TENSOR_MMA:
             self._threads.pass_on(self._side(warp), warp, row)
         self._plain[row.kind](warp, row, site)

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import reduce
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from racetrace_analyzer.catalog import Launch
 from racetrace_analyzer.ordering.clocks import EMPTY, Clocks, Pool
@@ -16,10 +16,18 @@ from racetrace_trace.vocabulary import ALL_LANES, WARP_SIZE, Scope, lanes_of
 WARP_BITS, BLOCK_BITS = 6, 31
 WHOLE_BLOCK = WARP_SIZE
 """A key is `(launch << BLOCK_BITS | block) << WARP_BITS | warp`, and this stands for the block in place of a warp."""
+WARPGROUP_WARPS, _MAX_WARPS = 4, 32
+PRIVATE = WARP_SIZE
+"""A state has a clock for each lane, and then the warp's private one at this index."""
 
 _Value = TypeVar("_Value", bound=Hashable)
 # Looking up an enum's member takes as long as a call, and `scope_to` runs for every lane.
 _CTA, _CLUSTER, _GPU, _SYS = Scope.CTA, Scope.CLUSTER, Scope.GPU, Scope.SYS
+
+
+def block_key(key: int) -> int:
+    """The key of a warp's whole block."""
+    return (key >> WARP_BITS << WARP_BITS) | WHOLE_BLOCK
 
 
 @dataclass(eq=False, slots=True)
@@ -44,8 +52,13 @@ class Warp:
     def __post_init__(self) -> None:
         self.block = self.key >> WARP_BITS
 
+    @property
+    def warpgroup(self) -> int:
+        """The key of the first of its four warps."""
+        return self.key - self.key % WARPGROUP_WARPS
+
     def scope_to(self, other: "Warp") -> Scope:
-        """The narrowest that holds both. Another domain is as far away as another device (CUDA Runtime API 6.37)."""
+        """The narrowest that holds both (ISA 8.5). Another domain is as far away as another device."""
         if self.cluster == other.cluster:
             return _CTA if self.block == other.block else _CLUSTER
         return _GPU if self.domain == other.domain else _SYS
@@ -86,6 +99,14 @@ def lanes_by_value(values: Sequence[_Value], mask: int) -> dict[_Value, int]:
     return lanes
 
 
+class Saved(NamedTuple):
+    """An agent's state after one moment."""
+
+    agent: int
+    seq: int
+    state: int
+
+
 @dataclass
 class _Block:
     common: int = EMPTY
@@ -109,17 +130,18 @@ class Threads:
         """
         self.clocks = Clocks(len(agents) + spare, planes=proxies and spare > 0)
         self.states: Pool[tuple[int, ...]] = Pool((EMPTY,) * (WARP_SIZE + 1))
-        """A clock for each lane, and the warp's private one."""
-        self.history: list[tuple[int, int, int]] = []
-        """(agent, seq, state): the agent's state after that moment."""
-        self.agents, self._launches, self._times, self._exact = dict(agents), launches, times, spare > 0
-        self._blocks: dict[int, _Block] = {}
+        self.history: list[Saved] = []
+        self.agents = dict(agents)
+        self._launches, self._times, self._exact = launches, times, spare > 0
+        self._blocks: dict[int, _Block] = defaultdict(_Block)
         self._warps: dict[int, Warp] = {}
         self._unsaved: dict[Warp, None] = {}
 
     def restart(self) -> None:
         """Begins another replay. The clocks and states of the last one stay valid."""
-        self.history, self._blocks, self._warps = [], {}, {}
+        self.history = []
+        self._blocks.clear()
+        self._warps.clear()
 
     @property
     def several_domains(self) -> bool:
@@ -135,17 +157,23 @@ class Threads:
         return self.clocks.entry(self.agents[key], time, lanes) if key in self.agents else EMPTY
 
     def warp(self, key: int) -> Warp:
-        return self._warps.get(key) or self._warps.setdefault(key, self._new_warp(key))
+        return self._warps.get(key) or self._new_warp(key)
 
     def _new_warp(self, key: int) -> Warp:
-        number, index = divmod(key, 1 << WARP_BITS)
-        block = self._blocks.get(number) or self._blocks.setdefault(number, _Block())
-        launch, linear = divmod(number, 1 << BLOCK_BITS)
-        shape = self._launches[launch]
-        place = launch << BLOCK_BITS | shape.cluster_of(linear), shape.rank_of(linear), shape.domain or 0
-        agent = self.enrol(key) if self._exact else self.agents.get(key)
-        block.warps[index] = Warp(key, *place, agent, self._times.get(key, ()), [block.common] * WARP_SIZE)
-        return block.warps[index]
+        block = self._blocks[key >> WARP_BITS]
+        number, linear = divmod(key >> WARP_BITS, 1 << BLOCK_BITS)
+        launch = self._launches[number]
+        warp = Warp(
+            key,
+            cluster=(number << BLOCK_BITS) | launch.cluster_of(linear),
+            rank=launch.rank_of(linear),
+            domain=launch.domain or 0,
+            agent=self.enrol(key) if self._exact else self.agents.get(key),
+            times=self._times.get(key, ()),
+            clocks=[block.common] * WARP_SIZE,
+        )
+        self._warps[key] = block.warps[key] = warp
+        return warp
 
     def join_all(self, clocks: Iterable[int]) -> int:
         return reduce(self.clocks.join, dict.fromkeys(clocks), EMPTY)
@@ -159,7 +187,7 @@ class Threads:
 
     def earlier_epochs(self, warp: Warp, epoch: int) -> int:
         """Inside a block, epochs are compared directly. Only other blocks and other proxies need them in a clock."""
-        return self.entry(warp.block << WARP_BITS | WHOLE_BLOCK, epoch - 1) if epoch else EMPTY
+        return self.entry(block_key(warp.key), epoch - 1) if epoch else EMPTY
 
     def publish(self, warp: Warp, mask: int, seq: int, epoch: int = 0) -> int:
         """All that precedes these lanes at `seq`. Without the epoch, it serves only threads of the same block."""
@@ -169,22 +197,28 @@ class Threads:
     def known(self, warp: Warp, mask: int = ALL_LANES) -> int:
         """All that any of these lanes has learnt."""
         shared = self.join_all(warp.clocks_of(mask))
-        return self.clocks.join(self.clocks.restrict(warp.private, mask), shared) if warp.private else shared
+        if warp.private == EMPTY:
+            return shared
+        return self.clocks.join(self.clocks.restrict(warp.private, mask), shared)
 
     def follows(self, warp: Warp, row: Row, earlier: Row) -> bool:
         """Whether each lane of `row` follows the event `earlier`. It needs exact times, and does not ask the epochs."""
-        own, agent = earlier.mask if earlier.key == row.key else 0, self.agents[earlier.key]
+        agent = self.agents[earlier.key]
+        in_program_order = earlier.mask if earlier.key == row.key else 0
         return all(
-            not lanes & ~own or self.clocks.knows(known, agent, earlier.seq, earlier.mask)
+            self.clocks.knows(known, agent, earlier.seq, earlier.mask)
             for known, lanes in warp.viewpoints(row.mask).items()
+            if lanes & ~in_program_order
         )
 
     def known_at(self, moment: Moment, warp: Warp, mask: int) -> int:
         """What `publish` would have given then."""
-        join, known = self.clocks.join, self.clocks.restrict(moment.private, mask)
+        join = self.clocks.join
+        known = self.clocks.restrict(moment.private, mask)
         for clock in lanes_by_value(moment.clocks, mask):
             known = join(known, clock)
-        return join(join(known, self.earlier_epochs(warp, moment.epoch)), self.own_work(warp, mask, moment.seq))
+        known = join(known, self.earlier_epochs(warp, moment.epoch))
+        return join(known, self.own_work(warp, mask, moment.seq))
 
     def pass_on(self, source: Warp, target: Warp, row: Row, change: Callable[[int], int] = lambda clock: clock) -> None:
         """Each of the row's lanes in `target` learns all that precedes the same lane in `source`."""
@@ -197,12 +231,14 @@ class Threads:
     def learn(self, warp: Warp, mask: int, clock: int) -> None:
         if clock == EMPTY:
             return
-        clocks, joined = warp.clocks, {}
+        clocks = warp.clocks
         if mask == ALL_LANES and clocks.count(clocks[0]) == WARP_SIZE:
             clocks[:] = [self.clocks.join(clocks[0], clock)] * WARP_SIZE
         else:
+            joined: dict[int, int] = {}
             for lane in lanes_of(mask):
-                if (old := clocks[lane]) not in joined:
+                old = clocks[lane]
+                if old not in joined:
                     joined[old] = self.clocks.join(old, clock)
                 clocks[lane] = joined[old]
         self._touch(warp)
@@ -216,7 +252,9 @@ class Threads:
     def spell_out(self, warp: Warp) -> None:
         """Moves the private knowledge into each lane's clock."""
         private, warp.private = warp.private, EMPTY
-        for lane in range(WARP_SIZE) if private else ():
+        if private == EMPTY:
+            return
+        for lane in range(WARP_SIZE):
             self.learn(warp, 1 << lane, self.clocks.restrict(private, 1 << lane))
 
     def _touch(self, warp: Warp) -> None:
@@ -227,13 +265,15 @@ class Threads:
         """Notes the clocks that the event at `seq` changed, where a later access will need them."""
         for warp in self._unsaved:
             if warp.agent is not None and len(warp.times) and warp.times[-1] > seq:
-                self.history.append((warp.agent, seq, self.states.number((*warp.clocks, warp.private))))
+                state = self.states.number((*warp.clocks, warp.private))
+                self.history.append(Saved(warp.agent, seq, state))
         self._unsaved.clear()
 
     def clocks_in(self, state: int) -> tuple[int, ...]:
         """A clock for each lane, one for what the warp does as a whole, and the private one."""
         clocks = self.states.items[state]
-        return *clocks[:WARP_SIZE], self.join_all(clocks) if self._exact else EMPTY, clocks[WARP_SIZE]
+        whole_warp = self.join_all(clocks) if self._exact else EMPTY
+        return *clocks[:WARP_SIZE], whole_warp, clocks[PRIVATE]
 
     def join_states(self, first: int, second: int) -> int:
         return self.states.number(tuple(map(self.clocks.join, self.states.items[first], self.states.items[second])))
@@ -241,19 +281,19 @@ class Threads:
     def start(self, operation: Hashable, seq: int, clock: int) -> None:
         """Gives an operation a clock of its own, in place of its issuer's."""
         if operation in self.agents:
-            self.history.append((self.agents[operation], seq - 1, self.states.number((*[clock] * WARP_SIZE, EMPTY))))
+            state = self.states.number((*[clock] * WARP_SIZE, EMPTY))
+            self.history.append(Saved(self.agents[operation], seq - 1, state))
 
-    def end_epoch(self, key: int) -> None:
-        """Every thread of the block passed one barrier, so each knows what any of them knew."""
-        block = self._blocks.get(key >> WARP_BITS)
-        if block and block.changed:
-            block.common = self.join_all(
-                clock for warp in block.warps.values() for clock in (warp.private, *warp.clocks)
-            )
-            for index in range(WARP_SIZE):
-                other = key >> WARP_BITS << WARP_BITS | index
-                if index in block.warps or other in self.agents:
-                    warp = self.warp(other)
-                    warp.clocks, warp.private = [block.common] * WARP_SIZE, EMPTY
-                    self._unsaved[warp] = None
-            block.changed = False
+    def end_epoch(self, number: int) -> None:
+        """Every thread of this block passed one barrier, so each knows what any of them knew."""
+        block = self._blocks[number]
+        if not block.changed:
+            return
+        block.changed = False
+        block.common = self.join_all(clock for warp in block.warps.values() for clock in (warp.private, *warp.clocks))
+        first = number << WARP_BITS
+        for key in range(first, first + _MAX_WARPS):
+            if key in block.warps or key in self.agents:
+                warp = self.warp(key)
+                warp.clocks, warp.private = [block.common] * WARP_SIZE, EMPTY
+                self._unsaved[warp] = None
