@@ -79,7 +79,7 @@ class Catalog:
         self.files = SourceFiles(db)
         self.paths = CallPaths(db, self.files, rows)
         self.identities = Identities(db, self.files, self.paths)
-        self.sites = {row["site"]: self._at_statements(site_of(row)) for row in rows}
+        self.sites = {row["site"]: self._at_statements(site_of(row, self.files)) for row in rows}
         self.launches = {
             row[0]: Launch(row[0], row[1], row[2:5], row[5:8], row[8:11], tuple(row[11] or ()), bool(row[12]), row[13])
             for row in db.sql(

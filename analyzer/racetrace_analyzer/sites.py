@@ -5,7 +5,9 @@ from functools import cached_property
 from typing import Any
 
 from racetrace_analyzer.findings import Frame
-from racetrace_trace.vocabulary import Engine, Op, Proxy, Scope, Semantics, Uncertain
+from racetrace_analyzer.source_files import SourceFiles
+from racetrace_trace.roles import language_of, role_of
+from racetrace_trace.vocabulary import Engine, Language, Op, Proxy, Role, Scope, Semantics, Uncertain
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,8 @@ class Site:
     pooled: bool | None
     engine: Engine
     proxy: Proxy
+    role: Role
+    language: Language
     uncertain: Uncertain | None = None
     noncoherent: bool | None = None
     unread: bool | None = None
@@ -58,31 +62,39 @@ def _instructions(numbers: list[int] | None) -> tuple[int, ...] | None:
     return None if numbers is None else tuple(numbers)
 
 
-def site_of(row: dict[str, Any]) -> Site:
+def site_of(row: dict[str, Any], files: SourceFiles) -> Site:
+    opcode, op, file, line = row["opcode"], Op(row["op"]), row["file"], row["line"]
+    stack = frames_of(row["stack"])
     return Site(
-        row["site"],
-        row["instruction"],
-        row["opcode"],
-        Op(row["op"]),
-        Semantics(row["semantics"]),
-        Scope(row["scope"]),
-        row["bytes"],
-        row["element_bytes"],
-        row["file"],
-        row["line"],
-        tuple(Frame(frame["file"], frame["line"], frame["function"]) for frame in row["stack"]),
-        row["polls"],
-        _instructions(row["inputs"]),
-        row["pooled"],
-        Engine(row["engine"]),
-        Proxy(row["proxy"]),
-        Uncertain(row["uncertain"]) if row.get("uncertain") else None,
-        row["noncoherent"],
-        row["unread"],
-        row["literal"],
-        row["seeds"],
-        _instructions(row["own_inputs"]),
-        _instructions(row["carried_inputs"]),
-        row["spread"],
-        row["dealt"],
+        id=row["site"],
+        instruction=row["instruction"],
+        opcode=opcode,
+        op=op,
+        semantics=Semantics(row["semantics"]),
+        scope=Scope(row["scope"]),
+        bytes=row["bytes"],
+        element_bytes=row["element_bytes"],
+        file=file,
+        line=line,
+        stack=stack,
+        polls=row["polls"],
+        inputs=_instructions(row["inputs"]),
+        pooled=row["pooled"],
+        engine=Engine(row["engine"]),
+        proxy=Proxy(row["proxy"]),
+        role=Role(row["role"] or role_of(opcode, op, (frame.file for frame in stack))),
+        language=Language(row["language"] or language_of(opcode, file, line, files.whole(file))),
+        uncertain=Uncertain(row["uncertain"]) if row["uncertain"] else None,
+        noncoherent=row["noncoherent"],
+        unread=row["unread"],
+        literal=row["literal"],
+        seeds=row["seeds"],
+        own_inputs=_instructions(row["own_inputs"]),
+        carried_inputs=_instructions(row["carried_inputs"]),
+        spread=row["spread"],
+        dealt=row["dealt"],
     )
+
+
+def frames_of(stack: list[dict[str, Any]]) -> tuple[Frame, ...]:
+    return tuple(Frame(frame["file"], frame["line"], frame["function"]) for frame in stack)

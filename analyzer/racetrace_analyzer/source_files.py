@@ -24,6 +24,10 @@ class SourceFiles:
         self._lines: dict[str, list[str]] = {}
         self._asm_starts: dict[str, dict[int, int]] = {}
 
+    def whole(self, file: str) -> str:
+        """It is empty if the trace does not carry the file."""
+        return self._texts.get(file, "")
+
     def lines(self, file: str) -> list[str]:
         """There are none if the trace does not carry the file."""
         if file not in self._lines:
@@ -43,14 +47,14 @@ class SourceFiles:
     def statement_line(self, file: str, line: int) -> int:
         """nvcc puts an asm statement at the line of its last operand. This gives the line where it starts."""
         if file not in self._asm_starts:
-            text = self._texts.get(file, "")
+            text = self.whole(file)
             self._asm_starts[file] = _asm_starts(text) if "asm" in text else {}
         return self._asm_starts[file].get(line, line)
 
     def definition(self, file: str, line: int) -> range | None:
         """The lines of the innermost function or lambda that holds this line."""
         find = _python_functions if file.endswith(".py") else _cuda_functions
-        return min((lines for lines in find(self._texts.get(file, "")) if line in lines), key=len, default=None)
+        return min((lines for lines in find(self.whole(file)) if line in lines), key=len, default=None)
 
 
 @lru_cache(_REMEMBERED_FILES)

@@ -9,8 +9,8 @@ import pyarrow.parquet as pq
 from racetrace_trace.errors import TraceError
 from racetrace_trace.manifest import TableFile
 from racetrace_trace.reader import Trace
-from racetrace_trace.schema import tables_of
-from racetrace_trace.vocabulary import MAX_CLUSTER, CallKind, Engine, Op, Proxy, Semantics, Uncertain
+from racetrace_trace.schema import TABLES, added_columns, tables_of
+from racetrace_trace.vocabulary import MAX_CLUSTER, CallKind, Engine, Language, Op, Proxy, Role, Semantics, Uncertain
 
 _WORDS = {
     "ops": Op,
@@ -18,6 +18,8 @@ _WORDS = {
     "engines": Engine,
     "proxies": Proxy,
     "uncertainties": Uncertain,
+    "roles": Role,
+    "languages": Language,
     "calls": CallKind,
 }
 
@@ -46,6 +48,8 @@ def _has_columns(folder: Path, file: TableFile, columns: pa.Schema) -> bool:
             found, rows = {field.name: field for field in parquet.schema_arrow}, parquet.metadata.num_rows
     except (OSError, ValueError, pa.ArrowException):
         return False
+    for name in added_columns(file.table):
+        found.setdefault(name, TABLES[file.table].field(name))  # The reader supplies it.
     return rows == file.rows and all(field.name in found and found[field.name] == field for field in columns)
 
 

@@ -39,7 +39,7 @@ problems(rank, words) AS (
     WHERE site NOT BETWEEN 0 AND 1 << 24 OR bytes NOT BETWEEN 0 AND 64 OR element_bytes NOT BETWEEN 0 AND 64
        OR scope < 0 OR scope > scope_code('sys') OR list_count(stack) != len(stack)
        OR op NOT IN $ops OR semantics NOT IN $semantics OR engine NOT IN $engines OR proxy NOT IN $proxies
-       OR uncertain NOT IN $uncertainties OR spread NOT BETWEEN 0 AND 31
+       OR uncertain NOT IN $uncertainties OR role NOT IN $roles OR language NOT IN $languages OR spread NOT BETWEEN 0 AND 31
     UNION ALL SELECT 2, 'pattern ' || pattern || ' has impossible offsets or lengths' FROM layouts WHERE NOT sound
     UNION ALL SELECT 2, 'allocation ' || allocation || ' has an impossible size' FROM stored.allocations
     WHERE bytes NOT BETWEEN 0 AND 1::BIGINT << 56 OR address NOT BETWEEN 0 AND 1::BIGINT << 61

@@ -12,7 +12,7 @@ import duckdb
 
 from racetrace_trace.errors import TraceError
 from racetrace_trace.manifest import Manifest, TableFile, load_manifest
-from racetrace_trace.schema import TABLES, tables_of
+from racetrace_trace.schema import TABLES, added_columns
 from racetrace_trace.system.cache import digest
 from racetrace_trace.system.interrupts import stopped_by_interrupts
 from racetrace_trace.system.scratch import scratch_folder
@@ -103,13 +103,15 @@ class Trace:
         if not (paths := [str(file.path(folder)) for file in files if file.table == table]):
             db.from_arrow(empty()).create(view)
             return
-        columns = ["*"]
-        if newer := TABLES[table].names[len(tables_of(self.manifest.version)[table]) :]:
-            kinds = db.from_arrow(empty().select(newer)).types
-            columns += (f'NULL::{kind} AS "{name}"' for name, kind in zip(newer, kinds, strict=True))
         # A view cannot take bound parameters, so DuckDB's own literal writer quotes the paths.
         literals = ", ".join(str(duckdb.ConstantExpression(path)) for path in paths)
         source = f"read_parquet([{literals}], hive_partitioning = false)"
+        columns = ["*"]
+        if added := added_columns(table):
+            stored = db.sql(f"FROM {source}").columns
+            if newer := [name for name in added if name not in stored]:
+                kinds = db.from_arrow(empty().select(newer)).types
+                columns += (f'NULL::{kind} AS "{name}"' for name, kind in zip(newer, kinds, strict=True))
         db.execute(f"CREATE VIEW {view} AS SELECT {', '.join(columns)} FROM {source}")
 
 

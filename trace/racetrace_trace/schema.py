@@ -63,7 +63,7 @@ _ADDED: dict[int, dict[str, list[pa.Field]]] = {
     2: {
         "sites": _optional(noncoherent=_BOOL, unread=_BOOL, literal=_TEXT, awaits=_TEXT, seeds=_BOOL)
         + _optional(own_inputs=pa.list_(_I32), carried_inputs=pa.list_(_I32), spread=_I8, dealt=_BOOL)
-        + _optional(parameters=pa.list_(_I32)),
+        + _optional(parameters=pa.list_(_I32), role=_TEXT, language=_TEXT),
         "launches": _optional(domain=_I32),
         "operand_parts": _required(launch=_I32, base=_I64, pattern=_I64, part_base=_I64, part_pattern=_I64, used=_BOOL),
         "host_calls": _optional(staged=_BOOL, serialized=_BOOL, after_start=pa.list_(_I64)),
@@ -79,6 +79,12 @@ def tables_of(version: int) -> dict[str, pa.Schema]:
         for name, fields in _ADDED[later].items():
             tables[name] = pa.schema([*tables.get(name, ()), *fields])
     return tables
+
+
+def added_columns(table: str) -> list[str]:
+    """Those that joined the table after its first version. A trace from before a column was added lacks it."""
+    first = next(tables_of(version)[table] for version in (1, *_ADDED) if table in tables_of(version))
+    return TABLES[table].names[len(first) :]
 
 
 FORMAT_VERSION = max(_ADDED)

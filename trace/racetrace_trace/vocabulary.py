@@ -136,6 +136,46 @@ class Uncertain(StrEnum):
     BLOCK = "block"
 
 
+class Role(StrEnum):
+    """What sets a site apart, where its other columns do not say."""
+
+    PLAIN = "plain"
+    ARRIVE = "arrive"
+    COMMIT = "commit"
+    WAIT = "wait"
+    WAIT_ALL = "wait_all"
+    """A wait that takes no count and needs no commit."""
+    MBARRIER_INIT = "mbarrier_init"
+    """Known from PTX, so a fence.mbarrier_init after it would be in the trace too."""
+    SHUFFLE = "shuffle"
+    VOTE = "vote"
+    """vote, match and redux."""
+    ELECT = "elect"
+    MULTICAST = "multicast"
+    """The write of a copy into several blocks."""
+    MEMCPY_ASYNC = "memcpy_async"
+    """An access inside cuda::memcpy_async."""
+    TENSOR_ALLOC = "tensor_alloc"
+    TENSOR_DEALLOC = "tensor_dealloc"
+    THREAD_SYNC = "thread_sync"
+    """tcgen05.fence::before_thread_sync and after_thread_sync."""
+
+
+class Language(StrEnum):
+    """What a site was written in."""
+
+    CUDA = "cuda"
+    """Also PTX, and any language that has no member here."""
+    TRITON = "triton"
+    GLUON = "gluon"
+    PALLAS = "pallas"
+
+    @property
+    def by_triton(self) -> bool:
+        """Whether Triton's compiler lays its values out over the lanes."""
+        return self in (Language.TRITON, Language.GLUON)
+
+
 class Covers(IntEnum):
     """The `object` column of a fence."""
 

@@ -15,7 +15,7 @@ from racetrace_analyzer.ordering.ledger import Ledger
 from racetrace_analyzer.ordering.rules import Assume
 from racetrace_analyzer.ordering.threads import PRIVATE, Threads, Warp
 from racetrace_analyzer.sites import Site
-from racetrace_trace.vocabulary import Covers, Proxy, Scope, Semantics, lanes_of
+from racetrace_trace.vocabulary import Covers, Proxy, Role, Scope, Semantics, lanes_of
 
 _EVERY_MAP = -1
 """The address of an acquiring fence in a trace that does not record it."""
@@ -27,7 +27,7 @@ def plane_for(site: Site) -> Plane:
         return Plane.GENERIC
     if site.proxy == Proxy.TENSORMAP:
         return Plane.TENSORMAP
-    return Plane.MULTICAST if site.writes and "multicast" in site.opcode.lower() else Plane.ASYNC
+    return Plane.MULTICAST if site.role == Role.MULTICAST else Plane.ASYNC
 
 
 def _own_plane(rank: int) -> int:

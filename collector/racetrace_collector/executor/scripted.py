@@ -24,7 +24,7 @@ from racetrace_collector.ptx.effects import COMPLETION, Effect
 from racetrace_collector.ptx.modifiers import UnsupportedError
 from racetrace_collector.ptx.parser import parse_module
 from racetrace_collector.ptx.syntax import Instruction, Module
-from racetrace_trace.vocabulary import RANK_SHIFT, Engine, FaultKind, Op, Proxy, Space, SyncKind
+from racetrace_trace.vocabulary import RANK_SHIFT, Engine, FaultKind, Language, Op, Proxy, Space, SyncKind
 
 _COPY_BYTES = 16
 """What each copy announces and delivers. Pallas derives the count from the copy, so the two cannot differ."""
@@ -105,6 +105,7 @@ def module_for(script: Script, name: str) -> Module:
     module = parse_module(name, "\n".join(lines))
     module.files.update({number: file for file, number in files.items()})
     module.strings.update({label: function for function, label in functions.items()})
+    module.language = Language.PALLAS
     _scripts[module] = script
     return module
 

@@ -6,6 +6,7 @@ from functools import cached_property
 
 from racetrace_collector.ptx.types import Type
 from racetrace_trace.errors import RacetraceError
+from racetrace_trace.vocabulary import Language
 
 
 class PtxError(RacetraceError):
@@ -195,6 +196,8 @@ class Module:
     functions: dict[str, Function] = field(default_factory=dict)
     files: dict[int, str] = field(default_factory=dict)
     strings: dict[str, str] = field(default_factory=dict)
+    language: Language | None = None
+    """Where the PTX was not compiled from its source, but made to stand for it."""
 
     @property
     def entries(self) -> dict[str, Function]:

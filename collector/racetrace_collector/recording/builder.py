@@ -15,8 +15,9 @@ from racetrace_collector.recording.regions import Region, RegionPatterns
 from racetrace_collector.recording.rows import Fault, HostCall, Site
 from racetrace_collector.recording.selection import Selector
 from racetrace_collector.recording.shape import Shape
+from racetrace_trace.roles import language_of, role_of
 from racetrace_trace.system.interrupts import interrupts_held
-from racetrace_trace.vocabulary import Space
+from racetrace_trace.vocabulary import Language, Space
 from racetrace_trace.writer import TraceWriter
 
 PART_ROWS = 1 << 19
@@ -36,7 +37,8 @@ class TraceBuilder:
         self._next_site = 0
         self._allocations, self._callers, self._module_names = count(), count(), count()
         self._modules: dict[Module, int] = {}
-        self._files: set[str] = set()
+        self._files: dict[str, str] = {}
+        """The text of each, or nothing if it could not be read."""
         self._written_at = time.monotonic()
 
     def begin(self) -> None:
@@ -155,10 +157,17 @@ class TraceBuilder:
             parameters=site.parameters,
             pooled=site.pooled,
             uncertain=site.uncertain,
+            role=role_of(site.opcode, site.effect.op, (frame.file for frame in site.stack)),
+            language=self._language(site),
             **effect,
             **vars(site.stored),
             **(vars(site.reading) if site.reading else {}),
         )
+
+    def _language(self, site: Site) -> Language:
+        if site.module and site.module.language:
+            return site.module.language
+        return language_of(site.opcode, site.frame.file, site.frame.line, self._files[site.frame.file])
 
     def add_fault(self, fault: Fault) -> None:
         self._writer.add("faults", **vars(fault))
@@ -191,9 +200,9 @@ class TraceBuilder:
         """The first text for a file counts. With none given, the file is read, if it can be."""
         if self.has_source(file):
             return
-        self._files.add(file)
         if text is None:
             text = read_source(file)
+        self._files[file] = text or ""
         if text is not None:
             self._writer.add("sources", file=file, text=text)
 
