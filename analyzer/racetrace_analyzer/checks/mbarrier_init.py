@@ -12,7 +12,7 @@ from racetrace_analyzer.ordering.events import MBARRIER_USES, Row
 from racetrace_analyzer.ordering.replay import Replay, spare_agents
 from racetrace_analyzer.ordering.rules import Assume
 from racetrace_analyzer.ordering.threads import WARP_BITS, WHOLE_BLOCK, Threads, Warp
-from racetrace_trace.vocabulary import ALL_LANES, Space, SyncKind
+from racetrace_trace.vocabulary import ALL_LANES, Role, Space, SyncKind
 
 _UNPUBLISHED = Problem(
     "unpublished",
@@ -36,7 +36,7 @@ class InitOrderCheck:
         """The init of each such use, by the use's seq."""
 
     def before(self, warp: Warp, row: Row) -> None:
-        if row.kind == SyncKind.MBARRIER_INIT and self._catalog.sites[row.site].opcode.startswith("mbarrier"):
+        if row.kind == SyncKind.MBARRIER_INIT and self._catalog.sites[row.site].role == Role.MBARRIER_INIT:
             self._inits[warp.cluster, row.target] = row  # SASS would not show fence.mbarrier_init.
         elif row.kind in MBARRIER_USES and (init := self._inits.get((warp.cluster, row.target))):
             if (warp.block == init.key >> WARP_BITS and row.epoch > init.epoch) or _same_thread(init, row):

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from racetrace_analyzer.conflicts.races import Nature, Race
 from racetrace_analyzer.ordering.rules import Assume
 from racetrace_analyzer.sites import Site
-from racetrace_trace.vocabulary import Engine, Proxy
+from racetrace_trace.vocabulary import Engine, Proxy, Role
 
 
 class Key(NamedTuple):
@@ -44,7 +44,7 @@ def cure_by_sites(first: Site, second: Site, nature: Nature) -> Assume:
     if first.engine == Engine.COPY and second.engine in (Engine.WGMMA, Engine.TENSOR_MMA):
         return Assume.COPY_FENCES
     # cuda::memcpy_async becomes a bulk copy on its own, and its documented use has no fence before a refill.
-    if not first.writes and any("/__memcpy_async/" in frame.file for frame in second.stack):
+    if not first.writes and second.role == Role.MEMCPY_ASYNC:
         return Assume.MEMCPY_FENCES
     return Assume.NOTHING
 
@@ -77,7 +77,7 @@ def diagnose(sweep: Sweep, found: Diagnoses, rules: Assume, cures: Sequence[Assu
 
 
 def is_slot_read(first: Site, second: Site) -> bool:
-    return first.opcode.startswith("tcgen05.alloc") and second.engine == Engine.THREAD and not second.writes
+    return first.role == Role.TENSOR_ALLOC and second.engine == Engine.THREAD and not second.writes
 
 
 def is_refill(first: Site, second: Site) -> bool:

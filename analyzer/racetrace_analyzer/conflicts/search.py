@@ -30,7 +30,7 @@ from racetrace_analyzer.ordering.events import Involved
 from racetrace_analyzer.ordering.rules import Assume
 from racetrace_analyzer.prelude import define_macros, site_facts_of
 from racetrace_analyzer.queries import Relation, StoredRelation, query, sql
-from racetrace_trace.vocabulary import Engine, Op, Scope, Semantics, Space
+from racetrace_trace.vocabulary import Engine, Op, Role, Scope, Semantics, Space
 
 __all__ = ["Nature", "Race", "Search"]
 
@@ -45,12 +45,10 @@ class Search:
         self.signals = any(site.scope for site in sites if site.bytes)
         """Whether threads may be signalling each other through memory."""
         self._releases = self.signals and any(site.semantics.releases for site in sites if site.op != Op.BARRIER)
-        self._shuffles = any(site.opcode.startswith("shfl") for site in sites)
-        chosen = (site for site in sites if site.op != Op.BARRIER and not site.opcode.startswith("tcgen05"))
+        self._shuffles = any(site.role == Role.SHUFFLE for site in sites)
+        chosen = (site for site in sites if site.op != Op.BARRIER and site.role != Role.THREAD_SYNC)
         self._narrow = any(Scope.NONE < site.scope < Scope.GPU for site in chosen)
-        self._relaxed_waits = any(
-            site.op == Op.BARRIER and "wait" in site.opcode and site.semantics == Semantics.RELAXED for site in sites
-        )
+        self._relaxed_waits = any(site.role == Role.WAIT and site.semantics == Semantics.RELAXED for site in sites)
         self._sc_fences = any(site.semantics == Semantics.SC for site in sites)
         self._noncoherent = any(site.noncoherent for site in sites)
         self._engines = {site.engine for site in sites}

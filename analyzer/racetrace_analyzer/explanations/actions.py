@@ -6,7 +6,7 @@ from racetrace_analyzer.catalog import Catalog
 from racetrace_analyzer.explanations.moments import ACCESS, BLOCK_BARRIERS, Moment
 from racetrace_analyzer.findings import Frame
 from racetrace_analyzer.sites import Site
-from racetrace_trace.vocabulary import Engine, Op, Scope, Semantics, Space, SyncKind
+from racetrace_trace.vocabulary import Engine, Op, Role, Scope, Semantics, Space, SyncKind
 
 _FENCES = {Scope.CTA: "__threadfence_block()", Scope.GPU: "__threadfence()", Scope.SYS: "__threadfence_system()"}
 _NAMES = {
@@ -47,7 +47,7 @@ def action(moment: Moment, site: Site, barrier: str) -> str:
         return f"bar.sync {moment.target}" if moment.target or moment.number else "__syncthreads()"
     if moment.kind == SyncKind.FENCE and site.semantics == Semantics.SC:
         return _FENCES.get(site.scope, site.opcode)
-    if moment.kind == SyncKind.GROUP_WAIT and not any(word in site.opcode for word in ("wait_all", "wait::")):
+    if moment.kind == SyncKind.GROUP_WAIT and site.role != Role.WAIT_ALL:
         return f"{mnemonic(site.opcode)} {moment.number}"
     if moment.kind == SyncKind.MBARRIER_WAIT and moment.phase < 0:
         return f"wait on {barrier} that passes at once"

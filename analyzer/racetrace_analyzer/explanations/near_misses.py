@@ -8,10 +8,10 @@ from racetrace_analyzer.explanations.handoffs import flag_between, flight_of
 from racetrace_analyzer.explanations.moments import ACCESS, GROUPED, Moment
 from racetrace_analyzer.findings import Miss, NearMiss
 from racetrace_analyzer.words import capital, line_name, plural
-from racetrace_trace.vocabulary import Covers, Engine, Proxy, Scope, Semantics, SyncKind
+from racetrace_trace.vocabulary import Covers, Engine, Proxy, Role, Scope, Semantics, SyncKind
 
 _SCOPES = {Scope.CTA: "its own block", Scope.CLUSTER: "its own cluster"}
-_VOTES = ("shfl", "vote", "match", "redux", "elect")
+_VOTES = (Role.SHUFFLE, Role.VOTE, Role.ELECT)
 
 
 def near_miss(window: EventWindow) -> NearMiss | None:
@@ -187,7 +187,7 @@ def _lookalikes(window: EventWindow) -> Iterator[NearMiss]:
                 break
             if moment.kind == ACCESS or moment.site not in passed or window.sites[earlier.site].engine.asynchronous:
                 continue
-            if site.opcode.startswith(_VOTES) and moment.by(later):
+            if site.role in _VOTES and moment.by(later):
                 yield _miss(window, Miss.NOT_A_BARRIER, moment, "makes the lanes meet, but orders no memory.")
             elif moment.kind == SyncKind.WARP_SYNC and not moment.by(later):
                 reach = f"the lanes of its mask, {moment.target:#010x}" if same_warp else "its own warp"

@@ -10,11 +10,10 @@ from racetrace_analyzer.explanations.handoffs import last_flag_before
 from racetrace_analyzer.explanations.moments import ACCESS, WAITS, Moment
 from racetrace_analyzer.explanations.near_misses import near_miss
 from racetrace_analyzer.findings import SKIPPED, Explanation, Finding, Kind, Step
-from racetrace_trace.vocabulary import Engine, Op, Space, SyncKind
+from racetrace_trace.vocabulary import Engine, Op, Role, Space, SyncKind
 
 _STEPS_BEFORE, _STEPS_AFTER = 5, 3
 _BOOKKEEPING = (SyncKind.ISSUE, SyncKind.MBARRIER_PHASE, SyncKind.MBARRIER_COMPLETE, SyncKind.WARPGROUP)
-_VOTES = ("vote", "match", "redux")
 
 
 def explanation_of(window: EventWindow, finding: Finding) -> Explanation:
@@ -54,10 +53,10 @@ def is_notable(window: EventWindow, moment: Moment, space: str | None) -> bool:
     if moment.kind == ACCESS:
         return bool(site.scope) or Space(moment.space).name.lower() == space
     if moment.kind == SyncKind.COLLECTIVE:
-        return site.opcode.startswith(_VOTES)
-    implied = moment.kind == SyncKind.GROUP_COMMIT and "commit" not in site.opcode
+        return site.role == Role.VOTE
+    implied = moment.kind == SyncKind.GROUP_COMMIT and site.role != Role.COMMIT
     return not (
-        implied or moment.kind in _BOOKKEEPING or (moment.kind == SyncKind.MBARRIER_EXPECT and "arrive" in site.opcode)
+        implied or moment.kind in _BOOKKEEPING or (moment.kind == SyncKind.MBARRIER_EXPECT and site.role == Role.ARRIVE)
     )
 
 

@@ -16,7 +16,7 @@ from racetrace_analyzer.fixes.instructions import Instruction, Team
 from racetrace_analyzer.fixes.recording import Recording, WarpKey
 from racetrace_analyzer.fixes.sources import Point
 from racetrace_analyzer.fixes.visits import Strand, Visits
-from racetrace_trace.vocabulary import MAX_CLUSTER, SyncKind
+from racetrace_trace.vocabulary import MAX_CLUSTER, Role, SyncKind
 
 _Time = tuple[int, int, int]
 """The old seq up to which an event is held back, its place among the events held until then, and its own old seq."""
@@ -58,7 +58,7 @@ class Insertion:
             facts |= {"file": frame.file, "line": frame.line, "stack": (frame,), "bytes": 0, "element_bytes": 0}
             instruction = max(site.instruction for site in recording.sites.values()) + 1
             recording = recording.with_site(
-                recording.moments[0].site, sites[-1], instruction=instruction, polls=False, **facts
+                recording.moments[0].site, sites[-1], instruction=instruction, polls=False, role=Role.PLAIN, **facts
             )
         timed = self._held_back(sites) if self.instruction.blocks else self._slipped_in(sites)
         return _renumbered(recording, [moment for _, moment in sorted(timed, key=lambda pair: pair[0])])
