@@ -19,26 +19,31 @@ from racetrace_trace.system.progress import Progress, no_progress
 
 def explain(trace: Trace, report: Report, progress: Progress = no_progress, interim: Interim | None = None) -> Report:
     interim = interim or Interim()
+    findings: list[Finding] = []
     with trace.connect() as db:
-        reader, findings = EventReader(Catalog(db)), list[Finding]()
+        reader = EventReader(Catalog(db))
         fixes, host = FixSearch(reader), HostStories(reader.catalog)
         for done, finding in enumerate(report.findings):
             interim.report = replace(report, findings=(*findings, *report.findings[done:]))
             progress("checking fixes", done, len(report.findings) + 1)
-            try:
-                if events := events_of(reader.catalog, finding):
-                    finding = replace(finding, explanation=explanation_of(EventWindow.around(reader, events), finding))
-                elif all(side.call for side in finding.sites):
-                    finding = replace(finding, explanation=host.explanation_of(finding))
-                findings.append(replace(finding, fix=fixes.fix(finding, events)))
-            except NoFix as reason:
-                findings.append(replace(finding, no_fix=str(reason)))
-            except Exception as error:
-                # The verdict stands by itself, and a fault in explaining it must not cost the user the report.
-                pass_on_interrupt(error)
-                outside = isinstance(error, RacetraceError | OSError)
-                cause = f": {error}" if outside else f", which is a bug in racetrace: {error!r}"
-                findings.append(replace(finding, no_fix=SEARCH_FAILED + cause))
+            findings.append(_explained(finding, reader, host, fixes))
     progress("checking fixes", 1, 1)
     interim.report = replace(report, findings=tuple(map(fixes.with_best_fix, findings)))
     return interim.report
+
+
+def _explained(finding: Finding, reader: EventReader, host: HostStories, fixes: FixSearch) -> Finding:
+    try:
+        if events := events_of(reader.catalog, finding):
+            finding = replace(finding, explanation=explanation_of(EventWindow.around(reader, events), finding))
+        elif all(side.call for side in finding.sites):
+            finding = replace(finding, explanation=host.explanation_of(finding))
+        return replace(finding, fix=fixes.fix(finding, events))
+    except NoFix as reason:
+        return replace(finding, no_fix=str(reason))
+    except Exception as error:
+        # The verdict stands by itself, and a fault in explaining it must not cost the user the report.
+        pass_on_interrupt(error)
+        outside = isinstance(error, RacetraceError | OSError)
+        cause = f": {error}" if outside else f", which is a bug in racetrace: {error!r}"
+        return replace(finding, no_fix=SEARCH_FAILED + cause)

@@ -4,10 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 
 from racetrace_analyzer.catalog import Catalog, Event
-from racetrace_analyzer.explanations.moments import (
-    Moment,
-    all_moments,
-)
+from racetrace_analyzer.explanations.moments import Moment, all_moments
 from racetrace_analyzer.queries import query
 from racetrace_analyzer.sites import Site
 from racetrace_trace.vocabulary import RANK_SHIFT, Space, lanes_of
@@ -20,7 +17,7 @@ Location = tuple[int, int, int]
 
 
 class EventReader:
-    """Reads events from a trace, and keeps what several findings are likely to need."""
+    """It keeps what several findings are likely to need."""
 
     def __init__(self, catalog: Catalog) -> None:
         self.catalog = catalog
@@ -35,9 +32,8 @@ class EventReader:
             return self._whole[key]
         where = {"launch": event.launch, "block": event.block, "warp": event.warp, "seq": event.seq}
         db = self.catalog.db
-        moments = list(
-            map(Moment._make, query(db, "explanations/window", moments=all_moments(db), **where, reach=_REACH).rows())
-        )
+        rows = query(db, "explanations/window", moments=all_moments(db), **where, reach=_REACH).rows()
+        moments = list(map(Moment._make, rows))
         if len(moments) < _REACH:
             self._whole[key] = moments
         return moments
@@ -60,7 +56,7 @@ class EventReader:
         address %= 1 << RANK_SHIFT
         for start, size, name in self._variables[launch]:
             if name and start <= address < start + size:
-                return f"`{name}`" + f"+{address - start}" * (address > start)
+                return f"`{name}`+{address - start}" if address > start else f"`{name}`"
         return f"the mbarrier at {address:#x}"
 
     def unused_lanes(self, moment: Moment, site: Site) -> int:
@@ -68,9 +64,11 @@ class EventReader:
         if site.updates and site.unread is not None:
             return moment.mask if site.unread else 0
         if site.updates:  # In an older trace, only the source tells.
-            return moment.mask if not site.polls and _DISCARDED.match(self.catalog.quote(*site.place) or "") else 0
+            discarded = not site.polls and _DISCARDED.match(self.catalog.quote(*site.place) or "")
+            return moment.mask if discarded else 0
         key = (moment.launch, moment.block)
         if key not in self._unused:
             text = "SELECT warp, instruction, mask FROM stored.unused_loads WHERE launch = ? AND block = ?"
-            self._unused[key] = {(w, i): mask for w, i, mask in self.catalog.db.execute(text, key).fetchall()}
+            rows = self.catalog.db.execute(text, key).fetchall()
+            self._unused[key] = {(warp, instruction): mask for warp, instruction, mask in rows}
         return self._unused[key].get((moment.warp, site.instruction), 0)

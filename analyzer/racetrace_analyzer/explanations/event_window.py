@@ -13,6 +13,7 @@ from racetrace_analyzer.explanations.moments import (
     BLOCK_BARRIERS,
     CLUSTER_BARRIERS,
     MBARRIERS,
+    NEVER,
     WAITS,
     Moment,
 )
@@ -45,16 +46,18 @@ class EventWindow:
     @cached_property
     def scope(self) -> Scope:
         """The narrowest that covers both sides."""
-        launch, one, other = self.reader.catalog.launches[self.first.launch], self.first.block, self.second.block
-        return (
-            Scope.CTA
-            if one == other
-            else Scope.CLUSTER
-            if launch.cluster_of(one) == launch.cluster_of(other)
-            else Scope.GPU
-        )
+        if self.first.block == self.second.block:
+            return Scope.CTA
+        cluster_of = self.reader.catalog.launches[self.first.launch].cluster_of
+        return Scope.CLUSTER if cluster_of(self.first.block) == cluster_of(self.second.block) else Scope.GPU
 
-    def history(self, thread: Event, after: int = -1, before: int = 1 << 62) -> list[Moment]:
+    def site(self, of: Moment | Event) -> Site:
+        return self.sites[of.site]
+
+    def is_too_narrow(self, moment: Moment) -> bool:
+        return self.site(moment).scope < self.scope
+
+    def history(self, thread: Event, after: int = -1, before: int = NEVER) -> list[Moment]:
         return [moment for moment in self.moments if after < moment.seq < before and moment.by(thread)]
 
     def channel(self, moment: Moment) -> Hashable | None:
@@ -65,7 +68,8 @@ class EventWindow:
             return "warp", moment.block, moment.warp, self._warp_rounds[moment]
         if moment.kind in CLUSTER_BARRIERS or moment.kind in MBARRIERS:
             cluster = self.reader.catalog.launches[moment.launch].cluster_of(moment.block)
-            return "cluster", cluster, moment.target * (moment.kind in MBARRIERS), moment.phase
+            mbarrier = moment.target if moment.kind in MBARRIERS else 0
+            return "cluster", cluster, mbarrier, moment.phase
         return None
 
     def links(self, sender: list[Moment], receiver: list[Moment]) -> list[tuple[Moment, Moment]]:
@@ -89,7 +93,8 @@ class EventWindow:
     @cached_property
     def _warp_rounds(self) -> dict[Moment, int]:
         """Lanes may meet at a __syncwarp from different instructions, and then have a row each."""
-        rounds, pending = {}, dict[tuple[int, int, int], tuple[int, int]]()
+        rounds: dict[Moment, int] = {}
+        pending: dict[tuple[int, int, int], tuple[int, int]] = {}
         for moment in (moment for moment in self.moments if moment.kind == SyncKind.WARP_SYNC):
             key = (moment.block, moment.warp, moment.target)
             rounds[moment], lanes = pending.pop(key, (moment.seq, 0))

@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import dropwhile
+from typing import NamedTuple
 
 from racetrace_analyzer.catalog import Event
 from racetrace_analyzer.explanations.event_reader import Location
 from racetrace_analyzer.explanations.event_window import EventWindow
 from racetrace_analyzer.explanations.moments import ACCESS, BLOCK_BARRIERS, GROUPED, Moment
-from racetrace_trace.vocabulary import Covers, Scope, SyncKind
+from racetrace_trace.vocabulary import Covers, Scope, SyncKind, lanes_of
 
 _MAX_FLAGS = 16
 
@@ -24,7 +26,7 @@ class Flag:
 
     def too_narrow(self, window: EventWindow) -> list[Moment]:
         parts = dict.fromkeys(part for part in (self.release, self.write, self.read, self.acquire) if part)
-        return [part for part in parts if window.sites[part.site].scope < window.scope]
+        return [part for part in parts if window.is_too_narrow(part)]
 
 
 def flag_between(window: EventWindow) -> Flag | None:
@@ -43,50 +45,64 @@ def last_flag_before(window: EventWindow) -> Flag | None:
     return max(flags, key=lambda flag: flag.write.seq, default=None)
 
 
+class _LaneAccess(NamedTuple):
+    moment: Moment
+    thread: Event
+    location: Location
+
+
 def _flags(window: EventWindow, sender: Event, receiver: Event, times: range) -> Iterator[Flag]:
-    """Between blocks, one thread often signals for all, so any thread of the block counts."""
-    sites, reader, apart = window.sites, window.reader, sender.block != receiver.block
-    racing = {sites[event.site].place for event in window.events}
-    strong = [
-        m for m in window.moments if m.kind == ACCESS and sites[m.site].scope and sites[m.site].place not in racing
-    ]
-    reader.load_patterns(strong)
-
-    def lanes(side: Event, moments: list[Moment]) -> Iterator[tuple[Moment, Event, Location]]:
-        """The side's own thread comes last."""
-        for own in (False, True) if apart else (True,):
-            for moment in (moment for moment in moments if moment.block == side.block):
-                for lane, location in reader.locations(moment):
-                    if own == ((moment.warp, lane) == (side.warp, side.lane)):
-                        yield moment, replace(side, warp=moment.warp, lane=lane), location
-
-    reads = {
-        location: (read, observer)
-        for read, observer, location in lanes(
-            receiver, [m for m in strong if sites[m.site].observes and m.seq < receiver.seq]
-        )
-        if not reader.unused_lanes(read, sites[read.site]) >> observer.lane & 1
-    }
+    """`times` are those at which the flag may have been raised."""
+    racing = {window.site(event).place for event in window.events}
+    strong = [m for m in window.moments if m.kind == ACCESS and window.site(m).scope]
+    strong = [m for m in strong if window.site(m).place not in racing]
+    window.reader.load_patterns(strong)
+    # Between blocks, one thread often signals for all, so any thread of the block counts.
+    whole_block = sender.block != receiver.block
+    loads = [m for m in strong if window.site(m).observes and m.seq < receiver.seq]
+    stores = [m for m in strong if window.site(m).writes and m.seq in times]
+    reads = {read.location: read for read in _lanes(window, receiver, loads, whole_block) if _is_used(window, read)}
     writes = [
-        (write, writer, location)
-        for write, writer, location in lanes(sender, [m for m in strong if sites[m.site].writes and m.seq in times])
-        if location in reads and reads[location][0].seq > write.seq
+        write
+        for write in _lanes(window, sender, stores, whole_block)
+        if write.location in reads and reads[write.location].moment.seq > write.moment.seq
     ]
-    for write, writer, location in sorted(writes, key=lambda found: found[1] != sender)[:_MAX_FLAGS]:
-        read, observer = reads[location]
-        earlier, later = window.history(writer, sender.seq, write.seq), window.history(observer, read.seq, receiver.seq)
-        if writer != sender:
-            earlier = _from_first_barrier(earlier)
-        if observer != receiver:
-            later = _from_first_barrier(later[::-1])
-        if (writer == sender or earlier) and (observer == receiver or later):
-            releases = [m for m in (*filter(_is_fence, earlier), write) if sites[m.site].semantics.releases]
-            acquires = [m for m in (read, *filter(_is_fence, later)) if sites[m.site].semantics.acquires]
-            yield Flag(write, read, _widest(window, releases), _widest(window, acquires))
+    for write in sorted(writes, key=lambda write: write.thread != sender)[:_MAX_FLAGS]:
+        if flag := _flag(window, sender, write, reads[write.location], receiver):
+            yield flag
+
+
+def _lanes(window: EventWindow, side: Event, moments: list[Moment], whole_block: bool) -> list[_LaneAccess]:
+    """The side's own thread comes last."""
+    lanes = [
+        _LaneAccess(moment, replace(side, warp=moment.warp, lane=lane), location)
+        for moment in moments
+        if moment.block == side.block
+        for lane, location in window.reader.locations(moment)
+        if whole_block or (moment.warp, lane) == (side.warp, side.lane)
+    ]
+    return sorted(lanes, key=lambda access: access.thread == side)
+
+
+def _is_used(window: EventWindow, read: _LaneAccess) -> bool:
+    return read.thread.lane not in lanes_of(window.reader.unused_lanes(read.moment, window.site(read.moment)))
+
+
+def _flag(window: EventWindow, sender: Event, write: _LaneAccess, read: _LaneAccess, receiver: Event) -> Flag | None:
+    """Another thread stands for a side only if a barrier lies between the two."""
+    earlier = window.history(write.thread, sender.seq, write.moment.seq)
+    later = window.history(read.thread, read.moment.seq, receiver.seq)
+    if write.thread != sender and not (earlier := _from_first_barrier(earlier)):
+        return None
+    if read.thread != receiver and not (later := _from_first_barrier(later[::-1])):
+        return None
+    releases = [m for m in (*filter(_is_fence, earlier), write.moment) if window.site(m).semantics.releases]
+    acquires = [m for m in (read.moment, *filter(_is_fence, later)) if window.site(m).semantics.acquires]
+    return Flag(write.moment, read.moment, _widest(window, releases), _widest(window, acquires))
 
 
 def _from_first_barrier(moments: list[Moment]) -> list[Moment]:
-    return moments[next((i for i, moment in enumerate(moments) if moment.kind in BLOCK_BARRIERS), len(moments)) :]
+    return list(dropwhile(lambda moment: moment.kind not in BLOCK_BARRIERS, moments))
 
 
 def _is_fence(moment: Moment) -> bool:
@@ -94,7 +110,7 @@ def _is_fence(moment: Moment) -> bool:
 
 
 def _widest(window: EventWindow, moments: list[Moment]) -> Moment | None:
-    return max(moments, key=lambda moment: min(window.sites[moment.site].scope, Scope.GPU), default=None)
+    return max(moments, key=lambda moment: min(window.site(moment).scope, Scope.GPU), default=None)
 
 
 @dataclass(frozen=True)
@@ -110,7 +126,8 @@ class Flight:
     @property
     def in_time(self) -> list[Moment]:
         """The waits that the second side comes after."""
-        return [wait for wait in self.waits if wait.seq < (self.handovers[-1].seq if self.handovers else self.end)]
+        deadline = self.handovers[-1].seq if self.handovers else self.end
+        return [wait for wait in self.waits if wait.seq < deadline]
 
     def newer_groups(self, moment: Moment) -> int:
         """The largest count with which a wait at this moment covers the operation; -1 if it is not committed."""
@@ -121,11 +138,11 @@ class Flight:
 
 
 def flight_of(window: EventWindow) -> Flight | None:
-    first, second, engine = window.first, window.second, window.sites[window.first.site].engine
+    first, second, engine = window.first, window.second, window.site(window.first).engine
     if engine not in GROUPED:
         return None
     issuer = window.history(first, after=first.seq)
-    grouped = [moment for moment in issuer if window.sites[moment.site].engine == engine]
+    grouped = [moment for moment in issuer if window.site(moment).engine == engine]
     handovers = [moment for moment in issuer if moment.is_(second)][:1]
     if handovers and not engine.warp_wide and first.lane != second.lane:
         handovers = []

@@ -4,13 +4,11 @@ from functools import cached_property
 
 from racetrace_analyzer.catalog import Catalog
 from racetrace_analyzer.checks.missing_edge import HostWords
-from racetrace_analyzer.explanations.story import abridged, grouped
+from racetrace_analyzer.explanations.story import STEPS_AFTER, abridged, grouped
 from racetrace_analyzer.findings import Explanation, Finding, Step
 from racetrace_analyzer.ordering.streams import HostCall
 from racetrace_analyzer.streams.search import StreamSearch
 from racetrace_trace.vocabulary import CallKind
-
-_STEPS_AFTER = 3
 
 
 class HostStories:
@@ -55,4 +53,4 @@ class HostStories:
         before = [self._step(call) for call in own if start < call.call < side.call]
         later = [self._step(call) for call in own if side.call < call.call < end]
         this = self._step(side, f"this {self.action(side)} in {self.words.stream(side)}")
-        return (*abridged(before), this, *grouped(later)[:_STEPS_AFTER])
+        return (*abridged(before), this, *grouped(later)[:STEPS_AFTER])

@@ -8,6 +8,8 @@ from racetrace_analyzer.queries import Database, Relation, query
 from racetrace_trace.vocabulary import WARP_SIZE, Engine, SyncKind
 
 ACCESS = -1
+NEVER = 1 << 62
+"""A seq after all others."""
 BLOCK_BARRIERS = (SyncKind.BLOCK_SYNC, SyncKind.BARRIER_SYNC, SyncKind.BARRIER_ARRIVE)
 CLUSTER_BARRIERS = (SyncKind.CLUSTER_ARRIVE, SyncKind.CLUSTER_WAIT)
 MBARRIERS = tuple(kind for kind in SyncKind if kind.name.startswith("MBARRIER"))
@@ -37,9 +39,12 @@ class Moment(NamedTuple):
     pattern: int = 0
     unchanged: int = 0
 
+    def has_lane(self, lane: int) -> bool:
+        return bool(self.mask >> lane & 1)
+
     def by(self, event: Event) -> bool:
         """Whether the event's thread took part."""
-        return self.warp == event.warp and self.block == event.block and bool(self.mask >> event.lane & 1)
+        return self.warp == event.warp and self.block == event.block and self.has_lane(event.lane)
 
     def is_(self, event: Event) -> bool:
         return self.seq == event.seq and self.site == event.site and self.by(event)

@@ -2,16 +2,18 @@
 
 from collections.abc import Iterator
 
+from racetrace_analyzer.catalog import Event
 from racetrace_analyzer.explanations.actions import mnemonic
 from racetrace_analyzer.explanations.event_window import EventWindow
-from racetrace_analyzer.explanations.handoffs import flag_between, flight_of
-from racetrace_analyzer.explanations.moments import ACCESS, GROUPED, Moment
+from racetrace_analyzer.explanations.handoffs import Flight, flag_between, flight_of
+from racetrace_analyzer.explanations.moments import ACCESS, GROUPED, NEVER, Moment
 from racetrace_analyzer.findings import Miss, NearMiss
 from racetrace_analyzer.words import capital, line_name, plural
 from racetrace_trace.vocabulary import Covers, Engine, Proxy, Role, Scope, Semantics, SyncKind
 
 _SCOPES = {Scope.CTA: "its own block", Scope.CLUSTER: "its own cluster"}
 _VOTES = (Role.SHUFFLE, Role.VOTE, Role.ELECT)
+_SPLIT_ARRIVALS = (SyncKind.BARRIER_ARRIVE, SyncKind.MBARRIER_ARRIVE, SyncKind.CLUSTER_ARRIVE)
 
 
 def near_miss(window: EventWindow) -> NearMiss | None:
@@ -22,7 +24,7 @@ def near_miss(window: EventWindow) -> NearMiss | None:
 
 def _name(window: EventWindow, moment: Moment) -> str:
     step = window.step(moment)
-    return f"the {step.action} at {line_name(step.file, step.line, window.sites[window.first.site].stack[-1].file)}"
+    return f"the {step.action} at {line_name(step.file, step.line, window.site(window.first).stack[-1].file)}"
 
 
 def _miss(window: EventWindow, kind: Miss, moment: Moment, rest: str) -> NearMiss:
@@ -34,55 +36,60 @@ def _miss(window: EventWindow, kind: Miss, moment: Moment, rest: str) -> NearMis
 def _waits(window: EventWindow) -> Iterator[NearMiss]:
     if not (flight := flight_of(window)):
         return
-    site, second = window.sites[window.first.site], window.second
-    operation, in_time = mnemonic(site.opcode), flight.in_time
-    epoch = issue.epoch if (issue := window.moment_of(window.first)) else 0
-    covering = [wait for wait in flight.waits if flight.covers(wait)]
-    theirs = [
-        moment
-        for moment in window.history(second, before=second.seq)
-        if moment.kind == SyncKind.GROUP_WAIT and window.sites[moment.site].engine == site.engine
-        if not moment.by(window.first)
-    ]
+    site, in_time = window.site(window.first), flight.in_time
+    operation = mnemonic(site.opcode)
     if in_time and not any(map(flight.covers, in_time)):
-        wait = min(reversed(in_time), key=lambda wait: wait.number - flight.newer_groups(wait))
-        if (newer := flight.newer_groups(wait)) < 0:
-            yield _miss(
-                window, Miss.COMMIT_MISSING, wait, f"does not cover the {operation}, which is not yet committed."
-            )
-        short = "one group" if wait.number - newer == 1 else plural(wait.number - newer, "group")
-        yield _miss(
-            window, Miss.WAIT_SHORT, wait, f"is {short} short: covering the {operation} takes a count of {newer}."
-        )
+        yield _short_wait(window, flight, operation)
     elif in_time and flight.handovers:
         if all(wait.target for wait in in_time) and site.writes:
-            yield _miss(
-                window, Miss.WAIT_SHORT, in_time[-1], "frees only the source. The writes may still be in flight."
-            )
-    elif theirs and not (flight.handovers and flight.handovers[-1].kind == ACCESS) and theirs[-1].epoch >= epoch:
-        yield _wrong_thread(window, theirs[-1], operation)
-    elif covering and flight.handovers:
+            rest = "frees only the source. The writes may still be in flight."
+            yield _miss(window, Miss.WAIT_SHORT, in_time[-1], rest)
+    elif wait := _wait_of_second(window, flight):
+        yield _wrong_thread(window, wait, operation)
+    elif flight.handovers and (wait := next(filter(flight.covers, flight.waits), None)):
         rest = f"would cover the {operation}, but comes after {_name(window, flight.handovers[-1])}."
-        yield _miss(window, Miss.WAIT_TOO_LATE, covering[0], rest)
+        yield _miss(window, Miss.WAIT_TOO_LATE, wait, rest)
+
+
+def _short_wait(window: EventWindow, flight: Flight, operation: str) -> NearMiss:
+    """The wait that comes closest to covering the operation."""
+    wait = min(reversed(flight.in_time), key=lambda wait: wait.number - flight.newer_groups(wait))
+    if (newer := flight.newer_groups(wait)) < 0:
+        return _miss(window, Miss.COMMIT_MISSING, wait, f"does not cover the {operation}, which is not yet committed.")
+    short = "one group" if wait.number - newer == 1 else plural(wait.number - newer, "group")
+    return _miss(window, Miss.WAIT_SHORT, wait, f"is {short} short: covering the {operation} takes a count of {newer}.")
+
+
+def _wait_of_second(window: EventWindow, flight: Flight) -> Moment | None:
+    """The second side's last wait for the same engine, if it is another thread's and no older than the operation."""
+    if flight.handovers and flight.handovers[-1].kind == ACCESS:
+        return None
+    history = window.history(window.second, before=window.second.seq)
+    waits = [m for m in history if _waits_for(window, m, window.first) and not m.by(window.first)]
+    issue = window.moment_of(window.first)
+    epoch = issue.epoch if issue else 0
+    return waits[-1] if waits and waits[-1].epoch >= epoch else None
+
+
+def _waits_for(window: EventWindow, moment: Moment, operation: Event) -> bool:
+    return moment.kind == SyncKind.GROUP_WAIT and window.site(moment).engine == window.site(operation).engine
 
 
 def _own_wait(window: EventWindow) -> Iterator[NearMiss]:
     """The first side ran ahead of the other's operation, having waited for its own copy of the same one."""
-    first, second, issue = window.first, window.second, window.moment_of(window.second)
-    site = window.sites[second.site]
+    first, second = window.first, window.second
+    site, issue = window.site(second), window.moment_of(second)
     if not issue or site.engine not in GROUPED or first.thread == second.thread:
         return
-    mine, theirs = (
-        [
-            m
-            for m in window.history(side, before=side.seq + 1)
-            if (m.site, m.kind, m.epoch) == (site.id, ACCESS, issue.epoch)
-        ]
-        for side in (first, second)
-    )
-    if len({moment.seq for moment in mine}) >= len({moment.seq for moment in theirs}):
-        for wait in window.history(first, mine[-1].seq, first.seq):
-            if wait.kind == SyncKind.GROUP_WAIT and window.sites[wait.site].engine == site.engine:
+
+    def issued_by(side: Event) -> set[int]:
+        history = window.history(side, before=side.seq + 1)
+        return {m.seq for m in history if (m.site, m.kind, m.epoch) == (site.id, ACCESS, issue.epoch)}
+
+    mine = issued_by(first)
+    if mine and len(mine) >= len(issued_by(second)):
+        for wait in window.history(first, max(mine), first.seq):
+            if _waits_for(window, wait, second):
                 yield _wrong_thread(window, wait, mnemonic(site.opcode))
 
 
@@ -94,11 +101,12 @@ def _wrong_thread(window: EventWindow, wait: Moment, operation: str) -> NearMiss
 def missing_proxy_fence(window: EventWindow) -> Moment | None:
     """If the accesses are ordered and only a proxy fence can be missing, the last step that orders them."""
     first, second = window.first, window.second
-    one, other = window.sites[first.site], window.sites[second.site]
+    one, other = window.site(first), window.site(second)
     if one.proxy != Proxy.GENERIC or other.proxy != Proxy.ASYNC:
         return None
-    flight = flight_of(window)
-    done = next((wait.seq for wait in flight.waits if flight.covers(wait)), second.seq) if flight else first.seq
+    done = first.seq
+    if flight := flight_of(window):
+        done = next((wait.seq for wait in flight.waits if flight.covers(wait)), second.seq)
     later = window.history(first, done, second.seq + 1)
     links = window.links(later, window.history(second, done, second.seq))
     return links[0][0] if links else next((moment for moment in later if moment.is_(second)), None)
@@ -121,9 +129,8 @@ def _flags(window: EventWindow) -> Iterator[NearMiss]:
         rest = f"signals {_name(window, flag.read)}, but neither has a fence, so they order no other memory."
         yield _miss(window, Miss.FENCES_MISSING, flag.write, rest)
     elif not flag.release:
-        yield _miss(
-            window, Miss.RELEASE_MISSING, flag.write, "signals the other side, but no releasing fence precedes it."
-        )
+        rest = "signals the other side, but no releasing fence precedes it."
+        yield _miss(window, Miss.RELEASE_MISSING, flag.write, rest)
     elif not flag.acquire:
         rest = f"sees what {_name(window, flag.release)} released, but no acquiring fence follows it."
         yield _miss(window, Miss.ACQUIRE_MISSING, flag.read, rest)
@@ -131,10 +138,10 @@ def _flags(window: EventWindow) -> Iterator[NearMiss]:
 
 def narrow_atomics(window: EventWindow) -> list[Moment]:
     """The racing accesses, if they would be morally strong at a wider scope."""
-    if not all(window.sites[event.site].scope for event in window.events):
+    if not all(window.site(event).scope for event in window.events):
         return []
     racing = [moment for moment in window.moments if moment.kind == ACCESS and any(map(moment.is_, window.events))]
-    return [moment for moment in racing if window.sites[moment.site].scope < window.scope]
+    return [moment for moment in racing if window.is_too_narrow(moment)]
 
 
 def _atomics(window: EventWindow) -> Iterator[NearMiss]:
@@ -142,21 +149,20 @@ def _atomics(window: EventWindow) -> Iterator[NearMiss]:
 
 
 def _too_narrow(window: EventWindow, moment: Moment) -> NearMiss:
-    reach = _SCOPES.get(window.sites[moment.site].scope, "its own thread")
+    reach = _SCOPES.get(window.site(moment).scope, "its own thread")
     return _miss(window, Miss.SCOPE_TOO_NARROW, moment, f"covers only {reach}, and the other side is outside it.")
 
 
 def _relaxed_arrivals(window: EventWindow) -> Iterator[NearMiss]:
     """The second side waited for the first, which released nothing on the way."""
     first, second = window.first, window.second
-    if window.sites[first.site].engine.asynchronous:
+    if window.site(first).engine.asynchronous:
         return
     later = window.history(first, first.seq, second.seq)
     fences = [m.seq for m in later if m.kind == SyncKind.FENCE and m.target == Covers.ALL]
     arrivals = [arrival for arrival, _ in window.links(later, window.history(second, first.seq, second.seq))]
     if arrivals and all(
-        window.sites[m.site].semantics == Semantics.RELAXED and m.seq < min(fences, default=second.seq)
-        for m in arrivals
+        window.site(m).semantics == Semantics.RELAXED and m.seq < min(fences, default=second.seq) for m in arrivals
     ):
         yield _miss(window, Miss.RELEASE_MISSING, arrivals[0], "is relaxed, so it orders no memory.")
 
@@ -165,12 +171,10 @@ def _early_arrivals(window: EventWindow) -> Iterator[NearMiss]:
     """A side arrived at a barrier that the other waits on, and only then made its access."""
     for side, other in ((window.first, window.second), (window.second, window.first)):
         syncs = [moment for moment in window.history(side, before=side.seq) if window.channel(moment)]
-        splits = (SyncKind.BARRIER_ARRIVE, SyncKind.MBARRIER_ARRIVE, SyncKind.CLUSTER_ARRIVE)
-        if window.sites[side.site].engine != Engine.BULK and syncs and syncs[-1].kind in splits:
+        if window.site(side).engine != Engine.BULK and syncs and syncs[-1].kind in _SPLIT_ARRIVALS:
             for arrival, _ in window.links(syncs[-1:], window.history(other, before=other.seq)):
-                yield _miss(
-                    window, Miss.ARRIVE_TOO_EARLY, arrival, "lets the other side go on before its own access is made."
-                )
+                rest = "lets the other side go on before its own access is made."
+                yield _miss(window, Miss.ARRIVE_TOO_EARLY, arrival, rest)
 
 
 def _lookalikes(window: EventWindow) -> Iterator[NearMiss]:
@@ -180,12 +184,12 @@ def _lookalikes(window: EventWindow) -> Iterator[NearMiss]:
     orders = [(first, second)] if same_warp else [(first, second), (second, first)]
     for earlier, later in orders:
         passed = {moment.site for moment in window.history(later, before=later.seq) if moment.kind != ACCESS}
-        following = window.history(earlier, earlier.seq, second.seq if same_warp else 1 << 62)
+        following = window.history(earlier, earlier.seq, second.seq if same_warp else NEVER)
         for moment in following:
-            site = window.sites[moment.site]
+            site = window.site(moment)
             if moment.kind == SyncKind.BLOCK_SYNC and window.scope == Scope.CTA:
                 break
-            if moment.kind == ACCESS or moment.site not in passed or window.sites[earlier.site].engine.asynchronous:
+            if moment.kind == ACCESS or moment.site not in passed or window.site(earlier).engine.asynchronous:
                 continue
             if site.role in _VOTES and moment.by(later):
                 yield _miss(window, Miss.NOT_A_BARRIER, moment, "makes the lanes meet, but orders no memory.")
@@ -195,6 +199,5 @@ def _lookalikes(window: EventWindow) -> Iterator[NearMiss]:
             elif moment.kind == SyncKind.BLOCK_SYNC:
                 yield _miss(window, Miss.SCOPE_TOO_NARROW, moment, "covers only its own block.")
             elif moment.kind == SyncKind.FENCE:
-                yield _miss(
-                    window, Miss.NOT_A_BARRIER, moment, "makes no thread wait. A fence needs a flag to order anything."
-                )
+                rest = "makes no thread wait. A fence needs a flag to order anything."
+                yield _miss(window, Miss.NOT_A_BARRIER, moment, rest)

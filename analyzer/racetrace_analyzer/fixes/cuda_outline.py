@@ -15,9 +15,11 @@ from racetrace_analyzer.fixes.outline import Body, Statement
 
 _VARYING = 0
 _FUNCTIONS = ("function_definition", "lambda_expression")
-_LOOPS = ("for_statement", "while_statement", "do_statement", "for_range_loop", "function_definition")
+_CONDITIONED_LOOPS = ("for_statement", "while_statement", "do_statement")
+_LOOPS = (*_CONDITIONED_LOOPS, "for_range_loop", "function_definition")
 """A macro that stands for the head of a loop reads like the head of a function."""
-_ESCAPES = ("return_statement", "goto_statement", "labeled_statement")
+_EXITS = ("return_statement", "goto_statement")
+_ESCAPES = (*_EXITS, "labeled_statement")
 _SKIPS = ("break_statement", "continue_statement")
 _CONDITIONALS = ("preproc_if", "preproc_ifdef", "preproc_else", "preproc_elif", "preproc_elifdef")
 _PURE = re.compile(r"(std::|::)?(min|max|abs|ceil_?div|cdiv|static_cast<.*>|u?int\w*|unsigned|size_t)")
@@ -76,6 +78,19 @@ def _name_in(node: Node | None) -> str:
     return _text(next((inner for inner in _walk(node) if inner.type == "identifier"), None) if node else None)
 
 
+def _is_prefixed(node: Node, operator: str) -> bool:
+    return node.type == "pointer_expression" and _text(node).startswith(operator)
+
+
+def _may_vary(node: Node) -> bool:
+    """Whether it reads memory, calls an unknown function, or did not parse."""
+    if node.type == "field_expression":
+        return _text(node.child_by_field_name("operator")) == "->"
+    if node.type == "call_expression":
+        return not _PURE.fullmatch(_text(node.child_by_field_name("function")))
+    return node.type in ("subscript_expression", "ERROR") or _is_prefixed(node, "*")
+
+
 def _members(node: Node) -> Iterator[Node]:
     """The statements of a block, with those of every branch of an #if."""
     skipped = (node.child_by_field_name("condition"), node.child_by_field_name("name"))
@@ -127,15 +142,17 @@ class _Function:
         return varying
 
     def _body(self, node: Node, names: _Names, control: _Control, loops: _Control) -> Body:
-        braced, names, control = node.type == "compound_statement", names.new_child(), [*control, set(self._left_early)]
-        body, start, unsure = Body([], _first(node), _last(node), once=not loops), None, False
+        names, control = names.new_child(), [*control, set(self._left_early)]
+        body = Body([], _first(node), _last(node), once=not loops)
+        start, unsure = None, False
         self._bodies.append((body, control))
-        for member in _members(node) if braced else [node]:
+        for member in _members(node) if node.type == "compound_statement" else [node]:
             if member.type == "preproc_call":  # A pragma belongs to the statement after it.
                 start = start or _first(member)
                 continue
             statement = self._statement(member, names, control, loops, unsure)
-            statement.first, start, unsure = start or statement.first, None, member.has_error
+            statement.first = start or statement.first
+            start, unsure = None, member.has_error
             body.statements.append(statement)
             if member.is_error and "{" in _text(member):
                 body.opens = body.closes
@@ -159,8 +176,9 @@ class _Function:
         for head in (child for child in node.named_children if node not in parts and child.type != "else_clause"):
             if head not in parts:
                 self._effects(head, names, [*control, condition])
-                condition |= self._reads(head, names) if head == node.child_by_field_name("condition") else set()
-        if statement.loops and node.type not in _LOOPS[:3]:
+                if head == node.child_by_field_name("condition"):
+                    condition |= self._reads(head, names)
+        if statement.loops and node.type not in _CONDITIONED_LOOPS:
             condition.add(_VARYING)
         inner_loops = [*loops, condition] if statement.loops else loops
         statement.bodies = [self._body(part, names, [*control, condition], inner_loops) for part in parts if part]
@@ -172,7 +190,7 @@ class _Function:
     def _simple(self, node: Node, statement: Statement, names: _Names, control: _Control, loops: _Control) -> None:
         """A switch counts as one too: nothing is inserted inside it."""
         kinds = [inner.type for inner in _walk(node)]
-        opaque = node.type not in ("expression_statement", "declaration", *_ESCAPES[:2], *_SKIPS)
+        opaque = node.type not in ("expression_statement", "declaration", *_EXITS, *_SKIPS)
         statement.guarded, statement.loops = opaque, any(kind in _LOOPS for kind in kinds)
         statement.stores_once = kinds.count("assignment_expression") + kinds.count("update_expression") == 1
         self._effects(node, names, [*control, {_VARYING}] if opaque else control)
@@ -193,17 +211,15 @@ class _Function:
                 for declarator in inner.children_by_field_name("declarator"):
                     value = declarator.child_by_field_name("value")
                     names[_name_in(declarator)] = declarator.id
-                    reads = (
-                        {_VARYING} if "__shared__" in _text(inner) else self._reads(value, names) if value else set()
-                    )
+                    reads = self._reads(value, names) if value else set()
+                    if "__shared__" in _text(inner):
+                        reads = {_VARYING}
                     self._flows.append((declarator.id, reads, []))
             elif inner.type in ("assignment_expression", "update_expression"):
                 target = field("left") or field("argument")
                 if target and target.type != "subscript_expression" and not _text(target).startswith("*"):
                     self._assign(_name_in(target), self._reads(inner, names), names, control)
-            elif inner.type == "gnu_asm_output_operand" or (
-                inner.type == "pointer_expression" and _text(inner)[0] == "&"
-            ):
+            elif inner.type == "gnu_asm_output_operand" or _is_prefixed(inner, "&"):
                 self._assign(_name_in(inner), {_VARYING}, names, control)
 
     def _assign(self, name: str, reads: set[int], names: _Names, control: _Control) -> None:
@@ -220,14 +236,6 @@ class _Function:
         for inner in _walk(node):
             if inner.type == "identifier":
                 reads.add(self._variable(_text(inner), names))
-            elif (
-                inner.type in ("subscript_expression", "ERROR")
-                or (inner.type == "pointer_expression" and _text(inner)[0] == "*")
-                or (inner.type == "field_expression" and _text(inner.child_by_field_name("operator")) == "->")
-                or (
-                    inner.type == "call_expression"
-                    and not _PURE.fullmatch(_text(inner.child_by_field_name("function")))
-                )
-            ):
+            elif _may_vary(inner):
                 reads.add(_VARYING)
         return reads

@@ -19,7 +19,8 @@ def written_fix(sources: Sources, changes: Proposal, home: str, checked: str) ->
         number, change = numbered
         if isinstance(change, Rewrite):
             return change.line, 2, 0
-        return edit_of(sources, change).line, not change.point.after, number if change.point.after else -number
+        point = change.point
+        return (point.beside + 1, 0, number) if point.after else (point.beside, 1, -number)
 
     edits = [(change, edit_of(sources, change)) for _, change in sorted(enumerate(changes), key=source_order)]
     message = ", and ".join(_phrase(change, edit, home) for change, edit in edits)
@@ -36,14 +37,15 @@ def edit_of(sources: Sources, change: Insert | Rewrite) -> Edit:
     if point.language == Language.TRITON:
         alias = _TRITON_ALIAS.search("\n".join(lines))
         text = text.replace("tl.", f"{alias[1] if alias else 'triton.language'}.")
-    line = point.statement.last + 1 if point.after else point.statement.first
-    return Edit(Change.INSERT, point.file, line, model[: len(model) - len(model.lstrip())] + text)
+    line = point.beside + 1 if point.after else point.beside
+    indent = model.removesuffix(model.lstrip())
+    return Edit(Change.INSERT, point.file, line, indent + text)
 
 
 def _phrase(change: Insert | Rewrite, edit: Edit, home: str) -> str:
     if isinstance(change, Rewrite):
         what = f"lower the count to {change.counts[1]}" if change.counts else "widen the scope"
         return f"{what} at {line_name(edit.file, edit.line, home)}"
-    place = line_name(edit.file, edit.line - change.point.after, home)
+    place = line_name(edit.file, change.point.beside, home)
     name = re.sub(r'^asm volatile\("(.*)" :::.*', r"\1", edit.text.strip()).rstrip(";").replace(";", " and")
     return f"insert {name} {'after' if change.point.after else 'before'} {place}"

@@ -5,6 +5,7 @@ from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
+from typing import NamedTuple
 
 import pyarrow as pa
 
@@ -16,12 +17,29 @@ from racetrace_analyzer.fixes.instructions import Instruction, Team
 from racetrace_analyzer.fixes.recording import Recording, WarpKey
 from racetrace_analyzer.fixes.sources import Point
 from racetrace_analyzer.fixes.visits import Strand, Visits
-from racetrace_trace.vocabulary import MAX_CLUSTER, Role, SyncKind
+from racetrace_trace.vocabulary import MAX_CLUSTER, Role, SyncKind, lanes_of
 
-_Time = tuple[int, int, int]
-"""The old seq up to which an event is held back, its place among the events held until then, and its own old seq."""
 _LATE = 1 << 40
 """Block-wide rounds are numbered from here, clear of the rounds that only some warps took part in."""
+
+
+class _Time(NamedTuple):
+    """An event's place in the new order."""
+
+    held_until: int
+    """An old seq."""
+    turn: int
+    """Among the events that are held until then."""
+    order: int
+
+
+class _Use(NamedTuple):
+    """Of a barrier or a polled location."""
+
+    event: int
+    channel: Hashable
+    signals: bool
+    """Otherwise it only waits."""
 
 
 class Unreached(Exception):
@@ -42,7 +60,7 @@ class Insertion:
             strand.passed[index]
             for strand in self._strands
             for event in (first, second)
-            if strand.warp == (event.launch, event.block, event.warp) and strand.mask >> event.lane & 1
+            if strand.warp == (event.launch, event.block, event.warp) and event.lane in lanes_of(strand.mask)
             for index in strand.passed
             if self.recording.moments[index].is_(event)
         }
@@ -50,8 +68,7 @@ class Insertion:
 
     def apply(self) -> Recording:
         recording, sites = self.recording, []
-        anchor = self.point.statement
-        frame = Frame(self.point.file, anchor.last if self.point.after else anchor.first, "")
+        frame = Frame(self.point.file, self.point.beside, "")
         for part in self.instruction.parts:
             sites.append(max(recording.sites) + 1)
             facts = {name: getattr(part, name) for name in ("opcode", "op", "semantics", "scope", "engine", "proxy")}
@@ -90,7 +107,7 @@ class Insertion:
     def _slipped_in(self, sites: list[int]) -> list[tuple[_Time, Moment]]:
         """An instruction that makes nobody wait goes right after its thread's last event before it."""
         moments = self.recording.moments
-        timed: list[tuple[_Time, Moment]] = [((moment.seq, 0, 0), moment) for moment in moments]
+        timed = [(_Time(moment.seq, 0, 0), moment) for moment in moments]
         places: dict[tuple[int, int, WarpKey], int] = defaultdict(int)
         for strand in (strand for strand in self._strands if strand.passed):
             latest = {count: moments[index].seq for index, count in strand.passed.items()}
@@ -100,11 +117,12 @@ class Insertion:
                 places[seq, count, strand.warp] |= strand.mask
         for (seq, count, warp), mask in places.items():
             for part in range(len(sites)):
-                timed.append(((seq, 1 + count, len(timed)), self._new(sites, part, warp, mask, len(timed))))
+                timed.append((_Time(seq, 1 + count, len(timed)), self._new(sites, part, warp, mask, len(timed))))
         return timed
 
     def _held_back(self, sites: list[int]) -> list[tuple[_Time, Moment]]:
-        recording, passed = self.recording, dict[int, int]()
+        recording = self.recording
+        passed: dict[int, int] = {}
         teams: dict[Hashable, dict[WarpKey, int]] = defaultdict(dict)
         for strand in self._strands:
             teams[self._team(strand.warp)][strand.warp] = strand.total
@@ -118,13 +136,18 @@ class Insertion:
                 rounds[passed[index]][index] = recording.moments[index].seq
             if not rounds:
                 continue
-            total, now = max(totals.values()), min(min(seqs.values()) for seqs in rounds.values()) - 1
+            total = max(totals.values())
+            now = min(min(seqs.values()) for seqs in rounds.values()) - 1
             for count in range(total + 1):
-                times |= {i: (max(seq, now), 2 * count * (seq <= now), seq) for i, seq in rounds[count].items()}
+                # Among those held until one seq, each round's events come between two barriers.
+                for index, seq in rounds[count].items():
+                    times[index] = _Time(now, 2 * count, seq) if seq <= now else _Time(seq, 0, seq)
                 now = max([now, *rounds[count].values()])
-                for part, warp in product(range(len(sites)), totals if count < total else ()):
+                if count == total:
+                    break
+                for part, warp in product(range(len(sites)), totals):
                     moment = self._new(sites, part, warp, recording.lanes(warp), len(added))
-                    added.append(((now, 2 * count + 1, len(added)), moment))
+                    added.append((_Time(now, 2 * count + 1, len(added)), moment))
         self._check_waits(passed, times)
         return [(times[index], moment) for index, moment in enumerate(recording.moments)] + added
 
@@ -132,7 +155,7 @@ class Insertion:
         """A thread must not wait, before the barrier, for something that another does only after it."""
         signalled: dict[Hashable, _Time] = {}
         rounds: dict[Hashable, int] = {}
-        for index, channel, signals in self._dependencies():
+        for index, channel, signals in self._uses():
             moment = self.recording.moments[index]
             if times[index] < signalled.get(channel, times[index]):
                 raise Unreached
@@ -143,8 +166,7 @@ class Insertion:
                 if rounds.setdefault(key, passed[index]) != passed[index]:
                     raise Unreached
 
-    def _dependencies(self) -> Iterator[tuple[int, Hashable, bool]]:
-        """Each event on a barrier or a polled location, and whether it signals or only waits."""
+    def _uses(self) -> Iterator[_Use]:
         moments, sites = self.recording.moments, self.recording.sites
         strong = [moment for moment in moments if moment.kind == ACCESS and sites[moment.site].scope]
         self.reader.load_patterns(strong)
@@ -154,14 +176,14 @@ class Insertion:
                 partial = moment.number and moment.kind != SyncKind.BLOCK_SYNC
                 if partial and moment.target == 0 and self.instruction.team == Team.BLOCK:
                     raise Unreached  # The new barrier would mix with the program's own use of barrier 0.
-                yield index, (moment.launch, moment.block, moment.target), moment.kind == SyncKind.BARRIER_ARRIVE
+                yield _Use(index, (moment.launch, moment.block, moment.target), moment.kind == SyncKind.BARRIER_ARRIVE)
             elif moment.kind in MBARRIERS or moment.kind in CLUSTER_BARRIERS:
                 cluster = self.recording.launches[moment.launch].cluster_of(moment.block)
                 waits = moment.kind in (SyncKind.MBARRIER_WAIT, SyncKind.CLUSTER_WAIT)
-                yield index, ("cluster", moment.launch, cluster, moment.target), not waits
+                yield _Use(index, ("cluster", moment.launch, cluster, moment.target), not waits)
             elif moment.kind == ACCESS and polled and sites[moment.site].scope:
                 for location in {at for _, at in self.reader.locations(moment)} & polled:
-                    yield index, ("memory", moment.launch, location), sites[moment.site].writes
+                    yield _Use(index, ("memory", moment.launch, location), sites[moment.site].writes)
 
 
 def _renumbered(recording: Recording, moments: list[Moment]) -> Recording:
@@ -180,7 +202,7 @@ def _renumbered(recording: Recording, moments: list[Moment]) -> Recording:
             if arrived[block] == recording.launches[moment.launch].threads:
                 epochs[block], arrived[block] = epochs[block] + 1, 0
         elif moment.kind in CLUSTER_BARRIERS:
-            lanes = [(*block, moment.warp, lane, moment.kind) for lane in range(32) if moment.mask >> lane & 1]
+            lanes = [(*block, moment.warp, lane, moment.kind) for lane in lanes_of(moment.mask)]
             moment = moment._replace(phase=cluster_rounds[lanes[0]])
             cluster_rounds.update(dict.fromkeys(lanes, moment.phase + 1))
         elif moment.kind == SyncKind.MBARRIER_COMPLETE:

@@ -78,9 +78,10 @@ _TENSOR_WAITS = {
 
 
 def fence(scope: Scope) -> Instruction:
-    opcode, call = ("membar.cta", "__threadfence_block();") if scope == Scope.CTA else ("membar.gl", "__threadfence();")
-    part = Part(opcode, SyncKind.FENCE, Op.FENCE, Semantics.SC, scope if scope == Scope.CTA else Scope.GPU)
-    return Instruction(_texts(f"{opcode};", call), (part,))
+    opcode, call = "membar.cta", "__threadfence_block();"
+    if scope != Scope.CTA:
+        opcode, call, scope = "membar.gl", "__threadfence();", Scope.GPU
+    return Instruction(_texts(f"{opcode};", call), (Part(opcode, SyncKind.FENCE, Op.FENCE, Semantics.SC, scope),))
 
 
 def group_wait(engine: Engine, writes: bool, spared: int) -> Instruction:
@@ -91,7 +92,10 @@ def group_wait(engine: Engine, writes: bool, spared: int) -> Instruction:
         return Instruction(_texts(f"{opcode};"), tuple(Part(opcode, kind, engine=engine) for kind in kinds), Team.WARP)
     commit, wait, team = _GROUPS[engine]
     source_only = engine == Engine.BULK_GROUP and not writes
-    wait += ".read" * source_only
-    parts = (Part(commit, SyncKind.GROUP_COMMIT, engine=engine),) * (spared < 0)
-    parts += (Part(wait, SyncKind.GROUP_WAIT, engine=engine, number=max(spared, 0), target=int(source_only)),)
-    return Instruction(_texts(f"{commit}; " * (spared < 0) + f"{wait} {max(spared, 0)};"), parts, team)
+    if source_only:
+        wait += ".read"
+    waiting = Part(wait, SyncKind.GROUP_WAIT, engine=engine, number=max(spared, 0), target=int(source_only))
+    if spared >= 0:
+        return Instruction(_texts(f"{wait} {spared};"), (waiting,), team)
+    committing = Part(commit, SyncKind.GROUP_COMMIT, engine=engine)
+    return Instruction(_texts(f"{commit}; {wait} 0;"), (committing, waiting), team)

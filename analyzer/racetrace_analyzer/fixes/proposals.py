@@ -18,6 +18,7 @@ from racetrace_analyzer.fixes.sources import Point, Sources
 from racetrace_analyzer.sites import Site
 from racetrace_trace.vocabulary import WARP_SIZE, Scope, SyncKind
 
+_MAX_COMBINATIONS = 4
 _WIDER = (
     (r"\b(__threadfence|atomic[A-Z]\w+?)_block\b", r"\1"),
     (r"\bthread_scope_block\b", "thread_scope_device"),
@@ -51,11 +52,13 @@ class Rewrite:
             for site in recording.sites.values()
             if site.opcode == self.like.opcode and any((f.file, f.line) == (self.file, self.line) for f in site.stack)
         ]
-        for site in here if self.scope else ():
-            recording = recording.with_site(site.id, site.id, scope=self.scope)
+        if self.scope:
+            for site in here:
+                recording = recording.with_site(site.id, site.id, scope=self.scope)
         if not self.counts:
             return recording
-        (old, new), waits = self.counts, {(site.id, SyncKind.GROUP_WAIT) for site in here}
+        old, new = self.counts
+        waits = {(site.id, SyncKind.GROUP_WAIT) for site in here}
         moments = [
             m._replace(number=new) if (m.site, m.kind) in waits and m.number == old else m for m in recording.moments
         ]
@@ -100,8 +103,8 @@ def _barriers(window: EventWindow, sources: Sources, finding: Finding) -> Iterat
     first, second = window.first, window.second
     launch, one, other = (
         window.reader.catalog.launches[first.launch],
-        window.sites[first.site],
-        window.sites[second.site],
+        window.site(first),
+        window.site(second),
     )
     if window.scope == Scope.CLUSTER or finding.kind == Kind.INVALID_ACCESS:
         choices = [instructions.CLUSTER_BARRIER]
@@ -129,23 +132,27 @@ def _waits(window: EventWindow, sources: Sources) -> Iterator[Proposal]:
     """A lower count, or else a new wait as late as can be and sparing as many groups as can be."""
     if not (flight := flight_of(window)):
         return
-    issue, other = window.sites[window.first.site], window.sites[window.second.site]
-    if any(flight.covers(wait) and not (wait.target and issue.writes) for wait in flight.in_time):
+    issue, other = window.site(window.first), window.site(window.second)
+
+    def frees_only_source(wait: Moment) -> bool:
+        return bool(wait.target) and issue.writes
+
+    if any(flight.covers(wait) and not frees_only_source(wait) for wait in flight.in_time):
         return
     for wait in flight.in_time[-1:]:
-        if (spared := flight.newer_groups(wait)) >= 0 and not (wait.target and issue.writes):
+        if (spared := flight.newer_groups(wait)) >= 0 and not frees_only_source(wait):
             changes = _rewrites(window, sources, wait, ((_COUNT.format(wait.number), rf"\g<1>{spared}"),))
             yield from _each_alone(replace(change, counts=(wait.number, spared)) for change in changes)
     wait_sparing = partial(instructions.group_wait, issue.engine, issue.writes)
     for handover in dict.fromkeys(flight.handovers[-1:] + flight.handovers[:1]):
         for spared in dict.fromkeys((flight.newer_groups(handover), min(0, flight.newer_groups(handover)), -1)):
-            yield from _each_alone(_nearest(sources, window.sites[handover.site], False, wait_sparing(spared), issue))
+            yield from _each_alone(_nearest(sources, window.site(handover), False, wait_sparing(spared), issue))
     yield from _each_alone(_inserts(sources, issue, True, wait_sparing(-1), other)[:1])
 
 
 def _proxy_fences(window: EventWindow, sources: Sources, link: Moment) -> Iterator[Proposal]:
-    one, other = window.sites[window.first.site], window.sites[window.second.site]
-    for site in (window.sites[link.site], other):
+    one, other = window.site(window.first), window.site(window.second)
+    for site in (window.site(link), other):
         yield from _each_alone(_nearest(sources, site, False, instructions.PROXY_FENCE, one))
 
 
@@ -155,7 +162,7 @@ def _scopes_and_fences(window: EventWindow, sources: Sources) -> Iterator[Propos
 
     def fenced(beside: Moment, after: bool, access: Site) -> list[Insert | Rewrite]:
         instruction = instructions.fence(window.scope)
-        near = _nearest(sources, window.sites[beside.site], after, instruction, access)
+        near = _nearest(sources, window.site(beside), after, instruction, access)
         return [*near, *_nearest(sources, access, not after, instruction, access)]
 
     needs = [widened(moment) for moment in narrow_atomics(window)]
@@ -167,16 +174,24 @@ def _scopes_and_fences(window: EventWindow, sources: Sources) -> Iterator[Propos
             (flag.acquire, flag.read, True, window.second),
         ):
             if part is None or (part in narrow and part != beside):
-                needs.append((widened(part) if part else []) + fenced(beside, after, window.sites[side.site]))
-    for changes in islice(product(*needs), 4) if needs else ():
-        yield tuple({(c.file, c.line) if isinstance(c, Rewrite) else id(c): c for c in changes}.values())
+                needs.append((widened(part) if part else []) + fenced(beside, after, window.site(side)))
+    if needs:
+        for changes in islice(product(*needs), _MAX_COMBINATIONS):
+            yield _one_rewrite_for_each_line(changes)
+
+
+def _one_rewrite_for_each_line(changes: Proposal) -> Proposal:
+    distinct: dict[object, Insert | Rewrite] = {}
+    for number, change in enumerate(changes):
+        distinct[(change.file, change.line) if isinstance(change, Rewrite) else number] = change
+    return tuple(distinct.values())
 
 
 def _rewrites(
     window: EventWindow, sources: Sources, moment: Moment, patterns: tuple[tuple[str, str], ...]
 ) -> Iterator[Rewrite]:
     """The innermost line that spells the thing out, exactly once."""
-    site = window.sites[moment.site]
+    site = window.site(moment)
     for frame in site.stack:
         for line in sources.lines(frame.file)[frame.line - 1 : frame.line]:
             code, slashes, comment = line.partition("//")

@@ -1,5 +1,6 @@
 """A kernel's events in memory, where they can be edited and analyzed again."""
 
+import math
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
@@ -56,7 +57,7 @@ def select(catalog: Catalog, events: list[Event]) -> Selection | None:
     """The whole kernel if it is small. Otherwise the example's blocks, and the first and last, where edges are."""
     launch = catalog.launches[events[0].launch]
     family = tuple(other.id for other in catalog.launches.values() if other.family == launch.family)
-    total = launch.grid[0] * launch.grid[1] * launch.grid[2]
+    total = math.prod(launch.grid)
     own = {event.block for event in events}
     choices = [(Selection(family, None, "every launch of the kernel"), WHOLE_ROWS)]
     if len(family) > 1:
@@ -106,11 +107,12 @@ class Recording:
         return {
             (launch, block, warp): found[launch, block, warp]
             for launch, block in self.blocks
-            for warp in range(-(-self.launches[launch].threads // WARP_SIZE))
+            for warp in range(math.ceil(self.launches[launch].threads / WARP_SIZE))
         }
 
     def lanes(self, warp: WarpKey) -> int:
-        return (1 << min(WARP_SIZE, self.launches[warp[0]].threads - warp[2] * WARP_SIZE)) - 1
+        launch, _, index = warp
+        return (1 << min(WARP_SIZE, self.launches[launch].threads - index * WARP_SIZE)) - 1
 
     def with_site(self, like: int, number: int, **changes: Any) -> "Recording":
         """Adds a site, or changes one."""

@@ -13,8 +13,10 @@ from racetrace_analyzer.fixes.proposals import Proposal, Rewrite, proposals
 from racetrace_analyzer.fixes.recording import WHOLE_ROWS, Recording, Selection, select
 from racetrace_analyzer.fixes.sources import Sources
 from racetrace_analyzer.fixes.visits import Visits
+from racetrace_analyzer.queries import sql
 from racetrace_analyzer.reports.notes import home_file
 
+_FIXABLE = (Kind.DATA_RACE, Kind.BARRIER_PHASE, Kind.INVALID_ACCESS)
 _MAX_ROUNDS = 3
 """A fix may take this many proposals, one on top of the other."""
 _TRIALS_FOR_FINDING, _TRIALS_FOR_REPORT = 10, 80
@@ -29,7 +31,8 @@ class NoFix(Exception):
 class _Attempt:
     changes: Proposal
     recording: Recording
-    left: Finding | None
+    left: Finding
+    """The finding as it still shows."""
 
 
 class FixSearch:
@@ -39,7 +42,11 @@ class FixSearch:
         self._results: dict[tuple[Edit, ...], dict[str, Finding]] = {}
         self._offered: dict[Fix, set[str]] = {}
         """Each fix so far, with all the findings that it was seen to remove."""
-        self._trials_left, self._floor, self._unreached = _TRIALS_FOR_REPORT, 0, False
+        self._trials_left = _TRIALS_FOR_REPORT
+        self._floor = 0
+        """The trials that the current finding must leave to the others."""
+        self._unreached = False
+        """Whether a barrier for the current finding was turned down, as not all its threads would reach it."""
 
     def fix(self, finding: Finding, events: list[Event]) -> Fix:
         self._check_kind(finding, events)
@@ -54,9 +61,10 @@ class FixSearch:
         if not (changes := self._search(_Attempt((), recording, before[finding.id]), before, _MAX_ROUNDS)):
             if self._trials_left <= self._floor:
                 raise NoFix("None of the barriers, fences and waits that were tried removes it on this trace.")
-            reach = " A barrier between the two sides would not be reached by all its threads."
-            reach *= self._unreached and finding.kind == Kind.DATA_RACE
-            raise NoFix(f"No barrier, fence or wait was found that removes it on this trace.{reach}")
+            reason = "No barrier, fence or wait was found that removes it on this trace."
+            if self._unreached and finding.kind == Kind.DATA_RACE:
+                reason += " A barrier between the two sides would not be reached by all its threads."
+            raise NoFix(reason)
         removed = before.keys() - self._results[self._edits(changes)].keys()
         fix = written_fix(self._sources, changes, home_file(finding), selection.words)
         self._offered[fix] = removed
@@ -78,14 +86,14 @@ class FixSearch:
             raise NoFix("None is looked for, as the finding is pedantic.")
         if not events:
             raise NoFix("Fixes are checked only for findings within one launch.")
-        faulted = "SELECT count(*) FROM stored.faults WHERE launch = ? AND seq = ?"
-        if (
-            finding.kind not in (Kind.DATA_RACE, Kind.BARRIER_PHASE, Kind.INVALID_ACCESS)
-            or self._catalog.db.execute(faulted, [events[-1].launch, events[-1].seq]).fetchall()[0][0]
-        ):
+        if finding.kind not in _FIXABLE or self._is_fault(events[-1]):
             raise NoFix("This takes a change that cannot be checked on the recorded events.")
         if not any(self._sources.lines(frame.file) for side in finding.sites for frame in side.stack):
             raise NoFix("The trace does not carry the source in which to place one.")
+
+    def _is_fault(self, event: Event) -> bool:
+        text = "SELECT count(*) FROM stored.faults WHERE launch = $launch AND seq = $seq"
+        return bool(sql(self._catalog.db, text, launch=event.launch, seq=event.seq).value())
 
     def _recording(self, events: list[Event]) -> tuple[Selection, Recording, dict[str, Finding]]:
         """With its findings as it stands: a fix counts only against a finding that shows without it."""
@@ -101,11 +109,11 @@ class FixSearch:
         return recording.findings()
 
     def _search(self, start: _Attempt, known: dict[str, Finding], rounds: int) -> Proposal | None:
-        assert start.left
         events = events_of(self._catalog, start.left)
         blocks = {(event.launch, event.block) for event in events}
         moments = [moment for moment in start.recording.moments if (moment.launch, moment.block) in blocks]
-        window, partial = EventWindow(self._reader, start.recording.sites, moments, events), list[_Attempt]()
+        window = EventWindow(self._reader, start.recording.sites, moments, events)
+        partial: list[_Attempt] = []
         for proposal in proposals(window, self._sources, start.left):
             if self._trials_left <= self._floor or len(partial) == _MAX_ROUNDS:
                 break
@@ -118,7 +126,9 @@ class FixSearch:
                 if not (left := self._results[key].get(start.left.id)):
                     return start.changes + proposal
                 partial.append(_Attempt(start.changes + proposal, recording, left))
-        for attempt in sorted(partial, key=lambda a: a.left.count if a.left else 0) if rounds > 1 else ():
+        if rounds == 1:
+            return None
+        for attempt in sorted(partial, key=lambda attempt: attempt.left.count):
             if changes := self._search(attempt, known, rounds - 1):
                 return changes
         return None

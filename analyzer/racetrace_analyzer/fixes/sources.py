@@ -25,11 +25,16 @@ class Point:
 
     @property
     def index(self) -> int:
-        return self.anchor + self.after
+        return self.anchor + 1 if self.after else self.anchor
 
     @property
     def statement(self) -> Statement:
         return self.body.statements[self.anchor]
+
+    @property
+    def beside(self) -> int:
+        """The statement's line that is next to the place."""
+        return self.statement.last if self.after else self.statement.first
 
 
 class Sources:
@@ -73,15 +78,17 @@ class Sources:
         """The places just before or after each statement that holds the site, outermost first."""
         for frame in reversed(site.stack):
             for body, index in self.around(frame):
-                if body.has_room(index + after):
-                    yield Point(frame.file, self.language(frame), body, index, after)
+                point = Point(frame.file, self.language(frame), body, index, after)
+                if body.has_room(point.index):
+                    yield point
 
     def _function(self, file: str, line: int) -> Body | None:
         lines, language = self.lines(file), self.language(Frame(file, line, ""))
         if language == Language.CUDA:
             if file not in self._cuda:
-                kept = self._strings.get(file)
-                self._cuda[file] = CudaFile([text * (not kept or n in kept) for n, text in enumerate(lines, 1)])
+                if quoted := self._strings.get(file):
+                    lines = [text if number in quoted else "" for number, text in enumerate(lines, 1)]
+                self._cuda[file] = CudaFile(lines)
             return self._cuda[file].function_at(line)
         known = (body for (other, _), body in self._functions.items() if other == file and body)
         if body := next((body for body in known if body.index_of(line) is not None), None):

@@ -27,11 +27,10 @@ def _python_body(nodes: list[ast.stmt], opens: int, once: bool) -> Body:
         statement.jumps = any(isinstance(inner, ast.Return) for inner in ast.walk(node))
         statement.guarded = True  # Any load or store may have a mask.
         if isinstance(node, ast.For | ast.While | ast.If):
-            parts = [part for part in (node.body, node.orelse) if part]
-            heads = [node.lineno, node.body[-1].end_lineno or 0]
-            statement.bodies = [
-                _python_body(part, head + (head != node.lineno), once and not statement.loops)
-                for part, head in zip(parts, heads, strict=False)
-            ]
+            inner_once = once and not statement.loops
+            statement.bodies = [_python_body(node.body, node.lineno, inner_once)]
+            if node.orelse:
+                else_line = statement.bodies[0].closes
+                statement.bodies.append(_python_body(node.orelse, else_line, inner_once))
         statements.append(statement)
     return Body(statements, opens, statements[-1].last + 1, once=once, uniform=True)

@@ -17,6 +17,9 @@ from racetrace_analyzer.fixes.recording import Recording, WarpKey
 from racetrace_analyzer.fixes.sources import Point, Sources
 from racetrace_trace.vocabulary import Engine
 
+_Shape = dict[tuple[int, int], int]
+"""By site and allocation, the distance from a visit's first address there."""
+
 
 @dataclass(frozen=True)
 class Strand:
@@ -72,9 +75,8 @@ class Visits:
                 if statement.loops:
                     break
             if path:
-                return _Spot(
-                    stack[depth + 1 :], path, statement, any(self._sources.lines(f.file) for f in stack[:depth])
-                )
+                inside_call = any(self._sources.lines(frame.file) for frame in stack[:depth])
+                return _Spot(stack[depth + 1 :], path, statement, inside_call)
         return None
 
     def _sites_elsewhere(self, others: set[int]) -> set[int]:
@@ -109,21 +111,32 @@ class Visits:
         events = [index for index in self._recording.warps[warp] if self._moments[index].mask & mask]
         visits = [visit for visit in self._visits(events) if not visit.statements.isdisjoint(self._stretch)]
         numbers = {index: number for number, visit in enumerate(visits) for index in visit.events}
-        everyone = self._kernel_start and warp[0] in self._launches
+        if self._kernel_start and warp[0] in self._launches:
+            return Strand(warp, mask, self._passed_once(events, numbers), 1)
+        passed, count = {}, 0
+        for index in events:
+            if index not in numbers:
+                passed[index] = count
+                continue
+            number = numbers[index]
+            passed[index] = self._passes_before(index, number)
+            count = number + 1 if index == visits[number].events[-1] else passed[index]
+        return Strand(warp, mask, passed, len(visits), tuple(visit.callers for visit in visits))
+
+    def _passed_once(self, events: list[int], numbers: dict[int, int]) -> dict[int, int]:
+        """Every thread passes a place in the kernel's opening stretch exactly once."""
         passed, count = {}, 0
         for index in events:
             if index in numbers:
-                passed[index] = count = numbers[index] + self._follows(index)
-                count = numbers[index] + 1 if index == visits[numbers[index]].events[-1] and not everyone else count
-            else:
-                ended = everyone and self._sites[self._moments[index].site].stack[-1].line >= self._body.closes
-                passed[index] = count = 1 if ended else count
-        if everyone:
-            return Strand(warp, mask, passed, 1)
-        return Strand(warp, mask, passed, len(visits), tuple(visit.callers for visit in visits))
+                count = self._passes_before(index, numbers[index])
+            elif self._sites[self._moments[index].site].stack[-1].line >= self._body.closes:
+                count = 1
+            passed[index] = count
+        return passed
 
-    def _follows(self, index: int) -> bool:
-        return self._spots[self._moments[index].site].path[0] >= self._point.index
+    def _passes_before(self, index: int, earlier_visits: int) -> int:
+        follows = self._spots[self._moments[index].site].path[0] >= self._point.index
+        return earlier_visits + 1 if follows else earlier_visits
 
     def _visits(self, events: list[int]) -> list[_Visit]:
         visits: list[_Visit] = []
@@ -156,8 +169,10 @@ class Visits:
         same_instruction = (site.id, moment.kind) in visit.instructions
         same_kind = (site.stack, site.op, moment.kind, moment.space) in visit.kinds
         backward = spot.path < before[: len(spot.path)]
-        if left or backward:
-            return (left and (backward or same_kind)) or same_instruction or (same_kind and not visit.only_reads)
+        if left:
+            return backward or same_kind or same_instruction
+        if backward:
+            return same_instruction or (same_kind and not visit.only_reads)
         if spot.path != before or statement.loops or spot.inside_call or site.polls or site.engine != Engine.THREAD:
             return False
         stored = statement.stores_once and self._sites[previous.site].writes and not site.writes
@@ -166,11 +181,12 @@ class Visits:
     def _is_uniform(self) -> bool:
         def calls_uniformly(frame: Frame) -> bool:
             around = self._sources.around(frame)
-            return (
-                bool(around)
-                and all(body.uniform and body.stretch(index).start == 0 for body, index in around)
-                and (not around[-1][0].statements[around[-1][1]].bodies)
-            )
+            if not around:
+                return False
+            innermost, place = around[-1]
+            if innermost.statements[place].bodies:  # The call is in the head of a loop or a branch.
+                return False
+            return all(body.uniform and body.stretch(index).start == 0 for body, index in around)
 
         callers = {frame for spot in self._spots.values() for frame in spot.callers}
         return self._body.uniform and self._stretch.start == 0 and all(map(calls_uniformly, callers))
@@ -190,7 +206,7 @@ class Visits:
                 led = led or strands[-1]
         return strands
 
-    def _shape(self, visit: _Visit) -> dict[tuple[int, int], int]:
+    def _shape(self, visit: _Visit) -> _Shape:
         """Its instructions, and how far apart their addresses are: in a tree, the distance tells the turn."""
         moments = [self._moments[index] for index in visit.events]
         origins = {m.allocation: m.base for m in reversed(moments) if m.kind == ACCESS}
@@ -204,18 +220,21 @@ class Visits:
         events = self._recording.warps[warp]
         numbers = {index: turn for turn, visit in own.items() for index in visit.events}
         counterparts = self._counterparts(events, led) if led else {}
-        passed, count, upcoming = {}, 0, [*sorted(own), len(turns)]
+
+        def has_begun(turn: int, index: int) -> bool:
+            if index in counterparts:
+                return turn < counterparts[index]
+            return self._position(turns[turn].events[0]) < self._position(index)
+
+        passed, count = {}, 0
+        upcoming = [*sorted(own), len(turns)]
         for index in events:
             if index in numbers:
-                passed[index] = count = numbers[index] + self._follows(index)
+                passed[index] = count = self._passes_before(index, numbers[index])
                 if index == own[numbers[index]].events[-1]:
                     count = upcoming.pop(0) + 1
                 continue
-            while count < upcoming[0] and (
-                count < counterparts[index]
-                if index in counterparts
-                else self._position(turns[count].events[0]) < self._position(index)
-            ):
+            while count < upcoming[0] and has_begun(count, index):
                 count += 1
             passed[index] = count
         return Strand(warp, self._recording.lanes(warp), passed, len(turns))
@@ -234,10 +253,10 @@ class Visits:
         return moment.epoch, *(frame.line for frame in reversed(self._sites[moment.site].stack))
 
 
-def _embedding(visits: list[dict[tuple[int, int], int]], turns: list[dict[tuple[int, int], int]]) -> list[int] | None:
+def _embedding(visits: list[_Shape], turns: list[_Shape]) -> list[int] | None:
     """The turn that each visit belongs to, if there is exactly one way to match them in order."""
 
-    def match(visits: Iterable[dict[tuple[int, int], int]], order: Iterable[int]) -> list[int | None]:
+    def match(visits: Iterable[_Shape], order: Iterable[int]) -> list[int | None]:
         remaining = iter(order)
         return [next((turn for turn in remaining if visit.items() <= turns[turn].items()), None) for visit in visits]
 

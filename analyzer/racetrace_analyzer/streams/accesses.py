@@ -10,6 +10,13 @@ from racetrace_analyzer.queries import Database, Relation, query, sql
 _BATCH_ROWS = 1 << 16
 
 
+class Witness(NamedTuple):
+    warp_key: int
+    lane: int
+    seq: int
+    epoch: int
+
+
 class Footprint(NamedTuple):
     """A row of footprints.sql."""
 
@@ -22,8 +29,8 @@ class Footprint(NamedTuple):
     equal: bool
     """It left memory as it was."""
     clock: int
-    witness: list[int] | None
-    """The warp's key, lane, seq and epoch, if another launch may have acquired this access."""
+    witness: Witness | None
+    """Who made it and when, if another launch may have acquired this access."""
     low: int
     high: int
 
@@ -78,4 +85,6 @@ class StreamAccesses:
 
 def _as_footprints(rows: Relation) -> Iterator[Footprint]:
     for batch in rows.arrow().to_batches(_BATCH_ROWS):
-        yield from map(Footprint._make, zip(*(column.to_pylist() for column in batch.columns), strict=True))
+        columns = batch.to_pydict()
+        columns["witness"] = [fields and Witness(*fields) for fields in columns["witness"]]
+        yield from map(Footprint._make, zip(*columns.values(), strict=True))

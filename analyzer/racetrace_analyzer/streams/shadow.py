@@ -16,16 +16,18 @@ class Shadow(Generic[_Entry]):
 
     def runs(self, low: int, high: int) -> Iterator[tuple[int, int, dict[Hashable, _Entry]]]:
         """Those that overlap the range, cut to it. The caller may delete entries."""
-        for page in range(low >> self._bits, (high - 1 >> self._bits) + 1):
+        for page in range(low >> self._bits, ((high - 1) >> self._bits) + 1):
             starts, entries = self._pages.get(page) or ([], [])
             for index in range(max(bisect_right(starts, low) - 1, 0), bisect_left(starts, high)):
                 if entries[index]:
                     yield max(low, starts[index]), min(high, starts[index + 1]), entries[index]
 
     def add(self, low: int, high: int, owner: Hashable, entry: _Entry) -> None:
-        for page in range(low >> self._bits, (high - 1 >> self._bits) + 1):
-            start, end = page << self._bits, page + 1 << self._bits
-            starts, entries = self._pages.get(page) or self._pages.setdefault(page, ([start, end], [{}, {}]))
+        for page in range(low >> self._bits, ((high - 1) >> self._bits) + 1):
+            start, end = page << self._bits, (page + 1) << self._bits
+            if page not in self._pages:
+                self._pages[page] = [start, end], [{}, {}]
+            starts, entries = self._pages[page]
             first, last = (_cut(starts, entries, at) for at in (max(low, start), min(high, end)))
             for index in range(first, last):
                 entries[index][owner] = entry

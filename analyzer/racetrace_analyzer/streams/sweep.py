@@ -22,6 +22,8 @@ from racetrace_trace.vocabulary import Scope, Semantics
 
 _PARTNERS = 64
 _FEW_STREAMS = 32
+_PAGE_BITS, _ONE_PAGE_BITS = 16, 62
+"""The coarse pass has few runs, and long ones."""
 
 
 @dataclass
@@ -67,8 +69,12 @@ class _History:
 
 
 def morally_strong(first: Site, second: Site, same_domain: bool) -> bool:
-    alike = first.element_bytes == second.element_bytes or (first.updates and second.updates)
-    return alike and min(first.scope, second.scope) >= (Scope.GPU if same_domain else Scope.SYS)
+    """ISA 8.7, for threads of two launches."""
+    scope = Scope.GPU if same_domain else Scope.SYS
+    in_scope = first.scope >= scope and second.scope >= scope
+    overlap_completely = first.element_bytes == second.element_bytes
+    both_atomic = first.updates and second.updates
+    return in_scope and (overlap_completely or both_atomic)
 
 
 def only_volatile(first: Site, second: Site, same_domain: bool) -> bool:
@@ -99,14 +105,19 @@ class Sweep:
             for footprint in own:
                 self._check(call, footprint)
             for footprint in own:
-                histories, source = self._histories[footprint.allocation], self._source(call, footprint)
-                if source not in histories:
-                    histories[source] = _History(Shadow(62 if self._coarse else 16))
-                owner = (*call.queue, *(footprint.witness or ())[:2])
-                histories[source].shadow.add(footprint.low, footprint.high, owner, footprint)
-                histories[source].latest[call.queue] = call
+                self._remember(call, footprint)
             self._precedes.cache_clear()
         return self._clashes
+
+    def _remember(self, call: HostCall, footprint: Footprint) -> None:
+        histories, source = self._histories[footprint.allocation], self._source(call, footprint)
+        if source not in histories:
+            histories[source] = _History(Shadow(_ONE_PAGE_BITS if self._coarse else _PAGE_BITS))
+        owner: Hashable = call.queue
+        if witness := footprint.witness:  # Another launch may acquire one thread's access and not the next one's.
+            owner = call.queue, witness.warp_key, witness.lane
+        histories[source].shadow.add(footprint.low, footprint.high, owner, footprint)
+        histories[source].latest[call.queue] = call
 
     def _source(self, call: HostCall, footprint: Footprint) -> Source:
         if self._coarse:
@@ -116,8 +127,10 @@ class Sweep:
         return Source(footprint.writes, footprint.site, self._launches[call.launch].domain, caller=call.caller)
 
     def _conflict(self, old: Source, new: Source) -> bool:
-        if not (old.writes or new.writes) or old.site is None or new.site is None:
-            return old.writes or new.writes
+        if not (old.writes or new.writes):
+            return False
+        if old.site is None or new.site is None:
+            return True
         pair = self._sites[old.site], self._sites[new.site], old.domain == new.domain
         return not morally_strong(*pair) or only_volatile(*pair)
 
@@ -127,9 +140,7 @@ class Sweep:
         # ld.global.nc is outside the memory model (ISA 8.1): it is sure to see only what preceded its launch.
         seen = moments.start if now.site is not None and self._sites[now.site].noncoherent else clock
         for source, history in self._histories[now.allocation].items():
-            if not self._conflict(source, own) or (
-                len(history.latest) <= _FEW_STREAMS and all(precedes(c.call, seen) for c in history.latest.values())
-            ):
+            if not self._conflict(source, own) or self._all_precede(history, seen):
                 continue
             for low, high, entries in history.shadow.runs(now.low, now.high):
                 over, partners = [], 0
@@ -139,20 +150,28 @@ class Sweep:
                     elif not precedes(old.call, seen) and not self._acquired(old, seen):
                         stale = seen != clock and (precedes(old.call, clock) or self._acquired(old, clock))
                         self._note(ClashKey(source, own, now.allocation, now.equal, stale), old, now, low, high)
-                        if (partners := partners + 1) == _PARTNERS:
+                        partners += 1
+                        if partners == _PARTNERS:
                             break
                 for owner in over:
                     del entries[owner]
 
+    def _all_precede(self, history: _History, clock: int) -> bool:
+        """A shortcut, which pays only if there are few streams."""
+        latest = history.latest.values()
+        return len(latest) <= _FEW_STREAMS and all(self._precedes(call.call, clock) for call in latest)
+
     def _acquired(self, old: Footprint, clock: int) -> bool:
-        if not old.witness:
+        """Whether the clock knows the thread at that access, its block after that epoch, or the write itself."""
+        if not (witness := old.witness):
             return False
-        (key, lane, seq, epoch), knows = old.witness, self._order.clocks.knows
-        block = key >> WARP_BITS << WARP_BITS | WHOLE_BLOCK
-        if knows(clock, self._agents[key], seq, 1 << lane) or knows(clock, self._agents[block], epoch, 1):
+        knows, lanes = self._order.clocks.knows, 1 << witness.lane
+        if knows(clock, self._agents[witness.warp_key], witness.seq, lanes):
             return True
-        writes = self._agents.get(writes_of(key, old.low)) if old.writes else None
-        return writes is not None and knows(clock, writes, seq, 1 << lane)
+        if knows(clock, self._agents[witness.warp_key >> WARP_BITS << WARP_BITS | WHOLE_BLOCK], witness.epoch, 1):
+            return True
+        writes = self._agents.get(writes_of(witness.warp_key, old.low)) if old.writes else None
+        return writes is not None and knows(clock, writes, witness.seq, lanes)
 
     def _note(self, key: ClashKey, old: Footprint, now: Footprint, low: int, high: int) -> None:
         clash = self._clashes.get(key) or self._clashes.setdefault(key, Clash(old, now, low))
