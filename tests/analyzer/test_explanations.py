@@ -318,3 +318,11 @@ def test_a_relaxed_arrival_is_a_near_miss(shop, barrier, order, misses):
 def test_a_threads_own_earlier_wait_is_not_taken_for_another_threads(shop):
     body = f"cp.async.bulk.wait_group 0;\n{STORE}\ncp.async.bulk.commit_group;\nst.shared.u32 [tile], 1;"
     assert [finding.explanation.near_miss for finding in explained(check(shop, body))] == [None]
+
+
+@pytest.mark.parametrize("engine, fixed", [(STORE, False), ("", True)])
+def test_replayed_synchronisation_counts_against_the_search(shop, monkeypatch, engine, fixed):
+    monkeypatch.setattr(search, "_REPLAYED_FOR_TRIAL", 1)
+    barriers = "bar.sync 0;" * search._TRIALS_FOR_REPORT
+    body = f"{barriers}\n@%p1 st.shared.u32 [s], 1;\n@%p0 st.shared.u32 [s], 2;\n{engine and f'@%p0 {engine}'}"
+    assert [bool(finding.fix) for finding in explained(check(shop, body, 64))] == [fixed]

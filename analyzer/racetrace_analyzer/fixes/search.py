@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from racetrace_analyzer.catalog import Event
 from racetrace_analyzer.explanations.event_reader import EventReader
 from racetrace_analyzer.explanations.event_window import EventWindow
-from racetrace_analyzer.explanations.moments import events_of
+from racetrace_analyzer.explanations.moments import ACCESS, events_of
 from racetrace_analyzer.findings import Edit, Finding, Fix, Kind, Severity
 from racetrace_analyzer.fixes.edits import edit_of, written_fix
 from racetrace_analyzer.fixes.insertion import Insertion, Unreached
@@ -21,6 +21,8 @@ _MAX_ROUNDS = 3
 """A fix may take this many proposals, one on top of the other."""
 _TRIALS_FOR_FINDING, _TRIALS_FOR_REPORT = 10, 80
 """Analyses, not seconds, so that a report does not depend on the machine. A large recording counts as several."""
+_REPLAYED_FOR_TRIAL = 4000
+"""With engines, an analysis replays every synchronisation several times, and those take most of its time."""
 
 
 class NoFix(Exception):
@@ -105,7 +107,9 @@ class FixSearch:
         return self._loaded
 
     def _analyze(self, recording: Recording) -> dict[str, Finding]:
-        self._trials_left -= 1 + len(recording.moments) // (2 * WHOLE_ROWS)
+        engines = any(site.engine.asynchronous for site in recording.sites.values())
+        replayed = sum(moment.kind != ACCESS for moment in recording.moments) if engines else 0
+        self._trials_left -= 1 + len(recording.moments) // (2 * WHOLE_ROWS) + replayed // _REPLAYED_FOR_TRIAL
         return recording.findings()
 
     def _search(self, start: _Attempt, known: dict[str, Finding], rounds: int) -> Proposal | None:
