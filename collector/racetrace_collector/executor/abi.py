@@ -229,6 +229,7 @@ ROWS = {
     Table.SITES: SITE,
     Table.CONTEXTS: CONTEXT,
 }
+_ENUMS = (Kind, Flag, Window, Rounding, Source, Patience, Status, Table, Layout, Space, SyncKind, FaultKind, Misuse)
 _STRUCTS = {
     "Value": VALUE,
     "Instruction": INSTRUCTION,
@@ -256,21 +257,7 @@ def layout(struct: np.dtype[Any]) -> list[tuple[str, np.dtype[Any], int]]:
 
 def header() -> str:
     lines = ["#pragma once", "#include <cstdint>"]
-    for enum in (
-        Kind,
-        Flag,
-        Window,
-        Rounding,
-        Source,
-        Patience,
-        Status,
-        Table,
-        Layout,
-        Space,
-        SyncKind,
-        FaultKind,
-        Misuse,
-    ):
+    for enum in _ENUMS:
         members = ", ".join(f"{name} = {member.value}" for name, member in enum.__members__.items())
         lines.append(f"namespace {enum.__name__} {{ constexpr int64_t {members}; }}")
     for name, struct in _STRUCTS.items():

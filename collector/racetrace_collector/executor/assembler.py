@@ -4,7 +4,7 @@ import struct
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cache
 
 from racetrace_collector.executor.abi import Kind, Layout
@@ -54,17 +54,26 @@ def _split_opcode(opcode: str) -> tuple[str, tuple[str, ...], Type | None]:
     return name, tuple(words), kind
 
 
+@dataclass(frozen=True)
+class Linking:
+    """What all the functions of a kernel share."""
+
+    program: Program
+    image: Image
+    registers: RegisterFile
+    owners: Owners
+
+
 class Assembler:
-    def __init__(
-        self, program: Program, image: Image, registers: RegisterFile, routine: Routine, frame: Area, owners: Owners
-    ) -> None:
-        self.program, self.image, self.registers, self.routine, self.frame = program, image, registers, routine, frame
+    def __init__(self, linking: Linking, routine: Routine, frame: Area) -> None:
+        self.program, self.image, self.registers = linking.program, linking.image, linking.registers
+        self.routine, self.frame = routine, frame
         self.current = Instruction("ret", (), (), None, routine.function.line, None)
         """The PTX instruction that new steps belong to. They inherit its guard."""
         self.modifiers = Modifiers(())
         """Those of the instruction that its lowering has yet to consume."""
         self.has_clusters = int("0" + "".join(filter(str.isdigit, routine.module.target))) >= 90
-        self._owners, self._origin = owners, self.current
+        self._owners, self._origin = linking.owners, self.current
         self._scratch: dict[Type, list[Register]] = defaultdict(list)
         self._taken: Counter[Type] = Counter()
 
@@ -100,7 +109,8 @@ class Assembler:
             predicate = guard.predicate if isinstance(guard, Negated) else guard
             if not isinstance(predicate, Register) or storage_bits(predicate) != 1:
                 raise OperandError("is guarded by something that is not a predicate")
-            step.guard, step.flip = self.registers.offsets[predicate], ALL_LANES * (predicate is not guard)
+            step.guard = self.registers.offsets[predicate]
+            step.flip = ALL_LANES if isinstance(guard, Negated) else 0
         self.program.steps.append(step)
         return step
 

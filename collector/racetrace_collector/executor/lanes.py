@@ -83,9 +83,6 @@ class Lanes:
     def __truediv__(self, other: "Lanes | int | float") -> "Lanes":
         return self._binary(other, "udiv", "sdiv", "fdiv")
 
-    def __mod__(self, other: "Lanes | int") -> "Lanes":
-        return self._binary(other, "urem", "srem")
-
     def __and__(self, other: "Lanes | int") -> "Lanes":
         return self._binary(other, "and")
 

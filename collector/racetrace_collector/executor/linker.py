@@ -5,19 +5,16 @@ from dataclasses import replace
 from itertools import chain, repeat
 
 from racetrace_collector.executor.abi import Flag, Kind, Layout
-from racetrace_collector.executor.assembler import Assembler
-from racetrace_collector.executor.engines import RegisterWatch
+from racetrace_collector.executor.assembler import Assembler, Linking
+from racetrace_collector.executor.engines.register_watch import RegisterWatch
 from racetrace_collector.executor.image import Image
-from racetrace_collector.executor.lowering import (
-    barriers,  # noqa: F401 (they register their lowerings)
-    fences,  # noqa: F401 (they register their lowerings)
-)
+from racetrace_collector.executor.lowering import barriers, fences  # noqa: F401 (they register their lowerings)
 from racetrace_collector.executor.lowering.accesses import memory
 from racetrace_collector.executor.lowering.table import lowering_for, operands_of
 from racetrace_collector.executor.op import OperandError
 from racetrace_collector.executor.opcodes.registry import known_words_only
 from racetrace_collector.executor.program import Program, Service, Step
-from racetrace_collector.executor.provenance import Owners, find_owners
+from racetrace_collector.executor.provenance import find_owners
 from racetrace_collector.executor.storage import Area, RegisterFile, Value
 from racetrace_collector.ptx.callgraph import CallGraph, parse_call
 from racetrace_collector.ptx.dataflow import find_facts
@@ -60,10 +57,10 @@ def link(image: Image, kernel: Routine) -> Program:
     program = Program(kernel, find_facts(calls), parameter_area(kernel), _shared_area(calls))
     registers = RegisterFile()
     numbers = {routine: number for number, routine in enumerate(reversed(calls.routines))}
-    owners = find_owners(calls, list(program.shared.offsets))
+    linking = Linking(program, image, registers, find_owners(calls, list(program.shared.offsets)))
     depth: dict[Routine, int] = {}
     for routine in calls.routines:
-        linker = _FunctionLinker(program, image, calls, registers, routine, numbers, owners)
+        linker = _FunctionLinker(linking, calls, routine, numbers)
         program.functions.insert(0, linker.link())
         deepest = max((depth.get(callee, 0) for callee in calls.callees[routine]), default=0)
         depth[routine] = linker.asm.frame.bytes + _CALL_BYTES + deepest
@@ -79,10 +76,8 @@ def link(image: Image, kernel: Routine) -> Program:
 def _shared_area(calls: CallGraph) -> Area:
     operands = (operand for r in calls.routines for i in calls.instructions(r) for operand in i.operands)
     used = {leaf: None for o in operands for leaf in leaves(o) if isinstance(leaf, Variable) and leaf.space == "shared"}
-    area = Area(
-        sorted((variable for variable in used if variable.bytes), key=lambda variable: variable.line),
-        Layout.SHARED_START,
-    )
+    static = sorted((variable for variable in used if variable.bytes), key=lambda variable: variable.line)
+    area = Area(static, Layout.SHARED_START)
     if dynamic := [variable for variable in used if not variable.bytes]:
         area.align(max(16, *(variable.align for variable in dynamic)))
         area.offsets.update(dict.fromkeys(dynamic, area.bytes))
@@ -90,28 +85,17 @@ def _shared_area(calls: CallGraph) -> Area:
 
 
 class _FunctionLinker:
-    def __init__(
-        self,
-        program: Program,
-        image: Image,
-        calls: CallGraph,
-        registers: RegisterFile,
-        routine: Routine,
-        numbers: dict[Routine, int],
-        owners: Owners,
-    ) -> None:
-        self.program, self.calls, self.routine, self.numbers = program, calls, routine, numbers
+    def __init__(self, linking: Linking, calls: CallGraph, routine: Routine, numbers: dict[Routine, int]) -> None:
+        self.program, self.calls, self.routine, self.numbers = linking.program, calls, routine, numbers
         function = routine.function
         self.interface = () if function.is_entry else function.parameters + function.results
         own = [v for v in (*self.interface, *function.body.variables) if isinstance(v, Variable)]
         frame = Area(variable for variable in own if variable.space in ("local", "param"))
         if frame.bytes > MAX_FRAME_BYTES:
-            raise PtxError(
-                routine.module.name, function.line, "the function's local memory is above the limit of 512 KiB"
-            )
+            raise self._error(function.line, "the function's local memory is above the limit of 512 KiB")
         if any(isinstance(p, Register) for p in function.parameters) and function.is_entry:
-            raise PtxError(routine.module.name, function.line, "a kernel's parameters must be .param")
-        self.asm = Assembler(program, image, registers, routine, frame, owners)
+            raise self._error(function.line, "a kernel's parameters must be .param")
+        self.asm = Assembler(linking, routine, frame)
         self.watch = RegisterWatch(self.asm, calls.instructions(routine))
         self.jumps: list[tuple[Step, Block, int]] = []
         self.tables: list[int] = []
@@ -119,6 +103,7 @@ class _FunctionLinker:
         self.homes: dict[Operand, Variable] = {}
 
     def link(self) -> tuple[int, ...]:
+        """Returns the function's row of abi.FUNCTION."""
         program, asm, function, flow = self.program, self.asm, self.routine.function, self.calls.flows[self.routine]
         places = asm.registers.add_function(flow, (p for p in self.interface if isinstance(p, Register)))
         entry, starts = len(program.steps), {}
@@ -132,21 +117,25 @@ class _FunctionLinker:
             if block.falls_into and block.falls_into is not following:
                 asm.current = replace(asm.current, guard=None)
                 self.jumps.append((asm.emit(Kind.BRANCH), block, block.falls_into.start))
-        waiting = {block for loop in program.facts.waiting_loops for block in loop}
-        for step, block, target in self.jumps:
-            step.target = starts[target]
-            step.flags = Flag.SPINS * (block in waiting and step.target <= starts[block.start])
-        for index in self.tables:
-            program.operands[index] = starts[program.operands[index]]
-        for step in self.call_steps:
-            step.size = asm.frame.bytes
-
+        self._connect(starts)
         saved = places if self.routine in self.calls.recursive else {}
         pairs = [word for offset, bits in saved.items() for word in (offset, bits // 8)]
         save_area = program.append_operands(sum(max(1, bits // 8) for bits in saved.values()), len(saved), *pairs)
         lists = ((), ()) if function.is_entry else (function.parameters, function.results)
         signature = self._signature(*([self.homes[p] if isinstance(p, Register) else p for p in ps] for ps in lists))
         return self.asm.image.addresses[self.routine], entry, asm.frame.bytes, signature, save_area
+
+    def _connect(self, starts: dict[int, int]) -> None:
+        """Fills in what is known only once all steps are there. `starts` has each block's first."""
+        waiting = {block for loop in self.program.facts.waiting_loops for block in loop}
+        for step, block, target in self.jumps:
+            step.target = starts[target]
+            if block in waiting and step.target <= starts[block.start]:
+                step.flags = Flag.SPINS
+        for index in self.tables:
+            self.program.operands[index] = starts[self.program.operands[index]]
+        for step in self.call_steps:
+            step.size = self.asm.frame.bytes
 
     def _refuse_unknown_directives(self) -> None:
         """A function that has one stops its launch on entry, as an unknown instruction would."""
@@ -173,7 +162,7 @@ class _FunctionLinker:
                 del steps[first:]
                 step = self._refuse(instruction)
         except OperandError as error:
-            raise PtxError(self.routine.module.name, instruction.line, f"`{instruction.opcode}` {error}") from None
+            raise self._error(instruction.line, f"`{instruction.opcode}` {error}") from None
         if step:
             self.program.pcs[instruction] = next(pc for pc in range(first, len(steps)) if steps[pc] is step)
 
@@ -257,14 +246,13 @@ class _FunctionLinker:
         for operand in operands:
             if home := homes.get(operand):
                 if home.type.bits == 1:
-                    raise PtxError(
-                        self.routine.module.name, self.asm.current.line, "a predicate cannot be passed in a call"
-                    )
+                    raise self._error(self.asm.current.line, "a predicate cannot be passed in a call")
                 pair = (operand, Address(home)) if name == "ld" else (Address(home), operand)
-                memory(
-                    self.asm,
-                    replace(self.asm.current, name=name, modifiers=("param", f"b{home.type.bits}"), operands=pair),
-                )
+                modifiers = ("param", f"b{home.type.bits}")
+                memory(self.asm, replace(self.asm.current, name=name, modifiers=modifiers, operands=pair))
+
+    def _error(self, line: int, problem: str) -> PtxError:
+        return PtxError(self.routine.module.name, line, problem)
 
     def _signature(self, *lists: Sequence[Variable]) -> int:
         words = []

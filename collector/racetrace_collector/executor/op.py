@@ -39,7 +39,9 @@ class Form:
 
 def number_kind(kind: Type) -> Literal["u", "s", "f"]:
     """Floats that the host lacks are handled as bits."""
-    return "f" if kind.name in ("f32", "f64") else "s" if kind.signed else "u"
+    if kind.name in ("f32", "f64"):
+        return "f"
+    return "s" if kind.signed else "u"
 
 
 class Op:
@@ -139,16 +141,12 @@ class Op:
         yield self._lane
         self._lane = None
         code.add(f"%{loop}.rest = and i32 {rest}, {code.value(f'sub i32 {rest}, 1')}")
-        code.add(
-            f"br i1 {code.value(f'icmp ne i32 %{loop}.rest, 0')}, label %{loop}, label %{loop}.out", f"{loop}.out:"
-        )
+        more = code.value(f"icmp ne i32 %{loop}.rest, 0")
+        code.add(f"br i1 {more}, label %{loop}, label %{loop}.out", f"{loop}.out:")
 
     def lanes_unrolled(self) -> Iterator[Lanes]:
         """As `each_lane`, with straight code for a whole warp: a short body costs less than the loop around it."""
-        code, label = self.code, self.code.fresh()
-        code.add(
-            f"br i1 {code.value('icmp eq i32 %mask, -1')}, label %{label}.all, label %{label}.some", f"{label}.all:"
-        )
+        code, label = self.code, self._if_whole_warp()
         for number in range(WARP_SIZE):
             self._lane = self.mask.like(number)
             yield self._lane
@@ -164,9 +162,8 @@ class Op:
 
     def memory(self, offset: int) -> str:
         """A pointer to what the current lane accesses."""
-        return self.code.value(
-            f"getelementptr i8, ptr {self.code.value(f'load ptr, ptr {self.lane_word()}')}, i64 {offset}"
-        )
+        start = self.code.value(f"load ptr, ptr {self.lane_word()}")
+        return self.code.value(f"getelementptr i8, ptr {start}, i64 {offset}")
 
     def report(self, condition: Lanes) -> None:
         """Sets the current lane's bit in the handler's result where `condition` holds."""
@@ -179,6 +176,13 @@ class Op:
         return "\n".join(
             [*sorted(self.code.declarations), f"define {signature} {{", *self.code.prologue, *self.code.lines, "}"]
         )
+
+    def _if_whole_warp(self) -> str:
+        """Starts the code for a full mask. That for any other goes under the returned label with `.some`."""
+        label = self.code.fresh()
+        whole = self.code.value("icmp eq i32 %mask, -1")
+        self.code.add(f"br i1 {whole}, label %{label}.all, label %{label}.some", f"{label}.all:")
+        return label
 
     def _word(self, slot: Slot, kind: str) -> str:
         place = self.code.value(f"getelementptr i64, ptr %operands, i64 {slot.index}", hoist=True)
@@ -206,10 +210,7 @@ class Op:
 
     def _blend(self, place: str, value: Lanes) -> None:
         # A bit blend: a masked store is slow on AMD processors.
-        code, label = self.code, self.code.fresh()
-        code.add(
-            f"br i1 {code.value('icmp eq i32 %mask, -1')}, label %{label}.all, label %{label}.some", f"{label}.all:"
-        )
+        code, label = self.code, self._if_whole_warp()
         self.store(place, value)
         code.add(f"br label %{label}", f"{label}.some:")
         keep = self.mask.regroup(WARP_SIZE).view("s").to(value.bits)

@@ -9,10 +9,11 @@ from racetrace_collector.executor import abi
 from racetrace_collector.executor.core import record
 from racetrace_collector.executor.request import Request
 from racetrace_collector.executor.storage import Area, Value
-from racetrace_collector.ptx.dataflow import Facts
+from racetrace_collector.ptx.dataflow.facts import Facts, Use
 from racetrace_collector.ptx.effects import Effect
 from racetrace_collector.ptx.linkage import Routine
 from racetrace_collector.ptx.syntax import Instruction
+from racetrace_collector.ptx.types import signed
 
 
 @dataclass(frozen=True)
@@ -82,7 +83,7 @@ class Tables:
                 step.slot, slots = slots, slots + 1
         loads = len(program.operands)
         words = program.operands + _load_uses(program) + [-1]
-        self._operands = np.array([_signed(word) for word in words], np.int64)
+        self._operands = np.array([signed(word, 64) for word in words], np.int64)
         self._functions = np.array(program.functions, abi.FUNCTION)
         self._code = np.array([_row(step) for step in program.steps], abi.INSTRUCTION)
         self.spec = record(
@@ -100,13 +101,9 @@ class Tables:
         )
 
 
-def _signed(word: int) -> int:
-    return (word + (1 << 63)) % (1 << 64) - (1 << 63)
-
-
 def _row(step: Step) -> tuple[object, ...]:
     fields = (getattr(step, name) for name in abi.INSTRUCTION.names or ())
-    return tuple((_signed(f.value), f.width) if isinstance(f, Value) else _signed(f) for f in fields)
+    return tuple((signed(f.value, 64), f.width) if isinstance(f, Value) else signed(f, 64) for f in fields)
 
 
 def _load_uses(program: Program) -> list[int]:
@@ -115,6 +112,10 @@ def _load_uses(program: Program) -> list[int]:
         pcs = [program.pcs.get(instruction) for instruction in (load, *(use.instruction for use in uses))]
         steps = [program.steps[pc] for pc in pcs if pc is not None]
         if len(steps) == len(pcs) and all(step.kind != abi.Kind.COMPUTE for step in steps):
-            marks = [use.spread << 32 | 2 * step.slot + use.as_guard for step, use in zip(steps[1:], uses, strict=True)]
+            marks = list(map(_use_word, steps[1:], uses))
             words += [program.pcs[load], len(marks), *marks]
     return words
+
+
+def _use_word(step: Step, use: Use) -> int:
+    return (use.spread << 32) | (step.slot << 1) | use.as_guard

@@ -14,6 +14,7 @@ from typing import NamedTuple
 from racetrace_collector.ptx.callgraph import CallGraph, parse_call
 from racetrace_collector.ptx.effects import Window, destination, effect_of, sources
 from racetrace_collector.ptx.linkage import Routine
+from racetrace_collector.ptx.pointers import addresses_of
 from racetrace_collector.ptx.syntax import Address, Immediate, Instruction, Offset, Operand, Register, Variable, leaves
 
 
@@ -127,7 +128,7 @@ class _Analysis:
             self._call(routine, instruction)
             return
         name, inputs, result = instruction.name, self._nodes(sources(instruction)), destination(instruction)
-        bases = [operand.base for operand in instruction.operands if isinstance(operand, Address)]
+        bases = [address.base for address in addresses_of(instruction)]
         self.bases += ((instruction, base, self._node(base)) for base in bases)
         parameter = next((base for base in bases if isinstance(base, Variable) and base.space == "param"), None)
         if name in _STORES:
@@ -136,12 +137,8 @@ class _Analysis:
         if result is None:
             return
         if bases:
-            self._assign(
-                instruction,
-                result,
-                _copy,
-                [parameter or (_MEMORY if _may_load_address(instruction) else _Plain.NUMBER)],
-            )
+            loaded = _MEMORY if _may_load_address(instruction) else _Plain.NUMBER
+            self._assign(instruction, result, _copy, [parameter or loaded])
         elif name in _COPIES and isinstance(result, Register) and len(inputs) == (2 if name == "selp" else 1):
             self._assign(instruction, result, _copy, inputs)
         else:

@@ -79,9 +79,8 @@ class Place(NamedTuple):
 
     def take(self, size: int, align: int = 1) -> Bytes:
         if self.address % align:
-            raise FaultError(
-                FaultKind.BAD_OPERAND, f"the address {self.address:#x} is not a multiple of {align}", self.space
-            )
+            problem = f"the address {self.address:#x} is not a multiple of {align}"
+            raise FaultError(FaultKind.BAD_OPERAND, problem, self.space)
         self.check(Region(self.address, self.address + size, b""))
         return self.data[self.address - self.origin : self.address - self.origin + size]
 
@@ -139,14 +138,15 @@ class Request:
     def values(self, value: Value) -> list[int]:
         if value.width == 0:
             return [value.value] * WARP_SIZE
-        found: list[int] = self.words[value.value // 4 :][: value.width * 8].view(f"u{value.width}").tolist()
+        found: list[int] = self._column(value).tolist()
         return found
 
     def value(self, value: Value, lane: int | None = None) -> int:
         if value.width == 0:
             return value.value
         index = value.value // 4 + (first_lane(self.mask) if lane is None else lane) * value.width // 4
-        return int(self.words[index]) | (int(self.words[index + 1]) << 32 if value.width == 8 else 0)
+        high = int(self.words[index + 1]) if value.width == 8 else 0
+        return int(self.words[index]) | high << 32
 
     def alike(self, *values: Value) -> dict[tuple[int, ...], int]:
         """The calling lanes, grouped by their operands."""
@@ -163,13 +163,14 @@ class Request:
         return value.width == 0 or len(self.alike(value)) == 1
 
     def set(self, register: Value, mask: int, value: int) -> None:
-        lanes = list(lanes_of(mask))
-        self.words[register.value // 4 :][: register.width * 8].view(f"u{register.width}")[lanes] = value % (
-            1 << 8 * register.width
-        )
+        self._column(register)[list(lanes_of(mask))] = value % (1 << 8 * register.width)
 
     def set_predicate(self, offset: int, mask: int, value: bool) -> None:
-        self.words[offset // 4] = int(self.words[offset // 4]) & ~mask | mask * value
+        old = int(self.words[offset // 4])
+        self.words[offset // 4] = old | mask if value else old & ~mask
+
+    def _column(self, register: Value) -> NDArray[np.unsignedinteger]:
+        return self.words[register.value // 4 :][: register.width * 8].view(f"u{register.width}")
 
     def place(self, pointer: Pointer, lane: int | None = None) -> Place:
         place = self.follow(pointer, self.value(pointer.base, lane))
@@ -207,13 +208,8 @@ class Request:
         if rank >= launch.cluster_size:
             raise FaultError(FaultKind.BAD_OPERAND, f"it names block {rank} of a cluster of {launch.cluster_size}")
         data = reused_view(self._shared + rank * launch.shared_bytes, np.uint8, launch.shared_bytes)
-        return Place(
-            Space.SHARED,
-            launch.shared_allocation,
-            rank << RANK_SHIFT | offset,
-            rank << RANK_SHIFT | Layout.SHARED_START,
-            data,
-        )
+        base = rank << RANK_SHIFT
+        return Place(Space.SHARED, launch.shared_allocation, base | offset, base | Layout.SHARED_START, data)
 
     def counterpart(self, place: Place, rank: int) -> Place:
         """The same offset in another block's shared memory."""
@@ -228,25 +224,12 @@ class Request:
                 beyond = region.start if region.start < start else max(region.start, end)
                 self.launch.core.fault(mask, FaultKind.OVERRUN, Space.SHARED, beyond, 0, place.extent.start)
 
-    def sync(
-        self,
-        kind: SyncKind,
-        mask: int,
-        target: int = 0,
-        phase: int = 0,
-        count: int = 0,
-        operand: int = 0,
-        part: int = 0,
-    ) -> int:
+    def sync(self, kind: SyncKind, mask: int, target: int = 0, *, phase: int = 0, count: int = 0, part: int = 0) -> int:
         """Records a row in `syncs` and returns its seq."""
-        return self.launch.core.sync(part, mask, kind, target, phase, count, operand)
+        return self.launch.core.sync(part, mask, kind, target, phase, count, 0)
 
-    def access(self, part: int, operation: int, mask: int, place: Place, region: Region) -> None:
-        """Checks and records the bytes that one part of an operation touches."""
-        self.check(mask, place, region)
-        if place.space != Space.CONSTANT:
-            pattern = self.launch.patterns.number(region)
-            self.launch.core.access(part, operation, mask, place.space, place.allocation, region.start, pattern)
+    def issue(self, mask: int, target: int = 0, count: int = 0) -> "Issue":
+        return Issue(self, mask, first_lane(mask), self.sync(SyncKind.ISSUE, mask, target, count=count))
 
     def report(self, fault: FaultError, mask: int, expected: int = 0) -> None:
         core = self.launch.core
@@ -270,3 +253,30 @@ class Request:
 
     def signal(self) -> None:
         self._call["signalled"] = True
+
+
+class Issue(NamedTuple):
+    """One operation of an engine. Its accesses and its completion name it by `seq`."""
+
+    request: Request
+    mask: int
+    lane: int
+    """The one of `mask` whose operands count."""
+    seq: int
+
+    def value(self, value: Value) -> int:
+        return self.request.value(value, self.lane)
+
+    def place(self, pointer: Pointer) -> Place:
+        return self.request.place(pointer, self.lane)
+
+    def access(self, part: int, place: Place, region: Region) -> None:
+        """Checks and records the bytes that one part of the operation touches."""
+        self.request.check(self.mask, place, region)
+        if place.space != Space.CONSTANT:
+            launch = self.request.launch
+            pattern = launch.patterns.number(region)
+            launch.core.access(part, self.seq, self.mask, place.space, place.allocation, region.start, pattern)
+
+    def access_span(self, part: int, place: Place, size: int) -> None:
+        self.access(part, place, Region.span(place.address, size))

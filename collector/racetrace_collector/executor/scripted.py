@@ -7,9 +7,9 @@ that only record a region. The first lane of a warp plays each thread.
 
 import re
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
-from itertools import count
+from itertools import chain, count
 from weakref import WeakKeyDictionary
 
 from racetrace_collector.executor.abi import Layout
@@ -60,7 +60,16 @@ _scripts: WeakKeyDictionary[Module, Script] = WeakKeyDictionary()
 
 
 def _identifier(name: str) -> str:
-    return re.sub(r"^(?=\d|_?$)|\W", "_", name, flags=re.ASCII) + "_" * (name == "")
+    return re.sub(r"^(?=\d|_?$)|\W", "_", name or "_", flags=re.ASCII)
+
+
+def _barrier_names(script: Script) -> list[str]:
+    taken = [_identifier(script.name)]
+    for barrier, _ in script.barriers:
+        stem = _identifier(barrier)
+        candidates = chain([stem], (f"{stem}${n}" for n in count(1)))
+        taken.append(next(name for name in candidates if name not in taken))
+    return taken[1:]
 
 
 def module_for(script: Script, name: str) -> Module:
@@ -68,25 +77,32 @@ def module_for(script: Script, name: str) -> Module:
     functions: dict[str, str] = {}
 
     def locate(frames: list[tuple[str, int, str]]) -> Iterator[str]:
-        caller = ""
+        caller = None
         for file, line, function in reversed(frames):
             position = f"{files.setdefault(file, len(files) + 1)} {line} 0"
             label = functions.setdefault(function, f"function{len(functions)}")
-            yield f".loc {position}" + f", function_name {label}, inlined_at {caller}" * bool(caller)
+            yield f".loc {position}, function_name {label}, inlined_at {caller}" if caller else f".loc {position}"
             caller = position
 
-    variables: list[str] = []
-    for barrier, _ in script.barriers:
-        candidates = (_identifier(barrier) + f"${n}" * bool(n) for n in count())
-        variables.append(next(c for c in candidates if c not in (*variables, _identifier(script.name))))
+    module = parse_module(name, "\n".join(_lines(script, locate)))
+    module.files.update({number: file for file, number in files.items()})
+    module.strings.update({label: function for function, label in functions.items()})
+    module.language = Language.PALLAS
+    _scripts[module] = script
+    return module
+
+
+def _lines(script: Script, locate: Callable[[list[tuple[str, int, str]]], Iterator[str]]) -> list[str]:
+    variables = _barrier_names(script)
     meet = "barrier.cluster.arrive; barrier.cluster.wait;" if script.cluster > 1 else "bar.sync 0;"
     labels = [f"$site{number}" for number in range(len(script.sites))]
+    kernel_line = list(locate(script.sites[0][1][-1:] if script.sites else []))
     lines = [
         ".version 8.8\n.target sm_100a\n.address_size 64",
         f".visible .entry {_identifier(script.name)}() {{",
         *(f".shared .align 8 .b64 {variable};" for variable in variables),
         ".reg .b32 %site, %value, %barrier, %thread; .reg .b64 %generic; .reg .pred %p;",
-        *locate(script.sites[0][1][-1:] if script.sites else []),
+        *kernel_line,
         "mov.u32 %thread, %tid.x; setp.eq.u32 %p, %thread, 0;",
         *(f"@%p mbarrier.init.shared.b64 [{v}], {b[1]};" for v, b in zip(variables, script.barriers, strict=True)),
         f"{meet} and.b32 %thread, %thread, 31; setp.ne.u32 %p, %thread, 0; @%p bra $end;",
@@ -96,18 +112,7 @@ def module_for(script: Script, name: str) -> Module:
     ]
     for label, (operation, frames) in zip(labels, script.sites, strict=True):
         lines += [f"{label}:", *locate(frames), _INSTRUCTIONS.get(operation, f"pallas.{operation};"), "bra $next;"]
-    lines += [
-        "$end:",
-        *locate(script.sites[0][1][-1:] if script.sites else []),
-        meet * (script.cluster > 1),
-        "ret;\n}\n",
-    ]
-    module = parse_module(name, "\n".join(lines))
-    module.files.update({number: file for file, number in files.items()})
-    module.strings.update({label: function for function, label in functions.items()})
-    module.language = Language.PALLAS
-    _scripts[module] = script
-    return module
+    return [*lines, "$end:", *kernel_line, meet if script.cluster > 1 else "", "ret;\n}\n"]
 
 
 def forget(module: Module) -> None:
@@ -176,20 +181,20 @@ def _access(asm: Assembler, name: str) -> Step:
     def run(request: Request) -> None:
         step, buffers, mask = _step(request), _script(request).buffers, request.mask
         operands = [(buffers[number], buffers[number].region(box)) for number, box in step.boxes]
-        chain = zlib.crc32(repr(operands[0][1]).encode()) if engine == Engine.TENSOR_MMA else 0
-        issue = request.sync(SyncKind.ISSUE, mask, chain)
+        pipeline = zlib.crc32(repr(operands[0][1]).encode()) if engine == Engine.TENSOR_MMA else 0
+        issue = request.issue(mask, pipeline)
         for index, (buffer, region) in enumerate(operands):
             if region:
                 op = Op.READ if index or name in _ONLY_READING else Op.WRITE
                 proxy = Proxy.ASYNC if engine.asynchronous and buffer.space == Space.SHARED else Proxy.GENERIC
                 part = effects.index(replace(effects[0], op=op, proxy=proxy))
-                start = region.start + (request.rank << RANK_SHIFT) * (buffer.space != Space.GLOBAL)
+                start = region.start if buffer.space == Space.GLOBAL else region.start + (request.rank << RANK_SHIFT)
                 allocation = request.launch.shared_allocation if buffer.space == Space.SHARED else buffer.allocation
                 pattern = request.launch.patterns.number(region)
-                request.launch.core.access(part, issue, mask, buffer.space, allocation, start, pattern)
+                request.launch.core.access(part, issue.seq, mask, buffer.space, allocation, start, pattern)
         if engine == Engine.BULK:
             barrier = request.shared(request.rank, _barrier_address(step) % (1 << RANK_SHIFT))
-            complete(request, barrier, mask, _COPY_BYTES, issue, barrier, len(effects) - 2)
+            complete(issue, len(effects) - 2, barrier, _COPY_BYTES, barrier.rank)
         elif engine == Engine.WGMMA:
             request.sync(SyncKind.GROUP_COMMIT, mask, part=len(effects) - 1)
 

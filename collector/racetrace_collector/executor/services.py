@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from racetrace_collector.executor.abi import Layout
 from racetrace_collector.executor.core import view
 from racetrace_collector.executor.memory import Memory
-from racetrace_collector.executor.printf import format_printf
+from racetrace_collector.executor.printf import Printf
 from racetrace_collector.executor.program import Service
 from racetrace_collector.recording.memory_kinds import MemoryKind
 from racetrace_collector.recording.shape import Shape
@@ -94,12 +94,11 @@ def threads_of(
 
 
 def _printf(thread: Thread, output: Output) -> None:
-    text, used = format_printf(
-        thread.read_string(thread.argument(0)), thread.argument(1), thread.read, thread.read_string
-    )
-    output.out += text
+    template = thread.read_string(thread.argument(0))
+    printf = Printf(thread.argument(1), thread.read, thread.read_string)
+    output.out += printf.format(template)
     del output.out[:-_MAX_OUTPUT]  # As on a device, a full buffer loses its oldest text.
-    thread.answer(used, 4)
+    thread.answer(printf.used, 4)
 
 
 def _assert(thread: Thread, output: Output) -> str:

@@ -1,14 +1,14 @@
 """Gives each register and variable of a kernel its place."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from racetrace_collector.executor.abi import Layout
 from racetrace_collector.ptx.demangle import variable_name
 from racetrace_collector.ptx.effects import CARRY, destination, sources
 from racetrace_collector.ptx.flow import Flow
-from racetrace_collector.ptx.syntax import Instruction, Operand, Register, Variable, leaves
+from racetrace_collector.ptx.syntax import Instruction, Register, Variable, registers_in
 from racetrace_collector.ptx.types import B32, B64, PRED
 from racetrace_trace.vocabulary import WARP_SIZE
 
@@ -34,8 +34,22 @@ def is_overaligned(variable: Variable) -> bool:
     return variable.space == "local" and variable.align > Layout.FRAME_ALIGN
 
 
-def _registers(operands: Iterable[Operand | None]) -> Iterator[Register]:
-    return (leaf for operand in operands if operand for leaf in leaves(operand) if isinstance(leaf, Register))
+def _lifetimes(flow: Flow, fixed: Iterable[Register]) -> tuple[dict[Register, None], dict[Register, Instruction]]:
+    """The registers that may hold a value from one basic block to another, and every register's last use."""
+    lasting = dict.fromkeys(fixed)
+    last_use: dict[Register, Instruction] = {}
+    for block in flow.blocks:
+        born: set[Register] = set()
+        for instruction in block.instructions:
+            written = registers_in([destination(instruction)])
+            read = registers_in([instruction.guard, *sources(instruction)])
+            if instruction.guard:  # Lanes that skip it keep their values.
+                read += written
+            reused = [register for register in written if register in last_use]
+            lasting.update((register, None) for register in read + reused if register not in born)
+            born.update(written)
+            last_use.update(dict.fromkeys(read + written, instruction))
+    return lasting, last_use
 
 
 class RegisterFile:
@@ -83,28 +97,12 @@ class RegisterFile:
 
         Values that live within one basic block share places, which keeps a large kernel in the cache.
         """
-        lasting = dict.fromkeys(fixed)
-        last_use: dict[Register, Instruction] = {}
-        for block in flow.blocks:
-            born: set[Register] = set()
-            for instruction in block.instructions:
-                written = list(_registers([destination(instruction)]))
-                read = [
-                    *_registers([instruction.guard, *sources(instruction)]),
-                    *(written if instruction.guard else ()),
-                ]
-                lasting.update((register, None) for register in read if register not in born)
-                lasting.update(
-                    (register, None) for register in written if register in last_use and register not in born
-                )
-                born.update(written)
-                last_use.update((register, instruction) for register in read + written)
+        lasting, last_use = _lifetimes(flow, fixed)
         places = {self.add(register): storage_bits(register) for register in lasting}
         free: dict[int, list[int]] = defaultdict(list)
         for instruction in (instruction for block in flow.blocks for instruction in block.instructions):
-            used = [
-                r for r in dict.fromkeys(_registers([instruction.guard, *instruction.operands])) if r not in lasting
-            ]
+            named = dict.fromkeys(registers_in([instruction.guard, *instruction.operands]))
+            used = [register for register in named if register not in lasting]
             for register in used:
                 if register not in self.offsets:
                     pool = free[storage_bits(register)]
@@ -136,11 +134,7 @@ class Area:
         return self.offsets[variable]
 
     def describe(self, offset: int) -> str:
-        variable = max(
-            (v for v, start in self.offsets.items() if start <= offset), key=self.offsets.__getitem__, default=None
-        )
-        return (
-            f"byte {offset - self.offsets[variable]} of `{variable_name(variable.name)}`"
-            if variable
-            else f"byte {offset}"
-        )
+        if not (before := [variable for variable, start in self.offsets.items() if start <= offset]):
+            return f"byte {offset}"
+        variable = max(before, key=self.offsets.__getitem__)
+        return f"byte {offset - self.offsets[variable]} of `{variable_name(variable.name)}`"

@@ -19,21 +19,8 @@ TENSOR_MAP = np.dtype(
 """The fields and values of tensormap.replace (ISA 9.7.9.28). `rank` counts from 0."""
 
 ELEMENT_TYPES = (
-    "u8",
-    "u16",
-    "u32",
-    "s32",
-    "u64",
-    "s64",
-    "f16",
-    "f32",
-    "f32",
-    "f64",
-    "bf16",
-    "tf32",
-    "tf32",
-    "u4",
-    "u4",
+    *("u8", "u16", "u32", "s32", "u64", "s64"),
+    *("f16", "f32", "f32", "f64", "bf16", "tf32", "tf32", "u4", "u4"),
 )
 PADDED_U4 = 14
 """In shared memory, eight bytes of padding follow each sixteen of its elements."""

@@ -17,7 +17,7 @@ from jax._src.pallas.mosaic_gpu import core
 from jax._src.pallas.mosaic_gpu.interpret import gpu_callbacks, shared_memory
 
 from . import link
-from .pallas_recording import Actor, Barrier, Box, Buffer, Frames, Launch, Recording
+from .pallas_recording import Actor, Barrier, Box, Buffer, Frames, Launch, Recording, Step
 
 _ENTRY_POINTS = ("pallas/mpmd.py", "pallas/pallas_call.py")
 _starting = threading.Lock()
@@ -45,10 +45,10 @@ class Event:
     frames: Frames
 
     def add(self, operation: str, *accesses: tuple[Buffer, Box], value: int = 0) -> None:
-        self.recording.add(self.actor, operation, self.frames, *accesses, value=value)
+        self.recording.add(self.actor, Step(operation, self.frames, accesses, value))
 
     def add_wait(self, operation: str, value: int = 0) -> None:
-        self.recording.add_wait(self.actor, operation, self.frames, value)
+        self.recording.add_wait(self.actor, Step(operation, self.frames, value=value))
 
     def barrier(self, key: Any) -> Barrier:
         found = self.recording.refs[key_of(key)]
@@ -155,7 +155,7 @@ def _fetch(event: Event, given: SimpleNamespace) -> Iterator[None]:
     yield
     barrier = given.barrier_allocation_key_as_array
     event.arrive("expect_copy", barrier)
-    event.recording.add(event.actor, "copy_gmem_to_smem", event.frames, *accesses, barrier=event.barrier(barrier))
+    event.recording.add(event.actor, Step("copy_gmem_to_smem", event.frames, accesses, barrier=event.barrier(barrier)))
 
 
 @_listens("copy_smem_to_gmem")

@@ -8,7 +8,7 @@ import math
 import threading
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any, NamedTuple, NoReturn
 
 from . import link
@@ -69,6 +69,16 @@ class Launch(NamedTuple):
     cluster_names: tuple[Hashable, ...]
 
 
+class Step(NamedTuple):
+    operation: str
+    frames: Frames
+    accesses: Sequence[tuple[Buffer, Box]] = ()
+    value: int = 0
+    barrier: Barrier | None = None
+    block: int | None = None
+    """The barrier's, if that is not the actor's own."""
+
+
 class Recording:
     """All threads share it, under `lock`. It also makes them wait, so that it can tell when they all do."""
 
@@ -90,31 +100,22 @@ class Recording:
     def _number(self, table: str, item: Hashable) -> int:
         return self._numbers[table].setdefault(item, len(self._numbers[table]))
 
-    def add(
-        self,
-        actor: Actor,
-        operation: str,
-        frames: Frames,
-        *accesses: tuple[Buffer, Box],
-        value: int = 0,
-        barrier: Barrier | None = None,
-        block: int | None = None,
-    ) -> None:
-        rank = (actor.block if block is None else block) % math.prod(self.launch.cluster)
-        target = barrier and (self._number("barriers", barrier), rank)
-        boxes = [(self._number("buffers", buffer), box) for buffer, box in accesses]
+    def add(self, actor: Actor, step: Step) -> None:
+        rank = (actor.block if step.block is None else step.block) % math.prod(self.launch.cluster)
+        target = step.barrier and (self._number("barriers", step.barrier), rank)
+        boxes = [(self._number("buffers", buffer), box) for buffer, box in step.accesses]
         script = self._scripts[actor.block, WARPS * actor.warpgroup + (actor.warp or 0)]
-        script.append((self._number("sites", (operation, frames)), value, target, boxes))
+        script.append((self._number("sites", (step.operation, step.frames)), step.value, target, boxes))
 
-    def add_wait(self, actor: Actor, operation: str, frames: Frames, value: int = 0) -> None:
+    def add_wait(self, actor: Actor, step: Step) -> None:
         """Each warp executes a warpgroup's wait, so it covers what they issued on their own."""
         if actor.warp is not None or actor not in self._forked:
-            self.add(actor, operation, frames, value=value)
+            self.add(actor, step)
             return
-        self.meet(actor, frames)
+        self.meet(actor, step.frames)
         for warp in actor.warps:
-            self.add(warp, operation, frames, value=value)
-        self.meet(actor, frames)
+            self.add(warp, step)
+        self.meet(actor, step.frames)
 
     def enter_scope(self, actor: Actor) -> None:
         outer = self._scopes[actor] or self._scopes[actor.whole]
@@ -131,7 +132,7 @@ class Recording:
             used = Counter(start)
             for key, buffer in group:
                 offset = len(self.refs) if buffer.space == "gmem" else used[buffer.space]
-                self.refs.setdefault(key, Buffer(**{**asdict(buffer), "offset": offset}))
+                self.refs.setdefault(key, replace(buffer, offset=offset))
                 used[buffer.space] += buffer.bytes + -buffer.bytes % _ALIGNMENT
             tops |= used
 
@@ -140,13 +141,13 @@ class Recording:
         blocks = 1 + sum(self.launch.cluster[axis] - 1 for axis in axes)
         self.refs.setdefault(key, Barrier(name, arrivals * blocks, self._barrier_count[actor], axes))
 
-    def arrive(self, actor: Actor, operation: str, frames: Frames, barrier: Barrier, value: int = 0) -> None:
+    def arrive(self, actor: Actor, operation: str, frames: Frames, barrier: Barrier) -> None:
         blocks = {actor.block}
         for axis in barrier.collective:
             size, stride = self.launch.cluster[axis], math.prod(self.launch.cluster[axis + 1 :])
             blocks |= {actor.block + (other - actor.block // stride % size) * stride for other in range(size)}
         for block in sorted(blocks):
-            self.add(actor, operation, frames, value=value, barrier=barrier, block=block)
+            self.add(actor, Step(operation, frames, barrier=barrier, block=block))
             self._arrivals[block, barrier] += 1
         self.lock.notify_all()
 
@@ -160,12 +161,12 @@ class Recording:
 
         def record() -> None:
             if phase == min(phases.values()):
-                self.add(actor, "barrier_wait", frames, value=phase % 2, barrier=barrier)
+                self.add(actor, Step("barrier_wait", frames, value=phase % 2, barrier=barrier))
                 return
             # Each warp keeps its own count, and only some of them have waited on their own.
             self.meet(actor, frames)
             for warp, own in phases.items():
-                self.add(warp, "barrier_wait", frames, value=own % 2, barrier=barrier)
+                self.add(warp, Step("barrier_wait", frames, value=own % 2, barrier=barrier))
             self.meet(actor, frames)
 
         self._blocked[actor] = passes, record
@@ -180,8 +181,8 @@ class Recording:
         """The warps of a warpgroup synchronise as they part and as they join."""
         barrier = Barrier(f"warpgroup{actor.warpgroup}", WARPS, "warps")
         for warp in actor.warps:
-            self.add(warp, "barrier_arrive", frames, barrier=barrier)
-            self.add(warp, "barrier_wait", frames, value=self._waits[warp, barrier] % 2, barrier=barrier)
+            self.add(warp, Step("barrier_arrive", frames, barrier=barrier))
+            self.add(warp, Step("barrier_wait", frames, value=self._waits[warp, barrier] % 2, barrier=barrier))
             self._waits[warp, barrier] += 1
 
     def fork(self, actor: Actor, frames: Frames) -> None:

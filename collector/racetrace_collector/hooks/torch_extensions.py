@@ -44,7 +44,7 @@ def _cuda_home() -> str:
 
 def _architecture() -> str:
     major, minor = link.capability()
-    return f"{major}{minor}{'a' * (major >= 9)}"
+    return f"{major}{minor}a" if major >= 9 else f"{major}{minor}"
 
 
 @cache

@@ -6,6 +6,7 @@ from racetrace_collector.nvbit.actions import Plain
 from racetrace_collector.nvbit.classify import plan, uncertainty
 from racetrace_collector.nvbit.code import Code
 from racetrace_collector.nvbit.probes import Probe
+from racetrace_collector.ptx.dataflow.facts import Lineage
 from racetrace_collector.ptx.demangle import function_name
 from racetrace_collector.ptx.effects import Window, effect_of
 from racetrace_collector.ptx.syntax import Instruction, Module
@@ -83,24 +84,27 @@ class Sites:
 
 def _with_ptx(site: Site, function: _Function, origin: Instruction) -> Site:
     facts = function.code.facts
+    lineage = facts.lineages.get(origin)
     return replace(
         site,
         instruction=function.instructions[origin],
         opcode=origin.opcode,
         ptx_line=origin.line,
         reading=facts.reading_anywhere(origin),
-        stored=StoredValue(_inputs(function, origin)),
+        stored=StoredValue(_inputs(function, lineage) if lineage else None),
         pooled=origin in facts.pooled,
     )
 
 
-def _inputs(function: _Function, store: Instruction) -> list[int] | None:
+def _inputs(function: _Function, lineage: Lineage) -> list[int] | None:
     """Unknown if ptxas merged one of the loads into another."""
-    if (loads := function.code.facts.inputs.get(store)) is None:
-        return None
-    loads = [load for load in loads if "const" not in load.modifiers and effect_of(load).window != Window.PARAM]
+    loads = [load for load in lineage.inputs if not _is_constant(load)]
     numbers = [function.instructions[load] for load in loads if load in function.instructions]
     return numbers if len(numbers) == len(loads) else None
+
+
+def _is_constant(load: Instruction) -> bool:
+    return "const" in load.modifiers or effect_of(load).window == Window.PARAM
 
 
 def _listing(code: Code) -> str:

@@ -52,9 +52,6 @@ class CallGraph:
     def instructions(self, routine: Routine) -> list[Instruction]:
         return [instruction for block in self.flows[routine].blocks for instruction in block.instructions]
 
-    def reachable(self, root: Routine) -> list[Routine]:
-        return [routine for group in components(root, self.callees.__getitem__) for routine in group]
-
     def _visit(self, routine: Routine) -> list[Routine]:
         body = routine.function.body.instructions
         self.flows[routine] = build_flow(body, body[-1].line if body else routine.function.line, routine.module.name)

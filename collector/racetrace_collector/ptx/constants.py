@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from racetrace_collector.ptx.limits import MAX_NESTING
 from racetrace_collector.ptx.syntax import Immediate
 from racetrace_collector.ptx.tokens import Tokens
+from racetrace_collector.ptx.types import signed
 
 _WORD = 1 << 64
 _LEVELS = ("||", "&&", "|", "^", "&", "== !=", "< > <= >=", "<< >>", "+ -", "* / %")
@@ -33,7 +34,7 @@ class _Number(NamedTuple):
 
 
 def _wrap(value: int, unsigned: bool) -> _Number:
-    return _Number(value % _WORD if unsigned else (value + _WORD // 2) % _WORD - _WORD // 2, unsigned)
+    return _Number(value % _WORD if unsigned else signed(value, 64), unsigned)
 
 
 def count(tokens: Tokens) -> int:

@@ -5,6 +5,8 @@ import re
 from functools import cache
 
 _INTERNAL = re.compile(r"_INTERNAL_\w+::|\(anonymous namespace\)::")
+_DEPTHS = {")": 1, ">": 1, "(": -1, "<": -1}
+"""For a name that is read backwards."""
 
 
 @cache
@@ -33,7 +35,8 @@ def _outer_name(symbol: str) -> str:
         end = match.end() + int(match[0])
         names.append(rest[match.end() : end])
         rest = rest[end:]
-    return "::".join(names) + "<...>" * rest.startswith("I") if names else symbol
+    arguments = "<...>" if rest.startswith("I") else ""
+    return "::".join(names) + arguments if names else symbol
 
 
 @cache
@@ -42,7 +45,7 @@ def function_name(symbol: str) -> str:
     name = demangle(symbol).removesuffix(" const")
     depth, end = 0, len(name)
     for index in reversed(range(len(name))):
-        depth += (name[index] in ")>") - (name[index] in "(<")
+        depth += _DEPTHS.get(name[index], 0)
         if depth == 0 and name[index] == "(" and end == len(name):
             end = index
         elif depth == 0 and name[index] == " " and not name[:index].endswith("operator"):

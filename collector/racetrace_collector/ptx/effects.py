@@ -39,6 +39,11 @@ SCOPE_WORDS = ("cta", "cluster", "gpu", "sys")
 CARRY = Register("%carry", PRED)
 CARRYING = ("addc", "subc", "madc")
 """These read the carry flag, and any opcode with .cc writes it (ISA 9.7.2)."""
+_IMPLIED = {
+    **dict.fromkeys(("arrive", "arrive_drop"), Semantics.RELEASE),
+    **dict.fromkeys(("wait", "try_wait", "test_wait"), Semantics.ACQUIRE),
+}
+"""The semantics of an operation on an mbarrier or a cluster's barrier that names none."""
 _NO_DESTINATION = ("bra", "brx", "call", "nanosleep", "stackrestore", "pmevent")
 
 
@@ -87,12 +92,10 @@ def effect_of(instruction: Instruction) -> Effect:
         size = kind.bytes * length
         return Effect(op, semantics, scope or usual, window, size, kind.element.bytes, noncoherent="nc" in words)
     if name in ("fence", "membar"):
-        return Effect(
-            Op.FENCE, semantics or (Semantics.SC if name == "membar" else Semantics.ACQ_REL), scope or Scope.NONE
-        )
+        default = Semantics.SC if name == "membar" else Semantics.ACQ_REL
+        return Effect(Op.FENCE, semantics or default, scope or Scope.NONE)
     if name == "mbarrier" or (name == "barrier" and "cluster" in words):
-        default = Semantics.RELEASE if {"arrive", "arrive_drop"} & set(words) else Semantics.RELAXED
-        default = Semantics.ACQUIRE if {"wait", "try_wait", "test_wait"} & set(words) else default
+        default = next((_IMPLIED[word] for word in words if word in _IMPLIED), Semantics.RELAXED)
         return Effect(Op.BARRIER, semantics or default, Scope.CLUSTER if name == "barrier" else scope or Scope.CTA)
     if name in ("bar", "barrier"):
         return Effect(Op.BARRIER, aligned="warp" not in words and (name == "bar" or "aligned" in words))
@@ -100,17 +103,14 @@ def effect_of(instruction: Instruction) -> Effect:
 
 
 def destination(instruction: Instruction) -> Operand | None:
-    name, operands = instruction.name, instruction.operands
-    if (
-        not operands
-        or isinstance(operands[0], Address)
-        or name in _NO_DESTINATION
-        or "dealloc" in instruction.modifiers
-    ):
+    name, words, operands = instruction.name, instruction.modifiers, instruction.operands
+    if name in _NO_DESTINATION or "dealloc" in words or (name in ("bar", "barrier") and "red" not in words):
         return None
-    return None if name in ("bar", "barrier") and "red" not in instruction.modifiers else operands[0]
+    return operands[0] if operands and not isinstance(operands[0], Address) else None
 
 
 def sources(instruction: Instruction) -> tuple[Operand, ...]:
     """A wgmma reads its accumulator too."""
-    return instruction.operands[destination(instruction) is not None and instruction.name != "wgmma" :]
+    if destination(instruction) is None or instruction.name == "wgmma":
+        return instruction.operands
+    return instruction.operands[1:]

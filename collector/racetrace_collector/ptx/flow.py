@@ -9,7 +9,7 @@ from racetrace_collector.ptx.limits import MAX_LOOP_DEPTH
 from racetrace_collector.ptx.syntax import Instruction, Label, TooLargeError, leaves
 
 _Node = TypeVar("_Node", bound=Hashable)
-_ENDS_BLOCK = ("bra", "brx", "ret", "exit", "trap")
+BRANCHES = ("bra", "brx", "ret", "exit", "trap")
 
 
 @dataclass(eq=False)
@@ -38,13 +38,13 @@ def build_flow(body: tuple[Instruction, ...], last_line: int, module: str) -> Fl
     body = (*body, Instruction("ret", (), (), None, last_line, body[-1].location if body else None))
     starts = {0, len(body)}
     for index, instruction in enumerate(body):
-        if instruction.name in _ENDS_BLOCK:
+        if instruction.name in BRANCHES:
             starts.update([index + 1], (label.index for label in branch_labels(instruction)))
     blocks = {start: Block(start, body[start:end]) for start, end in pairwise(sorted(starts))}
     for block in blocks.values():
         last = block.instructions[-1]
         block.successors = [blocks[label.index] for label in branch_labels(last)]
-        if last.guard or last.name not in _ENDS_BLOCK:
+        if last.guard or last.name not in BRANCHES:
             block.falls_into = blocks[block.start + len(block.instructions)]
             block.successors.append(block.falls_into)
         # Searching the later successor first keeps the order of the source where the graph allows it.

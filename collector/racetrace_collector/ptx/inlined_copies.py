@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from racetrace_collector.ptx.pointers import Pointers, addresses_of
-from racetrace_collector.ptx.syntax import Instruction, Location, Operand, Register, leaves
+from racetrace_collector.ptx.syntax import Instruction, Location, Operand, Register, registers_in
 
 
 @dataclass(frozen=True)
@@ -54,8 +54,8 @@ def _accesses(stretch: Stretch) -> list[Instruction]:
     return [instruction for instruction in stretch.instructions if addresses_of(instruction)]
 
 
-def _registers(instruction: Instruction) -> set[Register]:
-    return {leaf for operand in instruction.operands for leaf in leaves(operand) if isinstance(leaf, Register)}
+def _registers(instructions: Sequence[Instruction]) -> set[Register]:
+    return set(registers_in(operand for instruction in instructions for operand in instruction.operands))
 
 
 class _Choice:
@@ -65,7 +65,7 @@ class _Choice:
         self._histories: dict[Location, _History] = defaultdict(_History)
         self._users: dict[Register, list[Stretch]] = defaultdict(list)
         for stretch in stretches:
-            for register in set().union(*map(_registers, stretch.instructions)):
+            for register in _registers(stretch.instructions):
                 self._users[register].append(stretch)
 
     def locations(self) -> list[Location | None]:
@@ -102,6 +102,5 @@ class _Choice:
 
     def _partners(self, accesses: list[Instruction]) -> list[Location | None]:
         """The certain places that compute an operand for these accesses alone."""
-        registers = set[Register]().union(*map(_registers, accesses))
-        pairs = (self._users[register] for register in registers if len(self._users[register]) == 2)
+        pairs = (self._users[register] for register in _registers(accesses) if len(self._users[register]) == 2)
         return [first.location for first, _ in pairs if not first.callers]

@@ -1,6 +1,6 @@
 """What the parser produces. Names are resolved: an operand points at its declaration."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -136,6 +136,10 @@ def leaves(operand: Operand) -> Iterator[Operand]:
             yield from leaves(base)
         case _:
             yield operand
+
+
+def registers_in(operands: Iterable[Operand | None]) -> list[Register]:
+    return [leaf for operand in operands if operand for leaf in leaves(operand) if isinstance(leaf, Register)]
 
 
 @dataclass(frozen=True)

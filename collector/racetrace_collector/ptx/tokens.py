@@ -95,7 +95,7 @@ class Tokens:
             raise self.unexpected("`{`")
         depth, start = 0, self.start
         for match in _BRACE.finditer(self.text, start):
-            depth += (match[0] == "{") - (match[0] == "}")
+            depth += {"{": 1, "}": -1}.get(match[0], 0)
             if depth > MAX_NESTING:
                 raise self.error(f"braces nest deeper than the limit of {MAX_NESTING}")
             if depth == 0:

@@ -46,3 +46,9 @@ TYPES = {
 }
 PRED, B32, B64, U32, S32, U64 = (TYPES[name] for name in ("pred", "b32", "b64", "u32", "s32", "u64"))
 F32, F64 = TYPES["f32"], TYPES["f64"]
+
+
+def signed(number: int, bits: int) -> int:
+    """The signed integer that has the same low bits."""
+    half = 1 << bits - 1
+    return (number + half) % (2 * half) - half

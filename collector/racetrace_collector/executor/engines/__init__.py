@@ -4,7 +4,7 @@ Each is carried out when it is issued. The trace says how it completes, and unti
 in flight.
 """
 
-from racetrace_collector.executor.engines import (
+from racetrace_collector.executor.engines import (  # noqa: F401 (they register their lowerings)
     bulk,
     copies,
     launch_control,
@@ -19,21 +19,3 @@ from racetrace_collector.executor.engines import (
     wgmma,
     wmma,
 )
-from racetrace_collector.executor.engines.register_watch import RegisterWatch
-
-__all__ = [
-    "RegisterWatch",
-    "bulk",
-    "copies",
-    "launch_control",
-    "matrix",
-    "mbarrier",
-    "mma",
-    "remote_stores",
-    "tensor_allocation",
-    "tensor_copies",
-    "tensor_cores",
-    "tensor_memory",
-    "wgmma",
-    "wmma",
-]

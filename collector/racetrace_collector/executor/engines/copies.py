@@ -21,18 +21,17 @@ from racetrace_collector.executor.lowering.table import lowers, mark, operands_o
 from racetrace_collector.executor.op import OperandError
 from racetrace_collector.executor.program import Step
 from racetrace_collector.executor.request import Request, demand
-from racetrace_collector.ptx.effects import Effect, Window
+from racetrace_collector.ptx.effects import MEMORY_OPS, Effect, Window
 from racetrace_collector.ptx.syntax import Immediate, Instruction, Negated, Operand, Vector
 from racetrace_collector.ptx.types import B32, PRED
-from racetrace_collector.recording.regions import Region
 from racetrace_trace.vocabulary import Engine, Op, Space, SyncKind
 
 
-def access(asm: Assembler, opcode: str, first: Operand, second: Operand, engine: Engine, size: int) -> Step:
+def access(asm: Assembler, opcode: str, first: Operand, second: Operand, engine: Engine) -> Step:
     """An ordinary load or store that the trace attributes to `engine`."""
     name, *modifiers = opcode.split(".")
     step = memory(asm, replace(asm.current, name=name, modifiers=tuple(modifiers), operands=(first, second)))
-    step.effect = Effect(Op.READ if name == "ld" else Op.WRITE, bytes=size, element_bytes=size, engine=engine)
+    step.effect = Effect(MEMORY_OPS[name], bytes=step.size, element_bytes=step.size, engine=engine)
     return step
 
 
@@ -49,7 +48,7 @@ def copy(asm: Assembler, instruction: Instruction) -> Step:
     words = Vector(tuple(asm.scratch(B32) for _ in range(size // 4)))
     kind = "b32" if size == 4 else f"v{size // 4}.b32"
     if not rest or rest[0] == amount:
-        access(asm, f"ld.global.{kind}", words, source, Engine.COPY, size)
+        access(asm, f"ld.global.{kind}", words, source, Engine.COPY)
     else:
         asm.compute(f"mov.{kind}", words, Vector((Immediate(0),) * (size // 4)))
         if is_predicate(rest[0]):
@@ -58,8 +57,8 @@ def copy(asm: Assembler, instruction: Instruction) -> Step:
             _copy_part(asm, words, source, rest[0], size)
             asm.compute("setp.eq.u32", whole := asm.scratch(PRED), rest[0], amount)
         with asm.only_if(whole):
-            access(asm, f"ld.global.{kind}", words, source, Engine.COPY, size)
-    return access(asm, f"st.shared.{kind}", target, words, Engine.COPY, size)
+            access(asm, f"ld.global.{kind}", words, source, Engine.COPY)
+    return access(asm, f"st.shared.{kind}", target, words, Engine.COPY)
 
 
 def _copy_part(asm: Assembler, words: Vector, source: Operand, amount: Operand, size: int) -> None:
@@ -74,21 +73,14 @@ def _copy_part(asm: Assembler, words: Vector, source: Operand, amount: Operand, 
             place, count = request.place(address, lane), request.value(length, lane)
             demand(0 <= count < size, f"it reads {count} bytes for a copy of {size}", Space.GLOBAL)
             request.words[registers[lane]] = np.pad(place.take(count, size), (0, size - count)).view(np.uint32)
-            request.access(
-                0, request.sync(SyncKind.ISSUE, 1 << lane), 1 << lane, place, Region.span(place.address, count)
-            )
+            request.issue(1 << lane).access_span(0, place, count)
 
     with asm.only_if(partial):
         call_engine(asm, run, Effect(Op.READ, engine=Engine.COPY))
 
 
-@lowers(
-    "cp.async.commit_group",
-    "cp.async.bulk.commit_group",
-    "cp.async.wait_group",
-    "cp.async.bulk.wait_group",
-    "cp.async.wait_all",
-)
+@lowers("cp.async.commit_group", "cp.async.wait_group", "cp.async.wait_all")
+@lowers("cp.async.bulk.commit_group", "cp.async.bulk.wait_group")
 def group(asm: Assembler, instruction: Instruction) -> Step:
     words = instruction.modifiers
     effect = Effect(Op.BARRIER, engine=Engine.BULK_GROUP if "bulk" in words else Engine.COPY)

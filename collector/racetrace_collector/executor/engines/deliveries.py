@@ -8,13 +8,12 @@ from racetrace_collector.executor.assembler import Assembler
 from racetrace_collector.executor.engines.mbarrier import barrier_of, barrier_pointer, complete
 from racetrace_collector.executor.engines.numbers import BITS, combine
 from racetrace_collector.executor.engines.operands import ANY_SHARED
-from racetrace_collector.executor.request import Bytes, FaultError, Place, Pointer, Request
+from racetrace_collector.executor.request import Bytes, FaultError, Issue, Place, Pointer, Request
 from racetrace_collector.executor.storage import Value
 from racetrace_collector.ptx.effects import COMPLETION, WINDOWS, Effect, Window
 from racetrace_collector.ptx.modifiers import UnsupportedError
 from racetrace_collector.ptx.syntax import Operand
-from racetrace_collector.recording.regions import Region
-from racetrace_trace.vocabulary import MAX_CLUSTER, Engine, FaultKind, Op, Proxy, Scope, Semantics, SyncKind, first_lane
+from racetrace_trace.vocabulary import MAX_CLUSTER, Engine, FaultKind, Op, Proxy, Scope, Semantics
 
 WRITE, READ, SIGNAL, MAP = range(4)
 """The parts of a copy."""
@@ -28,8 +27,7 @@ REDUCIBLE = {
     **dict.fromkeys(("and", "or", "xor"), _BITS),
 }
 """The element types of each reduction."""
-Operation = Callable[[Request, int, int], None]
-"""Gets the lanes that issue an operation, and its number."""
+Operation = Callable[[Issue], None]
 
 
 class Reduction(NamedTuple):
@@ -47,7 +45,7 @@ def each_lane(run: Operation) -> Callable[[Request], None]:
 
     def issue(request: Request) -> None:
         for lane in request.lanes:
-            run(request, 1 << lane, request.sync(SyncKind.ISSUE, 1 << lane))
+            run(request.issue(1 << lane))
 
     return issue
 
@@ -57,7 +55,7 @@ def each_distinct(run: Operation, *operands: Value) -> Callable[[Request], None]
 
     def issue(request: Request) -> None:
         for mask in request.alike(*operands).values():
-            run(request, mask, request.sync(SyncKind.ISSUE, mask))
+            run(request.issue(mask))
 
     return issue
 
@@ -118,36 +116,33 @@ class Delivery:
     paired: bool = False
     """With cta_group::2, the barrier may be in the other block of the destination's pair."""
 
-    def targets(self, request: Request, lane: int, place: Place) -> list[tuple[Place, Place]]:
-        barrier = barrier_of(request, self.barrier, lane)
+    def targets(self, issue: Issue, place: Place) -> list[tuple[Place, Place]]:
+        """Each destination, with its barrier."""
+        request = issue.request
+        barrier = barrier_of(request, self.barrier, issue.lane)
         if self.ranks is None:
             if barrier.rank not in (place.rank, place.rank ^ 1 if self.paired else place.rank):
                 problem = f"it writes to cluster rank {place.rank}, but its mbarrier is in rank {barrier.rank}"
                 raise FaultError(FaultKind.BAD_OPERAND, problem)
             return [(place, barrier)]
-        ranks = ranks_in(request.value(self.ranks, lane))
-        # In a pair, each copy signals the block that has the barrier operand's parity.
-        signalled = [rank & ~1 | barrier.rank & 1 if self.paired else rank for rank in ranks]
-        return [
-            (request.counterpart(place, rank), request.counterpart(barrier, other))
-            for rank, other in zip(ranks, signalled, strict=True)
-        ]
+        found = []
+        for rank in ranks_in(issue.value(self.ranks)):
+            # In a pair, each copy signals the block that has the barrier operand's parity.
+            signalled = (rank & ~1) | (barrier.rank & 1) if self.paired else rank
+            found.append((request.counterpart(place, rank), request.counterpart(barrier, signalled)))
+        return found
 
-    def send(
-        self, request: Request, mask: int, operation: int, place: Place, data: Bytes, reduction: Reduction | None = None
-    ) -> None:
-        for destination, barrier in self.targets(request, first_lane(mask), place):
-            deposit(request, mask, operation, destination, data, reduction)
-            complete(request, barrier, mask, len(data), operation, destination, SIGNAL)
+    def send(self, issue: Issue, place: Place, data: Bytes, reduction: Reduction | None = None) -> None:
+        for destination, barrier in self.targets(issue, place):
+            deposit(issue, destination, data, reduction)
+            complete(issue, SIGNAL, barrier, len(data), destination.rank)
 
 
 def ranks_in(mask: int) -> list[int]:
     return [rank for rank in range(MAX_CLUSTER) if mask >> rank & 1]
 
 
-def deposit(
-    request: Request, mask: int, operation: int, place: Place, data: Bytes, reduction: Reduction | None = None
-) -> None:
+def deposit(issue: Issue, place: Place, data: Bytes, reduction: Reduction | None = None) -> None:
     target = place.writable().take(len(data), min(len(data), 16))
-    request.access(WRITE, operation, mask, place, Region.span(place.address, len(data)))
+    issue.access_span(WRITE, place, len(data))
     target[:] = combine(*reduction, target, data) if reduction else data

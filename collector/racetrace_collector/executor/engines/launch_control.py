@@ -10,10 +10,9 @@ from racetrace_collector.executor.engines.mbarrier import barrier_pointer
 from racetrace_collector.executor.engines.operands import OWN_SHARED, call_engine, own_pointer, window_among
 from racetrace_collector.executor.lowering.table import lowers, operands_of
 from racetrace_collector.executor.program import Step
-from racetrace_collector.executor.request import Request, demand
+from racetrace_collector.executor.request import Issue, Request, demand
 from racetrace_collector.executor.storage import Value
 from racetrace_collector.ptx.syntax import Instruction, Negated
-from racetrace_trace.vocabulary import first_lane
 
 
 @dataclass
@@ -32,16 +31,17 @@ def try_cancel(asm: Assembler, instruction: Instruction) -> Step:
     target, signal = operands_of(instruction, 2)
     response, barrier = own_pointer(asm, target, window), barrier_pointer(asm, signal, window, own=True)
 
-    def run(request: Request, mask: int, operation: int) -> None:
-        requests, place = request.state(_Requests), request.place(response, first_lane(mask))
+    def run(issue: Issue) -> None:
+        request = issue.request
+        requests, place = request.state(_Requests), issue.place(response)
         demand(request.rank not in requests.seen_by, "its block has already seen a request fail")
         block, everyone = request.launch.core.cancel_cluster(), Value((1 << request.launch.cluster_size) - 1)
         requests.failed = block < 0
         corner = np.unravel_index(max(block, 0), request.launch.shape.grid[::-1])[::-1]
         data = np.array([*corner, block >= 0], np.uint32).view(np.uint8)
-        Delivery(barrier, everyone if multicast else None).send(request, mask, operation, place, data)
+        Delivery(barrier, everyone if multicast else None).send(issue, place, data)
 
-    return call_engine(asm, each_lane(run), *copy_effects(True, False))
+    return call_engine(asm, each_lane(run), *copy_effects(signalled=True, reduces=False))
 
 
 @lowers("clusterlaunchcontrol.query_cancel.is_canceled")

@@ -42,7 +42,8 @@ def transfer(asm: Assembler, instruction: Instruction) -> Step:
     deal = f"{instruction.name}.trans.{kind}" if words.flag("trans") else f"{instruction.name}.{kind}"
     generic = not words.choice(*OWN_SHARED)
     sync_aligned(asm)
-    registers, address = operands_of(instruction, 2)[:: 1 if loading else -1]
+    first, second = operands_of(instruction, 2)
+    registers, address = (first, second) if loading else (second, first)
     if len(items(registers)) != count:
         raise OperandError(f"needs {count} registers")
     rows, has_row = asm.scratch(TYPES["b128"]), asm.scratch(PRED)
@@ -53,7 +54,7 @@ def transfer(asm: Assembler, instruction: Instruction) -> Step:
         asm.compute(deal, rows, Vector(items(registers)))
     with asm.only_if(has_row):
         first, second = (rows, address) if loading else (address, rows)
-        step = access(asm, f"{instruction.name[:2]}.shared.b128", first, second, Engine.WARP, 16)
+        step = access(asm, f"{instruction.name[:2]}.shared.b128", first, second, Engine.WARP)
     if loading:
         asm.compute(deal, Vector(items(registers)), rows)
     return step

@@ -15,21 +15,12 @@ from racetrace_collector.executor.engines.operands import (
 )
 from racetrace_collector.executor.lowering.table import lowers, operands_of
 from racetrace_collector.executor.program import Step
-from racetrace_collector.executor.request import FaultError, Place, Pointer, Request
+from racetrace_collector.executor.request import FaultError, Issue, Place, Pointer, Request
 from racetrace_collector.executor.storage import Value
 from racetrace_collector.ptx.effects import COMPLETION, Window, effect_of
 from racetrace_collector.ptx.syntax import Immediate, Instruction, Operand, Sink
 from racetrace_collector.recording.regions import OFFSET_MASK, Region
-from racetrace_trace.vocabulary import (
-    MAX_CLUSTER,
-    RANK_SHIFT,
-    Engine,
-    FaultKind,
-    Scope,
-    Space,
-    SyncKind,
-    lanes_of,
-)
+from racetrace_trace.vocabulary import MAX_CLUSTER, Engine, FaultKind, Scope, Space, SyncKind, lanes_of
 
 _MAX_COUNT = (1 << 20) - 1
 
@@ -76,34 +67,35 @@ def _address(place: Place) -> int:
 
 def _find(request: Request, place: Place) -> _Barrier:
     if (barrier := request.state(_Barriers).get(_address(place))) is None:
-        raise FaultError(
-            FaultKind.BAD_MBARRIER, "an mbarrier is used before its init or after its inval", address=place.address
-        )
+        problem = "an mbarrier is used before its init or after its inval"
+        raise FaultError(FaultKind.BAD_MBARRIER, problem, address=place.address)
     return barrier
 
 
-def _advance(request: Request, place: Place, barrier: _Barrier, mask: int, part: int) -> None:
+def _advance(request: Request, place: Place, barrier: _Barrier, mask: int, part: int = 0) -> None:
     if not 0 <= barrier.pending <= _MAX_COUNT or abs(barrier.bytes) > _MAX_COUNT:
         problem = "more arrivals than its phase expects" if barrier.pending < 0 else "a count above 2^20 - 1"
         raise FaultError(FaultKind.BAD_MBARRIER, f"an mbarrier gets {problem}", address=place.address)
     if barrier.pending == barrier.bytes == 0:
-        request.sync(SyncKind.MBARRIER_PHASE, mask, place.address, barrier.phase, part=part)
+        request.sync(SyncKind.MBARRIER_PHASE, mask, place.address, phase=barrier.phase, part=part)
         barrier.phase, barrier.pending = barrier.phase + 1, barrier.expected
     request.signal()
 
 
-def arrive(request: Request, place: Place, mask: int, count: int = 1, part: int = 0) -> None:
+def arrive(request: Request, place: Place, mask: int, count: int = 1) -> None:
     """One arrival by all of `mask` together."""
     barrier = _find(request, place)
-    request.sync(SyncKind.MBARRIER_ARRIVE, mask, place.address, barrier.phase, count, part=part)
+    request.sync(SyncKind.MBARRIER_ARRIVE, mask, place.address, phase=barrier.phase, count=count)
     barrier.pending -= count
-    _advance(request, place, barrier, mask, part)
+    _advance(request, place, barrier, mask)
 
 
-def complete(request: Request, place: Place, mask: int, size: int, operation: int, written: Place, part: int) -> None:
-    """A multicast completes separately for each block that it writes to, so the row names that block too."""
-    barrier, operation = _find(request, place), operation * MAX_CLUSTER + (written.address >> RANK_SHIFT) % MAX_CLUSTER
-    request.sync(SyncKind.MBARRIER_COMPLETE, mask, place.address, barrier.phase, size, operation, part)
+def complete(issue: Issue, part: int, place: Place, size: int, rank: int) -> None:
+    """A multicast completes separately for each block that it writes to, so the row names that `rank` too."""
+    request, mask = issue.request, issue.mask
+    barrier = _find(request, place)
+    completed = issue.seq * MAX_CLUSTER + rank % MAX_CLUSTER
+    request.launch.core.sync(part, mask, SyncKind.MBARRIER_COMPLETE, place.address, barrier.phase, size, completed)
     barrier.bytes -= size
     _advance(request, place, barrier, mask, part)
 
@@ -128,6 +120,7 @@ def initialize(asm: Assembler, instruction: Instruction) -> Step:
     starts, window = instruction.modifiers[0] == "init", _qualifiers(asm, OWN_SHARED)
     target, *rest = operands_of(instruction, 2 if starts else 1)
     address, expected = barrier_pointer(asm, target, window, own=True), asm.value(rest[0] if rest else Immediate(1))
+    kind = SyncKind.MBARRIER_INIT if starts else SyncKind.MBARRIER_INVAL
 
     def run(request: Request) -> None:
         for place, count, mask in _groups(request, address, expected):
@@ -137,9 +130,7 @@ def initialize(asm: Assembler, instruction: Instruction) -> Step:
                 request.state(_Barriers)[_address(place)] = _Barrier(count, count)
             else:
                 request.state(_Barriers).pop(_address(place), None)
-            request.sync(
-                SyncKind.MBARRIER_INIT if starts else SyncKind.MBARRIER_INVAL, mask, place.address, count=count
-            )
+            request.sync(kind, mask, place.address, count=count)
 
     return call_engine(asm, run)
 
@@ -154,14 +145,14 @@ def transact(asm: Assembler, instruction: Instruction) -> Step:
     def run(request: Request) -> None:
         for place, count, mask in _groups(request, address, size):
             _expect(request, place, mask, sign * min(count, _MAX_COUNT + 1) * mask.bit_count())
-            _advance(request, place, _find(request, place), mask, 0)
+            _advance(request, place, _find(request, place), mask)
 
     return call_engine(asm, run)
 
 
 def _expect(request: Request, place: Place, mask: int, size: int) -> None:
     barrier = _find(request, place)
-    request.sync(SyncKind.MBARRIER_EXPECT, mask, place.address, barrier.phase, size)
+    request.sync(SyncKind.MBARRIER_EXPECT, mask, place.address, phase=barrier.phase, count=size)
     barrier.bytes += size
 
 
@@ -222,14 +213,15 @@ def wait(asm: Assembler, instruction: Instruction) -> Step:
 
     def run(request: Request) -> None:
         for place, state, mask in _groups(request, address, token):
-            barrier, phase = _find(request, place), state if by_parity else state >> 32
-            passed = (barrier.phase ^ phase) & 1
+            barrier = _find(request, place)
+            phase = state if by_parity else state >> 32
+            passed = barrier.phase % 2 != phase % 2
             if not by_parity and barrier.phase - phase > 1:
                 request.note_departure(f"its state is from phase {phase}, and the mbarrier is in phase {barrier.phase}")
             if passed:
-                request.sync(SyncKind.MBARRIER_WAIT, mask, place.address, barrier.phase - 1)
+                request.sync(SyncKind.MBARRIER_WAIT, mask, place.address, phase=barrier.phase - 1)
             if passed or request.patience == Patience.TIME_OUT:
-                request.set_predicate(answer, mask, bool(passed))
+                request.set_predicate(answer, mask, passed)
             else:
                 request.wait(mask, _missing(request, place, barrier), place.address)
 

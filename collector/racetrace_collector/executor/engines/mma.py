@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from racetrace_collector.executor.abi import Kind, Rounding
 from racetrace_collector.executor.assembler import Assembler
 from racetrace_collector.executor.engines.fragments import from_matrix, layout, to_matrix
 from racetrace_collector.executor.engines.numbers import BITS, decode, encode
 from racetrace_collector.executor.engines.operands import call_engine, fragment, items, sync_aligned
-from racetrace_collector.executor.lowering.table import lowers, operands_of
+from racetrace_collector.executor.lowering.table import compute_rounded, lowers, operands_of
+from racetrace_collector.executor.opcodes.formats import ROUNDINGS
 from racetrace_collector.executor.program import Step
 from racetrace_collector.executor.request import Request
 from racetrace_collector.ptx.modifiers import UnsupportedError
@@ -53,7 +53,6 @@ _SHAPES = {
     BYTES: ("m8n8k16", "m16n8k16", "m16n8k32"),
     NIBBLES: ("m8n8k32", "m16n8k32", "m16n8k64"),
 }
-_ROUNDINGS = {"rn": None, "rz": Rounding.RZ, "rm": Rounding.RM, "rp": Rounding.RP}
 
 
 def take_shape(asm: Assembler, shapes: Sequence[str]) -> Shape:
@@ -100,7 +99,8 @@ def multiply(asm: Assembler, instruction: Instruction) -> Step:
 
 def multiply_doubles(asm: Assembler, instruction: Instruction, shape: Shape) -> Step:
     """Each lane gets its rows of A and its columns of B, and sums their products as `fma` does, rounding each time."""
-    (m, n, k), rounding = shape, asm.modifiers.choice(*_ROUNDINGS) or "rn"
+    m, n, k = shape
+    rounding = asm.modifiers.choice(*ROUNDINGS) or "rn"
     asm.modifiers.finish()
     d, a, b, c = operands_of(instruction, 4)
     for operand in (c, d):
@@ -119,9 +119,7 @@ def multiply_doubles(asm: Assembler, instruction: Instruction, shape: Shape) -> 
         sums.append(total := asm.scratch(B64))
         asm.compute("mov.b64", total, start)
         for first, second in zip(left[index // 2], right[index % 2], strict=True):
-            product = asm.compute(f"fma.{rounding}.f64", total, first, second, total)
-            if (mode := _ROUNDINGS[rounding]) is not None:
-                product.kind, product.mode = Kind.ROUNDED, mode
+            compute_rounded(asm, f"fma.{rounding}.f64", total, first, second, total)
     for target, total in zip(items(d), sums, strict=True):
         asm.compute("mov.b64", target, total)
     return step

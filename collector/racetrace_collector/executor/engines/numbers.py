@@ -1,5 +1,6 @@
 """Element types of the engines, between raw bytes and NumPy numbers."""
 
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
@@ -15,6 +16,16 @@ BITS = {
     **{"u4": 4, "s4": 4, "f16": 16, "bf16": 16, "tf32": 32, "f32": 32, "f64": 64},
     **{"e4m3": 8, "e5m2": 8, "ue4m3": 8, "ue8m0": 8, "e3m2": 6, "e2m3": 6, "e2m1": 4},
 }
+_REDUCTIONS: dict[str, Callable[[Numbers, Numbers], Numbers]] = {
+    "add": np.add,
+    "min": np.fmin,
+    "max": np.fmax,
+    "and": np.bitwise_and,
+    "or": np.bitwise_or,
+    "xor": np.bitwise_xor,
+    "inc": lambda old, limit: np.where(old >= limit, 0, old + 1),
+    "dec": lambda old, limit: np.where((old == 0) | (old > limit), limit, old - 1),
+}
 
 
 @cache
@@ -28,9 +39,8 @@ def _table(name: str) -> Numbers:
     form = FORMATS[name.removeprefix("u")]
     magnitude = codes & (1 << form.sign) - 1
     exponent, mantissa = np.divmod(magnitude, 1 << form.mantissa_bits)
-    values = (mantissa + (exponent > 0) * 2.0**form.mantissa_bits) * 2.0 ** (
-        np.maximum(exponent, 1) - form.bias - form.mantissa_bits
-    )
+    significand = np.where(exponent > 0, mantissa + (1 << form.mantissa_bits), mantissa)
+    values = significand * 2.0 ** (np.maximum(exponent, 1) - form.bias - form.mantissa_bits)
     values = np.where(magnitude > form.largest, np.where(magnitude == form.infinity, np.inf, np.nan), values)
     return np.where(codes >> form.sign, -values, values)
 
@@ -79,16 +89,5 @@ def combine(operation: str, name: str, old: NDArray[np.uint8], new: NDArray[np.u
     """What a reduction leaves in memory."""
     floating = "f" in name
     a, b = (decode(data, name) if floating else data.view(native(name)) for data in (old, new))
-    if operation in ("inc", "dec"):
-        value = np.where(a >= b, 0, a + 1) if operation == "inc" else np.where((a == 0) | (a > b), b, a - 1)
-    else:
-        functions = {
-            "add": np.add,
-            "min": np.fmin,
-            "max": np.fmax,
-            "and": np.bitwise_and,
-            "or": np.bitwise_or,
-            "xor": np.bitwise_xor,
-        }
-        value = functions[operation](a, b)
+    value = _REDUCTIONS[operation](a, b)
     return encode(value, name) if floating else value.view(np.uint8)

@@ -25,7 +25,8 @@ ANY_SHARED = (*OWN_SHARED, "shared::cluster")
 def call_engine(asm: Assembler, engine: Callable[[Request], None], *effects: Effect) -> Step:
     """Each of `effects` is one part of the operation, and the first is the step's own."""
     step = asm.emit(Kind.HOST)
-    step.engine, step.effect = engine, effects[0] if effects else None
+    step.engine = engine
+    step.effect = effects[0] if effects else None
     for effect in effects[1:]:
         asm.emit(Kind.SITE).effect = effect
     return step

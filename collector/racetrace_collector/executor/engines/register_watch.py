@@ -6,7 +6,6 @@ not a use.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable
 from functools import partial
 
 from racetrace_collector.executor.assembler import Assembler
@@ -15,26 +14,22 @@ from racetrace_collector.executor.engines.wgmma import report_in_flight, written
 from racetrace_collector.executor.request import Request
 from racetrace_collector.executor.storage import Value
 from racetrace_collector.ptx.effects import Effect, destination, sources
-from racetrace_collector.ptx.syntax import Immediate, Instruction, Operand, Register, Vector, leaves
+from racetrace_collector.ptx.syntax import Immediate, Instruction, Operand, Register, Vector, registers_in
 from racetrace_collector.ptx.types import PRED
 from racetrace_trace.vocabulary import Op
-
-
-def _registers(operands: Iterable[Operand | None]) -> list[Register]:
-    return [leaf for operand in operands if operand for leaf in leaves(operand) if isinstance(leaf, Register)]
 
 
 class RegisterWatch:
     def __init__(self, asm: Assembler, instructions: list[Instruction]) -> None:
         self._asm = asm
         products = [i for i in instructions if i.name == "wgmma" and "mma_async" in i.modifiers and len(i.operands) > 1]
-        self._inputs = set(_registers(i.operands[1] for i in products if isinstance(i.operands[1], Vector)))
+        self._inputs = set(registers_in(i.operands[1] for i in products if isinstance(i.operands[1], Vector)))
         self._accumulators: set[Register] = set()
         copies: dict[Register, list[Register]] = defaultdict(list)
         for move in (i for i in instructions if i.name == "mov" and products):
-            for source in _registers(sources(move)):
-                copies[source] += _registers([destination(move)])
-        pending = _registers(i.operands[0] for i in products)
+            for source in registers_in(sources(move)):
+                copies[source] += registers_in([destination(move)])
+        pending = registers_in(i.operands[0] for i in products)
         while pending:
             if (register := pending.pop()) not in self._accumulators:
                 self._accumulators.add(register)
@@ -44,8 +39,8 @@ class RegisterWatch:
         if not self._accumulators or instruction.name == "wgmma":
             return
         asm, tag = self._asm, self._asm.registers.tag
-        read = [register for register in _registers(sources(instruction)) if register in self._accumulators]
-        written = [r for r in _registers([destination(instruction)]) if r in self._accumulators or r in self._inputs]
+        read = [register for register in registers_in(sources(instruction)) if register in self._accumulators]
+        written = [r for r in registers_in([destination(instruction)]) if r in self._accumulators or r in self._inputs]
         if instruction.name != "mov":
             for register, op in {**dict.fromkeys(written, Op.WRITE), **dict.fromkeys(read, Op.READ)}.items():
                 asm.compute("setp.gt.s32", busy := asm.scratch(PRED), tag(register), asm.registers.finished())

@@ -24,10 +24,10 @@ from racetrace_collector.executor.engines.operands import (
 from racetrace_collector.executor.lowering.accesses import memory
 from racetrace_collector.executor.lowering.table import lowers, operands_of
 from racetrace_collector.executor.program import Step
-from racetrace_collector.executor.request import Request
+from racetrace_collector.executor.request import Issue
 from racetrace_collector.ptx.effects import SCOPE_WORDS, effect_of
 from racetrace_collector.ptx.syntax import Instruction
-from racetrace_trace.vocabulary import Proxy, first_lane
+from racetrace_trace.vocabulary import Proxy
 
 _WORDS = tuple(f"{letter}{bits}" for letter in "busf" for bits in (32, 64))
 _NARROW = tuple(f"{letter}{bits}" for letter in "bus" for bits in (8, 16))
@@ -51,22 +51,23 @@ def _to_global(asm: Assembler, instruction: Instruction) -> Step:
 
 
 def _to_peer(asm: Assembler, instruction: Instruction) -> Step:
-    words, reduction = asm.modifiers, take_reduction(asm) if instruction.name == "red" else None
+    words = asm.modifiers
+    reduction = take_reduction(asm) if instruction.name == "red" else None
     words.allow("relaxed" if reduction else "weak", "cluster", ON_MBARRIER)
     kind = reduction.type if reduction else words.required(*_WORDS)
-    length, window = 1 if reduction else words.one_of({"v2": 2, "v4": 4}, 1), window_among(asm, *ANY_SHARED)
+    length = 1 if reduction else words.one_of({"v2": 2, "v4": 4}, 1)
+    window = window_among(asm, *ANY_SHARED)
     words.finish()
     first, value, signal = operands_of(instruction, 3)
     target, delivery = shared_pointer(asm, first, window), Delivery(barrier_pointer(asm, signal, window))
     registers = fragment(asm, value, length, max(32, BITS[kind]))
 
-    def run(request: Request, mask: int, operation: int) -> None:
-        lane = first_lane(mask)
-        place = request.place(target, lane)
+    def run(issue: Issue) -> None:
+        request, place = issue.request, issue.place(target)
         if reduction and place.rank == request.rank:
             request.note_departure("it reduces into its own block, and not into a peer")
         elif request.launch.cluster_size == 1:
             request.note_departure("its cluster has only one block")
-        delivery.send(request, mask, operation, place, request.words[registers[lane]].view(np.uint8), reduction)
+        delivery.send(issue, place, request.words[registers[issue.lane]].view(np.uint8), reduction)
 
     return call_engine(asm, each_lane(run), *reduction_effects(True, reduction, Proxy.GENERIC))

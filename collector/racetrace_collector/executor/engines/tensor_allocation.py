@@ -27,8 +27,7 @@ from racetrace_collector.executor.request import Request, demand
 from racetrace_collector.executor.storage import Value
 from racetrace_collector.ptx.effects import Effect
 from racetrace_collector.ptx.syntax import Instruction
-from racetrace_collector.recording.regions import Region
-from racetrace_trace.vocabulary import Engine, Op, Space, SyncKind
+from racetrace_trace.vocabulary import Engine, Op, Space
 
 _SIZES = (32, 64, 128, 256, COLUMNS)
 _WRITE = Effect(Op.WRITE, engine=Engine.WARP)
@@ -96,8 +95,7 @@ def allocate(asm: Assembler, instruction: Instruction) -> Step:
         place.take(4, 4).view(np.uint32)[0] = column = int(free[0]) * count
         memory.allocated[column : column + count] = True
         allocator.sizes[column] = allocator.last_size = count
-        operation = request.sync(SyncKind.ISSUE, request.mask, count=count)
-        request.access(0, operation, request.mask, place, Region.span(place.address, 4))
+        request.issue(request.mask, count=count).access_span(0, place, 4)
 
     return call_engine(asm, run, _WRITE)
 
@@ -109,8 +107,7 @@ def free(asm: Assembler, instruction: Instruction) -> Step:
 
     def run(request: Request) -> None:
         column, count = request.value(start) & 0xFFFF, _columns(request, size)
-        operation = request.sync(SyncKind.ISSUE, request.mask, count=-count)
-        touch(request, 0, operation, request.mask, request.rank, column, rectangle(LANES, count))
+        touch(request.issue(request.mask, count=-count), 0, request.rank, column, rectangle(LANES, count))
         if request.state(_Allocator, request.rank).sizes.pop(column, None) is None:
             request.note_departure(f"no allocation starts at column {column}", Space.TENSOR)
         request.state(TensorMemory, request.rank).allocated[column : column + count] = False

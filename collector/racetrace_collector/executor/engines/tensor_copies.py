@@ -33,14 +33,15 @@ from racetrace_collector.executor.engines.tiles import Tile, locate_tile
 from racetrace_collector.executor.lowering.table import lowers, mark, operands_of
 from racetrace_collector.executor.op import OperandError
 from racetrace_collector.executor.program import Step
-from racetrace_collector.executor.request import Place, Pointer, Request, demand
+from racetrace_collector.executor.request import Issue, Place, Pointer, Request, demand
 from racetrace_collector.executor.storage import Value
 from racetrace_collector.executor.tensor_map import TENSOR_MAP
 from racetrace_collector.ptx.effects import SCOPE_WORDS, SCOPES, Effect, Window
 from racetrace_collector.ptx.modifiers import UnsupportedError
 from racetrace_collector.ptx.syntax import Address, Instruction
+from racetrace_collector.ptx.types import signed
 from racetrace_collector.recording.regions import OFFSET_MASK, Indices, Region
-from racetrace_trace.vocabulary import Engine, Op, Proxy, Semantics, Space, SyncKind, first_lane
+from racetrace_trace.vocabulary import Engine, Op, Proxy, Semantics, Space, SyncKind
 
 _RANKS = {f"{rank}d": rank for rank in range(1, 6)}
 _GATHERED_COORDINATES = 5
@@ -50,21 +51,19 @@ _GATHERED_COORDINATES = 5
 class _Transfer:
     """One lane's copy, once its tile is known."""
 
-    request: Request
-    mask: int
-    operation: int
+    issue: Issue
     tile: Tile
 
     def load(self, place: Place, delivery: Delivery) -> None:
-        request, tile = self.request, self.tile
+        tile = self.tile
         values = np.full(len(tile.slots), tile.fill, f"u{tile.size}")
         if tile.inside.any():
             data, indices = self._elements(READ, self._tensor(), tile.sources[tile.inside])
             values[tile.inside] = round_to_tf32(data[indices]) if tile.type == "tf32" else data[indices]
-        for destination, barrier in delivery.targets(request, first_lane(self.mask), place):
+        for destination, barrier in delivery.targets(self.issue, place):
             data, indices = self._elements(WRITE, destination, tile.slots | destination.address & ~OFFSET_MASK)
             data[indices] = values
-            complete(request, barrier, self.mask, values.nbytes, self.operation, destination, SIGNAL)
+            complete(self.issue, SIGNAL, barrier, values.nbytes, destination.rank)
 
     def store(self, place: Place, reduction: str | None) -> None:
         tile, kind = self.tile, self.tile.type.replace("tf", "f")
@@ -80,12 +79,12 @@ class _Transfer:
         data[indices] = values
 
     def _tensor(self) -> Place:
-        return self.request.locate(self.tile.tensor, Window.GLOBAL)
+        return self.issue.request.locate(self.tile.tensor, Window.GLOBAL)
 
     def _elements(self, part: int, side: Place, addresses: Indices) -> tuple[Numbers, Indices]:
         """Records an access, and returns the memory as elements, and the indices of those accessed."""
         size = self.tile.size
-        self.request.access(part, self.operation, self.mask, side, Region.of(addresses, size))
+        self.issue.access(part, side, Region.of(addresses, size))
         start = -side.origin % size
         usable = side.data[start : start + (len(side.data) - start) // size * size]
         return usable.view(f"u{size}"), (addresses - side.origin) // size
@@ -100,20 +99,19 @@ class _Copy:
     delivery: Delivery | None
     reduction: str | None
 
-    def __call__(self, request: Request, mask: int, operation: int) -> None:
-        lane = first_lane(mask)
-        where, place = request.place(self.descriptor, lane), request.place(self.buffer, lane)
+    def __call__(self, issue: Issue) -> None:
+        where, place = issue.place(self.descriptor), issue.place(self.buffer)
         demand(where.space != Space.SHARED, "its tensor map is in shared memory")
         place.take(0, 128)
-        corner = [(request.value(value, lane) + (1 << 31)) % (1 << 32) - (1 << 31) for value in self.coordinates]
+        corner = [signed(issue.value(value), 32) for value in self.coordinates]
         tile = locate_tile(where.take(TENSOR_MAP.itemsize, 64), corner, place.address & OFFSET_MASK, self.gathered)
-        request.access(MAP, operation, mask, where, Region.span(where.address, TENSOR_MAP.itemsize))
-        transfer = _Transfer(request, mask, operation, tile)
+        issue.access_span(MAP, where, TENSOR_MAP.itemsize)
+        transfer = _Transfer(issue, tile)
         if self.delivery:
             transfer.load(place, self.delivery)
             return
         if min(corner) < 0:
-            request.note_departure("it stores a box that starts at a negative coordinate", Space.GLOBAL)
+            issue.request.note_departure("it stores a box that starts at a negative coordinate", Space.GLOBAL)
         transfer.store(place, self.reduction)
 
 
@@ -141,8 +139,8 @@ def tensor_copy(asm: Assembler, instruction: Instruction) -> Step:
         reduction=reduction,
     )
     operands = (copy.descriptor.base, copy.buffer.base, *copy.coordinates)
-    issue = each_lane(copy) if loading or reduction else each_distinct(copy, *operands)
-    return call_engine(asm, issue, *copy_effects(loading, reduction is not None))
+    engine = each_lane(copy) if loading or reduction else each_distinct(copy, *operands)
+    return call_engine(asm, engine, *copy_effects(loading, reduction is not None))
 
 
 @lowers("cp.async.bulk.prefetch.tensor")
@@ -165,12 +163,11 @@ def replace_field(asm: Assembler, instruction: Instruction) -> Step:
     if bool(ordinal) != bool(TENSOR_MAP[name].shape) or not 0 <= index < 5:
         raise OperandError("has a wrong ordinal for its field")
 
-    def run(request: Request, mask: int, operation: int) -> None:
-        lane = first_lane(mask)
-        place = request.place(target, lane).writable()
-        request.access(WRITE, operation, mask, place, Region.span(place.address, TENSOR_MAP.itemsize))
+    def run(issue: Issue) -> None:
+        place = issue.place(target).writable()
+        issue.access_span(WRITE, place, TENSOR_MAP.itemsize)
         field = place.take(TENSOR_MAP.itemsize, 64).view(TENSOR_MAP)[name]
-        field.flat[index] = request.value(value, lane) % (1 << 8 * field.itemsize)
+        field.flat[index] = issue.value(value) % (1 << 8 * field.itemsize)
 
     return call_engine(asm, each_lane(run), Effect(Op.WRITE))
 
@@ -188,9 +185,9 @@ def publish_map(asm: Assembler, instruction: Instruction) -> Step:
 
     def run(request: Request) -> None:
         demand(request.agree(target.base) and request.agree(source.base), "its lanes give different addresses")
-        operation, origin = request.sync(SyncKind.ISSUE, request.mask), request.place(source)
-        request.access(READ, operation, request.mask, origin, Region.span(origin.address, TENSOR_MAP.itemsize))
-        deposit(request, request.mask, operation, request.place(target), origin.take(TENSOR_MAP.itemsize))
+        issue, origin = request.issue(request.mask), request.place(source)
+        issue.access_span(READ, origin, TENSOR_MAP.itemsize)
+        deposit(issue, request.place(target), origin.take(TENSOR_MAP.itemsize))
 
     step = call_engine(asm, run, Effect(Op.WRITE, engine=Engine.WARP), Effect(Op.READ, engine=Engine.WARP))
     mark(asm, SyncKind.PROXY_FENCE, effect=Effect(Op.FENCE, Semantics.RELEASE, scope, proxy=Proxy.TENSORMAP))

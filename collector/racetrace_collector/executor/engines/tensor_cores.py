@@ -1,12 +1,13 @@
 """tcgen05.mma: dense products, with and without block scaling (ISA 9.7.16.4.2 and 9.7.16.10)."""
 
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
+from typing import NamedTuple
 
 import numpy as np
 
 from racetrace_collector.executor.assembler import Assembler
-from racetrace_collector.executor.engines.descriptors import Operand, locate, read_operand
+from racetrace_collector.executor.engines.descriptors import Operand, bit_field, locate, read_operand
 from racetrace_collector.executor.engines.numbers import BITS, Numbers, decode, encode
 from racetrace_collector.executor.engines.operands import call_engine, flag, items, pointer
 from racetrace_collector.executor.engines.tensor_memory import LANES, Cells, address_of, ranks_of, take_pairing, touch
@@ -18,8 +19,8 @@ from racetrace_collector.executor.storage import Value
 from racetrace_collector.ptx.effects import Effect, Window
 from racetrace_collector.ptx.modifiers import UnsupportedError
 from racetrace_collector.ptx.syntax import Address, Instruction, Vector
-from racetrace_collector.recording.regions import Indices
-from racetrace_trace.vocabulary import RANK_SHIFT, WARP_SIZE, Engine, Op, Proxy, Space, SyncKind
+from racetrace_collector.recording.regions import Indices, Region
+from racetrace_trace.vocabulary import RANK_SHIFT, WARP_SIZE, Engine, Op, Proxy, Space
 
 _ACCUMULATOR, _SHARED, _TENSOR = range(3)
 """The parts of a product."""
@@ -49,53 +50,47 @@ _COLLECTORS = tuple(f"collector::a::{use}" for use in ("fill", "use", "lastuse",
 _K_BYTES = 32
 
 
+class _Factor(NamedTuple):
+    type: str
+    transposed: bool
+    scale_byte: int
+    """The byte of each cell at which its scales start."""
+
+
 @dataclass(frozen=True)
 class _Product:
-    """An instruction descriptor. `rows` is one block's share of M."""
+    """An instruction descriptor (ISA 9.7.16.4.2). `rows` is one block's share of M."""
 
     rows: int
     n: int
-    blocks: int
-    types: tuple[str, str]
+    a: _Factor
+    b: _Factor
     result: str
     packed: bool
-    transposed: tuple[bool, bool]
     sign: int
     saturate: bool
     scale_type: str
-    scale_bytes: tuple[int, int]
 
 
 @cache
 def _describe(kind: str, bits: int, blocks: int) -> _Product:
+    field = partial(bit_field, bits)
     scaled, packed = kind in _SCALES, kind.startswith("kind::mxf4")
-    if bits & 4 or (packed and bits >> 31):
+    sparse, long_k = field(2), packed and field(31)
+    if sparse or long_k:
         raise UnsupportedError
-    rows, n = ((bits >> 27 & 3) << 7 if scaled else (bits >> 24 & 31) << 4) // blocks, (bits >> 17 & 63) << 3
-    a, b = _TYPES[kind].get(bits >> 7 & 7, ""), _TYPES[kind].get(bits >> 10 & 7, "")
-    result = "f32" if scaled else _RESULTS[kind].get(bits >> 4 & 3, "")
-    demand(
-        a and b and result and rows in (64, 128) and 0 < n <= 256 and n % (8 * blocks) == 0,
-        f"its instruction descriptor, {bits:#x}, is invalid",
-        Space.TENSOR,
-    )
-    transposed, sign = (bool(bits >> 15 & 1), bool(bits >> 16 & 1)), (-1) ** (bits >> 13 & 3).bit_count()
-    if (any(transposed) and min(BITS[a], BITS[b]) < 8) or (scaled and rows == 64):
+    m = 128 * field(27, 2) if scaled else 16 * field(24, 5)
+    rows, n = m // blocks, 8 * field(17, 6)
+    a = _Factor(_TYPES[kind].get(field(7, 3), ""), transposed=bool(field(15)), scale_byte=field(29, 2))
+    b = _Factor(_TYPES[kind].get(field(10, 3), ""), transposed=bool(field(16)), scale_byte=field(4, 2))
+    result = "f32" if scaled else _RESULTS[kind].get(field(4, 2), "")
+    valid = a.type and b.type and result and rows in (64, 128) and 0 < n <= 256 and n % (8 * blocks) == 0
+    demand(valid, f"its instruction descriptor, {bits:#x}, is invalid", Space.TENSOR)
+    if ((a.transposed or b.transposed) and min(BITS[a.type], BITS[b.type]) < 8) or (scaled and rows == 64):
         raise UnsupportedError
-    scale_type = "ue8m0" if bits >> 23 & 1 else "ue4m3"
-    return _Product(
-        rows,
-        n,
-        blocks,
-        (a, b),
-        result,
-        packed,
-        transposed,
-        sign,
-        bool(bits & 8),
-        scale_type,
-        (bits >> 29 & 3, bits >> 4 & 3),
-    )
+    sign = 1 if field(13) == field(14) else -1  # These negate A and B.
+    scale_type = "ue8m0" if field(23) else "ue4m3"
+    return _Product(rows, n, a, b, result, packed, sign, saturate=bool(field(3)), scale_type=scale_type)
 
 
 def _lanes(rows: int, blocks: int) -> Indices:
@@ -140,7 +135,7 @@ def _numbers(data: Bytes, kind: str, packed: bool) -> Numbers:
 
 
 @dataclass(frozen=True)
-class _Multiplication:
+class _Operands:
     kind: str
     paired: bool
     d: Pointer
@@ -150,74 +145,87 @@ class _Multiplication:
     accumulates: Value
     halvings: Value
     disabled: tuple[Value, ...]
+    """For each block, four words with a bit for each lane that gets no result."""
     scales: tuple[Pointer, ...]
     scale_count: int
 
     def __call__(self, request: Request) -> None:
         for lane in request.lanes:
-            self._issue(request, lane)
+            _Multiplication(self, request, lane).run()
 
-    def _issue(self, request: Request, lane: int) -> None:
-        ranks, start = ranks_of(request, self.paired), address_of(request, self.d, lane)
-        product, mask = _describe(self.kind, request.value(self.descriptor, lane) % (1 << 32), len(ranks)), 1 << lane
+
+class _Multiplication:
+    """One lane's. Each block of a pair has its own rows of A and of D, and a half of B."""
+
+    def __init__(self, given: _Operands, request: Request, lane: int) -> None:
+        self._given = given
+        self._ranks = ranks = ranks_of(request, given.paired)
+        self._start = start = address_of(request, given.d, lane)
+        self._product = product = _describe(given.kind, request.value(given.descriptor, lane) % (1 << 32), len(ranks))
         demand(start >> 16 in (0, 16), f"its accumulator starts at lane {start >> 16}", Space.TENSOR)
         # Products form a pipeline if they agree on all of this.
-        chain = hash((ranks[0], start, product.rows, product.n, len(ranks), list(_TYPES).index(self.kind)))
-        operation = request.sync(SyncKind.ISSUE, mask, target=chain)
+        chain = hash((ranks[0], start, product.rows, product.n, len(ranks), list(_TYPES).index(given.kind)))
+        self._issue = request.issue(1 << lane, target=chain)
 
-        def operand(rank: int, side: int, descriptor: Value, rows: int) -> Numbers:
-            kind = product.types[side]
-            layout = Operand(
-                request.value(descriptor, lane), 0, rows, _K_BYTES, max(1, BITS[kind] // 8), product.transposed[side]
-            )
-            data = read_operand(request, _SHARED, operation, mask, rank, layout)
-            (offsets, region), spare = locate(layout), request.launch.spare_rows
-            if side == 0:
-                spare.left[region.moved(rank << RANK_SHIFT)] = offsets, _quarters(rows, len(ranks))
-            else:
-                spare.right.add(region.moved(rank << RANK_SHIFT))
-            return _numbers(data, kind, product.packed)
+    def run(self) -> None:
+        product, scales = self._product, self._given.scales
+        whole_right = np.concatenate([self._right(rank) for rank in self._ranks])
+        for index, rank in enumerate(self._ranks):
+            left, right = self._left(rank), whole_right
+            if scales:
+                left = self._scaled(rank, left, product.a, scales[0])
+                right = self._scaled(rank, right, product.b, scales[1])
+            self._accumulate(rank, product.sign * left @ right.T, self._given.disabled[4 * index :][:4])
 
-        def cells(rank: int, address: Pointer, shape: Cells) -> Bytes:
-            data, indices = touch(request, _TENSOR, operation, mask, rank, address_of(request, address, lane), shape)
-            return data[indices].view(np.uint8)
+    def _left(self, rank: int) -> Numbers:
+        product, a, blocks = self._product, self._given.a, len(self._ranks)
+        if isinstance(a, Value):
+            values, offsets, region = self._shared(rank, a, product.a, product.rows)
+            self._issue.request.launch.spare_rows.left[region] = offsets, _quarters(product.rows, blocks)
+            return values
+        if BITS[product.a.type] < 8 and not product.packed:
+            raise UnsupportedError
+        return decode(self._cells(rank, a, _left_cells(product.rows, blocks))[: product.rows], product.a.type)
 
-        def scaled(rank: int, side: int, values: Numbers) -> Numbers:
-            if not self.scales:
-                return values
-            first = product.scale_bytes[side]
-            demand(
-                first % self.scale_count == 0, "its scale factor id does not fit its scale vector size", Space.TENSOR
-            )
-            codes = cells(rank, self.scales[side], _scale_cells(len(values)))[0].reshape(-1, 4)[
-                :, first : first + self.scale_count
-            ]
-            return values * decode(codes, product.scale_type).repeat(values.shape[1] // self.scale_count, axis=1)
+    def _right(self, rank: int) -> Numbers:
+        values, _, region = self._shared(rank, self._given.b, self._product.b, self._product.n // len(self._ranks))
+        self._issue.request.launch.spare_rows.right.add(region)
+        return values
 
-        right = np.concatenate([operand(rank, 1, self.b, product.n // len(ranks)) for rank in ranks])
-        for index, rank in enumerate(ranks):
-            if isinstance(self.a, Value):
-                left = operand(rank, 0, self.a, product.rows)
-            elif BITS[product.types[0]] < 8 and not product.packed:
-                raise UnsupportedError
-            else:
-                held = cells(rank, self.a, _left_cells(product.rows, len(ranks)))
-                left = decode(held[: product.rows], product.types[0])
-            total = product.sign * scaled(rank, 0, left) @ scaled(rank, 1, right).T
-            shape = _accumulator_cells(product.rows, len(ranks), product.n)
-            disabled = [request.value(word, lane) % (1 << 32) for word in self.disabled[4 * index :][:4]]
-            if any(disabled):
-                lanes, columns = shape.indices % LANES, shape.indices // LANES
-                enabled = np.unpackbits(~np.array(disabled, np.uint32).view(np.uint8), bitorder="little").view(np.bool_)
-                if not (kept := enabled[(lanes + (start >> 16)) % LANES]).any():
-                    continue
-                shape, total = Cells.of(lanes[kept], columns[kept]), total[kept]
-            data, indices = touch(request, _ACCUMULATOR, operation, mask, rank, start, shape)
-            unit = np.dtype(f"u{BITS[product.result] // 8}")
-            if request.value(self.accumulates, lane):
-                halvings = request.value(self.halvings, lane) & 15
-                total += decode(data[indices].astype(unit), product.result) / 2**halvings
-            data[indices] = encode(total, product.result, product.saturate).view(unit)
+    def _shared(self, rank: int, descriptor: Value, factor: _Factor, rows: int) -> tuple[Numbers, Indices, Region]:
+        size = max(1, BITS[factor.type] // 8)
+        operand = Operand(self._issue.value(descriptor), 0, rows, _K_BYTES, size, factor.transposed)
+        data = read_operand(self._issue, _SHARED, rank, operand)
+        offsets, region = locate(operand)
+        return _numbers(data, factor.type, self._product.packed), offsets, region.moved(rank << RANK_SHIFT)
+
+    def _cells(self, rank: int, address: Pointer, shape: Cells) -> Bytes:
+        issue = self._issue
+        data, indices = touch(issue, _TENSOR, rank, address_of(issue.request, address, issue.lane), shape)
+        return data[indices].view(np.uint8)
+
+    def _scaled(self, rank: int, values: Numbers, factor: _Factor, scales: Pointer) -> Numbers:
+        first, count = factor.scale_byte, self._given.scale_count
+        demand(first % count == 0, "its scale factor id does not fit its scale vector size", Space.TENSOR)
+        codes = self._cells(rank, scales, _scale_cells(len(values)))[0].reshape(-1, 4)
+        factors = decode(codes[:, first : first + count], self._product.scale_type)
+        return values * factors.repeat(values.shape[1] // count, axis=1)
+
+    def _accumulate(self, rank: int, total: Numbers, disabled: tuple[Value, ...]) -> None:
+        issue, product = self._issue, self._product
+        shape = _accumulator_cells(product.rows, len(self._ranks), product.n)
+        if any(words := [issue.value(word) % (1 << 32) for word in disabled]):
+            columns, lanes = np.divmod(shape.indices, LANES)
+            enabled = np.unpackbits(~np.array(words, np.uint32).view(np.uint8), bitorder="little").view(np.bool_)
+            if not (kept := enabled[(lanes + (self._start >> 16)) % LANES]).any():
+                return
+            shape, total = Cells.of(lanes[kept], columns[kept]), total[kept]
+        data, indices = touch(issue, _ACCUMULATOR, rank, self._start, shape)
+        unit = np.dtype(f"u{BITS[product.result] // 8}")
+        if issue.value(self._given.accumulates):
+            halvings = issue.value(self._given.halvings) & 15
+            total += decode(data[indices].astype(unit), product.result) / 2**halvings
+        data[indices] = encode(total, product.result, product.saturate).view(unit)
 
 
 @lowers("tcgen05.mma")
@@ -235,20 +243,18 @@ def multiply(asm: Assembler, instruction: Instruction) -> Step:
     plain = [o for o in rest if not isinstance(o, Address | Vector)]
     if not plain or len(scales) != (2 if counts else 0) or len(disabled) not in (0, 8 if paired else 4):
         raise OperandError("has the wrong operands for its kind")
-    multiplication = _Multiplication(
-        kind,
-        paired,
-        pointer(asm, d, Window.GENERIC),
-        pointer(asm, a, Window.GENERIC) if isinstance(a, Address) else asm.value(a),
-        asm.value(b),
-        asm.value(descriptor),
-        flag(asm, plain[0]),
-        asm.value(plain[1]) if plain[1:] else Value(),
-        disabled,
-        scales,
-        scale_count,
+    operands = _Operands(
+        kind=kind,
+        paired=paired,
+        d=pointer(asm, d, Window.GENERIC),
+        a=pointer(asm, a, Window.GENERIC) if isinstance(a, Address) else asm.value(a),
+        b=asm.value(b),
+        descriptor=asm.value(descriptor),
+        accumulates=flag(asm, plain[0]),
+        halvings=asm.value(plain[1]) if plain[1:] else Value(),
+        disabled=disabled,
+        scales=scales,
+        scale_count=scale_count,
     )
-    write = Effect(Op.WRITE, engine=Engine.TENSOR_MMA)
-    return call_engine(
-        asm, multiplication, write, replace(write, op=Op.READ, proxy=Proxy.ASYNC), replace(write, op=Op.READ)
-    )
+    read = Effect(Op.READ, engine=Engine.TENSOR_MMA)
+    return call_engine(asm, operands, replace(read, op=Op.WRITE), replace(read, proxy=Proxy.ASYNC), read)

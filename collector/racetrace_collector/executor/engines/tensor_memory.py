@@ -24,7 +24,7 @@ from racetrace_collector.executor.engines.operands import (
 )
 from racetrace_collector.executor.lowering.table import lowers, mark, operands_of
 from racetrace_collector.executor.program import Step
-from racetrace_collector.executor.request import Place, Pointer, Request, demand
+from racetrace_collector.executor.request import Issue, Place, Pointer, Request, demand
 from racetrace_collector.ptx.effects import COMPLETION, Effect, Window
 from racetrace_collector.ptx.syntax import Instruction
 from racetrace_collector.recording.regions import Indices, Region
@@ -83,20 +83,16 @@ def rectangle(lanes: int, columns: int) -> Cells:
     return Cells.of(np.arange(lanes)[:, None], np.arange(columns))
 
 
-def touch(
-    request: Request, part: int, operation: int, mask: int, rank: int, address: int, shape: Cells
-) -> tuple[NDArray[np.uint32], Indices]:
+def touch(issue: Issue, part: int, rank: int, address: int, shape: Cells) -> tuple[NDArray[np.uint32], Indices]:
     """Checks and records an access, and returns the block's cells and the indices of those accessed."""
-    memory, (lane, column) = request.state(TensorMemory, rank), divmod(address, 1 << 16)
+    memory = issue.request.state(TensorMemory, rank)
+    lane, column = divmod(address, 1 << 16)
     fits = lane + shape.lanes <= LANES and column + shape.columns <= COLUMNS
-    demand(
-        fits and memory.allocated[column : column + shape.columns].all(),
-        "it is outside the allocated tensor memory",
-        Space.TENSOR,
-    )
+    allocated = fits and memory.allocated[column : column + shape.columns].all()
+    demand(allocated, "it is outside the allocated tensor memory", Space.TENSOR)
     first, origin = column * LANES + lane, rank << RANK_SHIFT
-    region = shape.region.moved(origin + 4 * first)
-    request.access(part, operation, mask, Place(Space.TENSOR, -1, origin, origin, memory.cells.view(np.uint8)), region)
+    place = Place(Space.TENSOR, -1, origin, origin, memory.cells.view(np.uint8))
+    issue.access(part, place, shape.region.moved(origin + 4 * first))
     return memory.cells, shape.indices + first
 
 
@@ -136,12 +132,9 @@ def _within_warp(request: Request, address: int, shape: Cells) -> int:
     """The warp supplies the upper two bits of the lane: JAX and DeepGEMM name lane 0 from every warp."""
     named, column = divmod(address, 1 << 16)
     own, lane = request.warp % 4 * WARP_SIZE, named % WARP_SIZE
-    demand(
-        named < LANES and lane + shape.lanes <= WARP_SIZE,
-        f"warp {request.warp} can reach only lanes {own} to {own + WARP_SIZE - 1}",
-        Space.TENSOR,
-    )
-    return own + lane << 16 | column
+    fits = named < LANES and lane + shape.lanes <= WARP_SIZE
+    demand(fits, f"warp {request.warp} can reach only lanes {own} to {own + WARP_SIZE - 1}", Space.TENSOR)
+    return ((own + lane) << 16) | column
 
 
 @lowers("tcgen05.ld", "tcgen05.st")
@@ -161,14 +154,11 @@ def transfer(asm: Assembler, instruction: Instruction) -> Step:
         if not request.agree(address.base):
             request.note_departure("its lanes give different addresses, of which the first is used", Space.TENSOR)
         start = _within_warp(request, address_of(request, address), cells)
-        data, indices = touch(
-            request, 0, request.sync(SyncKind.ISSUE, request.mask), request.mask, request.rank, start, cells
-        )
+        data, indices = touch(request.issue(request.mask), 0, request.rank, start, cells)
         if loading:
             request.launch.spare_rows.loaded |= 1 << request.warp % 4
-            request.words[registers] = (data[indices].astype(np.uint16).view(np.uint32) if packed else data[indices])[
-                ..., 0
-            ]
+            values = data[indices].astype(np.uint16).view(np.uint32) if packed else data[indices]
+            request.words[registers] = values[..., 0]
         else:
             values = request.words[registers][..., None]
             data[indices] = values.view(np.uint16) if packed else values
@@ -179,9 +169,8 @@ def transfer(asm: Assembler, instruction: Instruction) -> Step:
 
 @lowers("tcgen05.wait::ld", "tcgen05.wait::st")
 def wait(asm: Assembler, instruction: Instruction) -> Step:
-    effect = Effect(
-        Op.BARRIER, engine=Engine.TENSOR_LOAD if "wait::ld" in instruction.modifiers else Engine.TENSOR_STORE
-    )
+    engine = Engine.TENSOR_LOAD if "wait::ld" in instruction.modifiers else Engine.TENSOR_STORE
+    effect = Effect(Op.BARRIER, engine=engine)
     sync_aligned(asm)
     operands_of(instruction, 0)
     mark(asm, SyncKind.GROUP_COMMIT, effect=effect)
@@ -201,7 +190,8 @@ def commit(asm: Assembler, instruction: Instruction) -> Step:
     asm.modifiers.allow("mbarrier::arrive::one", "b64")
     multicast, window = asm.modifiers.flag("multicast::cluster"), window_among(asm, *ANY_SHARED)
     target, *rest = operands_of(instruction, 2 if multicast else 1)
-    barrier, ranks = barrier_pointer(asm, target, window), asm.value(rest[0]) if multicast else None
+    barrier = barrier_pointer(asm, target, window)
+    ranks = asm.value(rest[0]) if multicast else None
 
     def run(request: Request) -> None:
         for lane in request.lanes:
@@ -225,12 +215,10 @@ def copy(asm: Assembler, instruction: Instruction) -> Step:
 
     def run(request: Request) -> None:
         for lane in request.lanes:
-            operation = request.sync(SyncKind.ISSUE, 1 << lane, target=rows == 4)
+            issue = request.issue(1 << lane, target=rows == 4)
             for rank in ranks_of(request, paired):
-                values = read_operand(
-                    request, 1, operation, 1 << lane, rank, Operand(request.value(descriptor, lane), 0, rows, bits // 8)
-                )
-                data, indices = touch(request, 0, operation, 1 << lane, rank, address_of(request, address, lane), cells)
+                values = read_operand(issue, 1, rank, Operand(issue.value(descriptor), 0, rows, bits // 8))
+                data, indices = touch(issue, 0, rank, address_of(request, address, lane), cells)
                 data[indices] = values.view(np.uint32)[sources]
 
     write = Effect(Op.WRITE, engine=Engine.TENSOR_COPY)
@@ -245,10 +233,10 @@ def shift(asm: Assembler, instruction: Instruction) -> Step:
 
     def run(request: Request) -> None:
         for lane in request.lanes:
-            operation, start = request.sync(SyncKind.ISSUE, 1 << lane), address_of(request, address, lane)
+            issue, start = request.issue(1 << lane), address_of(request, address, lane)
             demand((start >> 16) % WARP_SIZE == 0, f"its lane, {start >> 16}, is not a multiple of 32", Space.TENSOR)
             for rank in ranks_of(request, paired):
-                data, indices = touch(request, 0, operation, 1 << lane, rank, start, rectangle(WARP_SIZE, 8))
+                data, indices = touch(issue, 0, rank, start, rectangle(WARP_SIZE, 8))
                 data[indices[1:]] = data[indices[:-1]]
 
     return call_engine(asm, run, Effect(Op.WRITE, engine=Engine.TENSOR_SHIFT))

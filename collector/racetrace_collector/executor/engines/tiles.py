@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 from functools import lru_cache, reduce
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,7 +26,8 @@ _NAN = {"f16": 0x7FF7, "bf16": 0x7FF7, "f32": 0x7FFFFFFF, "tf32": 0x7FFFFFFF, "f
 
 def swizzle(addresses: Indices, width: int, atom: int = 16, base_offset: int = 0) -> Indices:
     """Pieces of `atom` bytes trade places within `width` bytes, by the number of their 128-byte row."""
-    return addresses ^ ((addresses >> 7) - base_offset & width // atom - 1) * atom
+    row = (addresses >> 7) - base_offset
+    return addresses ^ ((row & (width // atom - 1)) * atom)
 
 
 @dataclass(frozen=True)
@@ -49,45 +50,74 @@ def _fields(encoded: bytes) -> dict[str, Any]:
     return {name: record[name].tolist() for name in TENSOR_MAP.names or ()}
 
 
+class _Axis(NamedTuple):
+    """One dimension of a box, and of the tensor around it."""
+
+    start: int
+    box: int
+    extent: int
+    step: int
+    pitch: int
+
+    def in_units(self, bits: int, unit_bytes: int) -> "_Axis":
+        """The innermost dimension, with its elements of `bits` bits taken several at a time."""
+        start, box, extent = (number * bits // (8 * unit_bytes) for number in (self.start, self.box, self.extent))
+        return _Axis(start, box, extent, 1, unit_bytes)
+
+
+class _Layout(NamedTuple):
+    """Of a box in shared memory."""
+
+    swizzle_mode: int
+    atomicity: int
+    padded: bool
+
+
 @lru_cache(64)
-def _slots(shared: int, rows: int, count: int, size: int, padded: bool, mode: int, atomicity: int) -> Indices:
-    width, spread, columns = 16 << mode, 1 + padded, size * np.arange(count)
-    pitch = max(width if mode else 0, count * size * spread)
-    slots = np.add.outer(shared + pitch * np.arange(rows), columns // 8 * 8 * spread + columns % 8).ravel()
-    slots = swizzle(slots, width, _ATOMS[atomicity]) if mode else slots
-    return slots ^ slots >> 4 & 8 if mode and atomicity == _FLIPPED else slots
+def _slots(shared: int, rows: int, count: int, size: int, layout: _Layout) -> Indices:
+    spread = 2 if layout.padded else 1
+    pitch, width = count * size * spread, 16 << layout.swizzle_mode
+    if layout.swizzle_mode:
+        pitch = max(pitch, width)
+    words, within = np.divmod(size * np.arange(count), _WORD)
+    slots: Indices = np.add.outer(shared + pitch * np.arange(rows), words * _WORD * spread + within).ravel()
+    if not layout.swizzle_mode:
+        return slots
+    slots = swizzle(slots, width, _ATOMS[layout.atomicity])
+    return slots ^ ((slots >> 4) & 8) if layout.atomicity == _FLIPPED else slots
+
+
+def _axes(fields: dict[str, Any], corner: list[int]) -> list[_Axis]:
+    """Innermost first. The step and the pitch of that one are not in the map."""
+    box = fields["box_dim"][: len(corner)]
+    valid = fields["rank"] + 1 == len(corner) and all(0 < n <= _MAX_BOX for n in box) and math.prod(box) <= 1 << 19
+    demand(valid, f"its tensor map does not describe a tile of {len(corner)} dimensions", Space.GLOBAL)
+    return list(map(_Axis, corner, box, fields["global_dim"], fields["element_stride"], [0, *fields["global_stride"]]))
 
 
 def locate_tile(encoded: Bytes, coordinates: list[int], shared: int, gathered: bool = False) -> Tile:
     """A `gathered` tile is four separate rows, and its coordinates are a column and each of those (5.5.3.4)."""
-    rows, coordinates = (coordinates[1:], coordinates[:2]) if gathered else ([], coordinates)
     fields = _fields(encoded.tobytes())
-    rank, mode, atomicity = len(coordinates), fields["swizzle_mode"], fields["swizzle_atomicity"]
-    box, dims, steps = (fields[name][:rank] for name in ("box_dim", "global_dim", "element_stride"))
-    valid = fields["rank"] + 1 == rank and all(0 < n <= _MAX_BOX for n in box) and math.prod(box) <= 1 << 19
-    demand(valid, f"its tensor map does not describe a tile of {rank} dimensions", Space.GLOBAL)
-    if fields["interleave_layout"] or fields["elemtype"] >= len(ELEMENT_TYPES) or mode > 3 or atomicity not in _ATOMS:
+    inner, *outer = _axes(fields, coordinates[:2] if gathered else coordinates)
+    layout = _Layout(fields["swizzle_mode"], fields["swizzle_atomicity"], padded=fields["elemtype"] == PADDED_U4)
+    known = fields["elemtype"] < len(ELEMENT_TYPES) and layout.swizzle_mode <= 3 and layout.atomicity in _ATOMS
+    if fields["interleave_layout"] or not known:
         raise UnsupportedError
-    kind = ELEMENT_TYPES[fields["elemtype"]]
-    size = max(1, BITS[kind] // 8)
-    if kind == "u4":  # Packed pairs move as bytes.
-        box[0], dims[0], coordinates = box[0] // 2, dims[0] // 2, [coordinates[0] // 2, *coordinates[1:]]
-    demand(coordinates[0] * size % 16 == 0, "its box does not start at a multiple of 16 bytes", Space.GLOBAL)
-    address, fill = fields["global_address"], _NAN.get(kind, 0) if fields["fill_mode"] else 0
-    pitches = fields["global_stride"][: rank - 1]
-    if not fill and math.gcd(address, *pitches, *(size * row[0] for row in (box, dims, coordinates))) % _WORD == 0:
-        box, dims, coordinates = ([row[0] * size // _WORD, *row[1:]] for row in (box, dims, coordinates))
-        size = _WORD
-    strides = [size, *pitches]
-    axes = [
-        start + np.arange(0, n, max(step, 1)) for start, n, step in zip(coordinates, box, [1, *steps[1:]], strict=True)
-    ]
+    kind, address = ELEMENT_TYPES[fields["elemtype"]], fields["global_address"]
+    fill = _NAN.get(kind, 0) if fields["fill_mode"] else 0
+    inner = inner.in_units(BITS[kind], max(1, BITS[kind] // 8))  # Packed pairs move as bytes.
+    demand(inner.start * inner.pitch % 16 == 0, "its box does not start at a multiple of 16 bytes", Space.GLOBAL)
+    borders = [number * inner.pitch for number in (inner.start, inner.box, inner.extent)]
+    if not fill and math.gcd(address, *borders, *(axis.pitch for axis in outer)) % _WORD == 0:
+        inner = inner.in_units(8 * inner.pitch, _WORD)
+
+    indices = [(axis, axis.start + np.arange(0, axis.box, max(axis.step, 1))) for axis in (*reversed(outer), inner)]
     if gathered:
-        demand(len(rows) == 4 and box[1] == 1, "it needs four rows, and a tensor map whose box is one", Space.GLOBAL)
-        axes[1] = np.array(rows)
-    sources = reduce(
-        np.add.outer, [axis * (stride % (1 << 40)) for axis, stride in zip(axes, strides, strict=True)][::-1]
-    )
-    inside = reduce(np.logical_and.outer, [(axis >= 0) & (axis < n) for axis, n in zip(axes, dims, strict=True)][::-1])
-    slots = _slots(shared, sources.size // box[0], box[0], size, fields["elemtype"] == PADDED_U4, mode, atomicity)
-    return Tile(kind, size, address, address % (1 << 62) + sources.ravel(), inside.ravel(), slots, fill)
+        rows = coordinates[1:]
+        one_row = len(rows) == 4 and outer[0].box == 1
+        demand(one_row, "it needs four rows, and a tensor map whose box is one", Space.GLOBAL)
+        indices[0] = outer[0], np.array(rows)
+    offsets = reduce(np.add.outer, [index * (axis.pitch % (1 << 40)) for axis, index in indices])
+    inside = reduce(np.logical_and.outer, [(index >= 0) & (index < axis.extent) for axis, index in indices])
+    slots = _slots(shared, offsets.size // inner.box, inner.box, inner.pitch, layout)
+    return Tile(kind, inner.pitch, address, address % (1 << 62) + offsets.ravel(), inside.ravel(), slots, fill)

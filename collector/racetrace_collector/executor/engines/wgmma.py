@@ -18,12 +18,12 @@ from racetrace_collector.executor.engines.mma import (
     run_of,
     take_form,
 )
-from racetrace_collector.executor.engines.numbers import BITS, decode, encode
+from racetrace_collector.executor.engines.numbers import BITS, Numbers, decode, encode
 from racetrace_collector.executor.engines.operands import call_engine, constant, flag, fragment, items, sync_aligned
 from racetrace_collector.executor.lowering.table import lowers, operands_of
 from racetrace_collector.executor.op import OperandError
 from racetrace_collector.executor.program import Step
-from racetrace_collector.executor.request import FaultError, Request
+from racetrace_collector.executor.request import FaultError, Issue, Request
 from racetrace_collector.executor.storage import Value
 from racetrace_collector.ptx import syntax
 from racetrace_collector.ptx.effects import Effect
@@ -92,9 +92,8 @@ def _check_fence(request: Request, tags: Indices) -> None:
     if own.fenced:
         return
     if not own.fences and len(own.sites) == 1:
-        request.report(
-            FaultError(FaultKind.REGISTER_IN_FLIGHT, "no wgmma.fence precedes it"), request.mask, _NO_FIRST_FENCE
-        )
+        problem = FaultError(FaultKind.REGISTER_IN_FLIGHT, "no wgmma.fence precedes it")
+        request.report(problem, request.mask, _NO_FIRST_FENCE)
     elif own.fences and (request.words[tags].view(np.int32) == -own.fences).any():
         problem = FaultError(FaultKind.REGISTER_IN_FLIGHT, "no wgmma.fence follows a write to its registers")
         request.report(problem, request.mask, _NO_LATER_FENCE)
@@ -126,11 +125,18 @@ def _tags(asm: Assembler, operand: syntax.Operand) -> Indices:
     return fragment(asm, Vector(held))
 
 
+def _read_rows(issue: Issue, descriptor: Value, rows: range, kind: str, transposed: bool) -> Numbers:
+    """Bit 61 of a descriptor has a meaning only for tcgen05."""
+    bits = issue.value(descriptor) & ~(1 << 61)
+    operand = Operand(bits, rows.start, len(rows), _ROW_BYTES, BITS[kind] // 8, transposed)
+    return decode(read_operand(issue, 0, issue.request.rank, operand), kind)
+
+
 @lowers("wgmma.mma_async")
 def multiply(asm: Assembler, instruction: Instruction) -> Step:
     if len(kinds := asm.modifiers.each(BITS)) != 3:
         raise UnsupportedError
-    (d_kind, a_kind, b_kind), size = kinds, BITS[kinds[1]] // 8
+    d_kind, a_kind, b_kind = kinds
     _, n, k = take_form(asm, _SHAPES, (a_kind, b_kind), (d_kind,))
     saturate = d_kind == "s32" and asm.modifiers.flag("satfinite")
     sync_aligned(asm)
@@ -145,22 +151,17 @@ def multiply(asm: Assembler, instruction: Instruction) -> Step:
     tags = np.hstack([sum_tags, input_tags])
 
     def run(request: Request) -> None:
-        own, mask = progress_of(request), request.mask
+        own = progress_of(request)
         _check_fence(request, tags)
-        operation = request.sync(SyncKind.ISSUE, mask)
+        issue = request.issue(request.mask)
         if isinstance(a, np.ndarray):
             _check_inputs(request, input_tags, finished)
             request.words[input_tags] = 2 * len(own.sites) + _AS_INPUT
             left = to_matrix(decode(request.words[a], a_kind), _ROWS, k, run_of(a_kind))
         else:
-            rows = Operand(
-                request.value(a) & ~(1 << 61), request.warp % _WARPS * _ROWS, _ROWS, _ROW_BYTES, size, turn_a
-            )
-            left = decode(read_operand(request, 0, operation, mask, request.rank, rows), a_kind)
-        columns = Operand(request.value(b) & ~(1 << 61), 0, n, _ROW_BYTES, size, turn_b)
-        total = from_matrix(
-            sign * left @ decode(read_operand(request, 0, operation, mask, request.rank, columns), b_kind).T
-        )
+            top = request.warp % _WARPS * _ROWS
+            left = _read_rows(issue, a, range(top, top + _ROWS), a_kind, turn_a)
+        total = from_matrix(sign * left @ _read_rows(issue, b, range(n), b_kind, turn_b).T)
         if request.value(accumulates):
             total += decode(request.words.take(d), d_kind)
         request.words[d] = encode(total, d_kind, saturate).view(np.uint32)

@@ -36,7 +36,7 @@ from racetrace_collector.ptx.effects import Effect
 from racetrace_collector.ptx.modifiers import UnsupportedError
 from racetrace_collector.ptx.syntax import Instruction, Operand
 from racetrace_collector.recording.regions import Indices, Region
-from racetrace_trace.vocabulary import WARP_SIZE, Engine, Op, SyncKind
+from racetrace_trace.vocabulary import WARP_SIZE, Engine, Op
 
 _USUAL = ("m16n16k16", "m8n32k16", "m32n8k16")
 _SHAPES = {HALVES: _USUAL, BFLOATS: _USUAL, BYTES: _USUAL, TENSOR_FLOATS: ("m16n16k8",), DOUBLES: ("m8n8k4",)}
@@ -58,7 +58,8 @@ class _Matrix:
     @cached_property
     def positions(self) -> Indices:
         """For each lane, the row-major positions of its elements."""
-        (m, n, k), run = self.shape, run_of(self.kind)
+        m, n, k = self.shape
+        run = run_of(self.kind)
         if self.role == "b":
             column, row = np.divmod(np.hstack([layout(8, k, run) + first * k for first in range(0, n, 8)]), k)
             positions: Indices = row * n + column
@@ -103,7 +104,8 @@ def transfer(asm: Assembler, instruction: Instruction) -> Step:
     first, second, *rest = operands_of(instruction, 2, 3)
     registers, location = (first, second) if loading else (second, first)
     words, address = matrix.registers(asm, registers), pointer(asm, location, window)
-    (rows, columns), size = matrix.extents, BITS[matrix.kind] // 8
+    rows, columns = matrix.extents
+    size = BITS[matrix.kind] // 8
     row, column = np.divmod(matrix.positions, columns)
     line, major, minor = (columns, row, column) if by_rows else (rows, column, row)
     stride = asm.value(rest[0]) if rest else Value(line)
@@ -114,7 +116,7 @@ def transfer(asm: Assembler, instruction: Instruction) -> Step:
         demand(uniform, "its lanes give different addresses or strides", place.space)
         _check_storage(request, place, pitch, line, size)
         starts = place.address + size * (major * pitch + minor)
-        request.access(0, request.sync(SyncKind.ISSUE, request.mask), request.mask, place, Region.of(starts, size))
+        request.issue(request.mask).access(0, place, Region.of(starts, size))
         indices = np.add.outer(starts - place.origin, np.arange(size)).reshape(WARP_SIZE, -1)
         if loading:
             request.words[words] = place.data[indices].view(np.uint32)

@@ -40,13 +40,13 @@ def memory(asm: Assembler, instruction: Instruction) -> Step:
     _take_qualifiers(name, words)
     operands = _without_cache_policy(instruction, words)
     data = words.rest()
-    address = operands[effect.loads] if len(operands) > 1 else None
-    if not isinstance(address, Address):
+    if len(operands) < 2 or not isinstance(address := operands[1 if effect.loads else 0], Address):
         raise OperandError("needs an address in brackets and a value")
+    values = operands[0 if effect.loads else 1]
     if effect.op in (Op.ATOMIC, Op.REDUCTION):
         operands += (_keeps_subnormals(asm, address, effect.window) if "f32" in data else Immediate(1),)
-    elif len(operands) == 2 and isinstance(values := operands[not effect.loads], Vector) and Sink() in values.items:
-        return _access_some(asm, name, data, values, address, effect)
+    elif len(operands) == 2 and isinstance(values, Vector) and Sink() in values.items:
+        return _access_some(asm, data, values, address, effect)
     return _access(asm, ".".join((name, *data)), operands, address, effect)
 
 
@@ -91,7 +91,8 @@ def _access(asm: Assembler, opcode: str, operands: tuple[Operand, ...], address:
     place = asm.locate(address, effect.window)
     step = asm.compute(opcode, *operands, kind=Kind.MEMORY)
     step.x, step.offset, step.mode = place
-    step.size, step.flags = effect.bytes, 0 if effect.op == Op.READ else Flag.WRITES
+    step.size = effect.bytes
+    step.flags = 0 if effect.op == Op.READ else Flag.WRITES
     if owner := asm.owner(address):
         _confine(step, asm.extent(owner), owner.align, effect)
     parameters = asm.program.parameters
@@ -108,9 +109,7 @@ def _confine(step: Step, extent: range, align: int, effect: Effect) -> None:
     step.y, step.target = Value(extent.start), min(extent.stop + padding, 1 << Layout.RANK_SHIFT)
 
 
-def _access_some(
-    asm: Assembler, name: str, data: tuple[str, ...], values: Vector, address: Address, effect: Effect
-) -> Step:
+def _access_some(asm: Assembler, data: tuple[str, ...], values: Vector, address: Address, effect: Effect) -> Step:
     """An element that is given as `_` is neither read nor written, so each of the others is an access of its own."""
     words = Modifiers(data)
     length, kind = int(words.required(*_VECTORS)[1]), words.one_of(TYPES)
@@ -125,7 +124,7 @@ def _access_some(
     for index, value in enumerate(values.items):
         if value != Sink():
             element = replace(address, offset=address.offset + index * kind.bytes)
-            operands = (value, element) if effect.loads else (element, value)
+            name, operands = ("ld", (value, element)) if effect.loads else ("st", (element, value))
             step = _access(asm, f"{name}.{kind.name}", operands, element, part)
             step.effect = part
     return step

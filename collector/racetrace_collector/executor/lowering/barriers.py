@@ -70,9 +70,10 @@ def collective(asm: Assembler, instruction: Instruction) -> Step:
     opcode = ".".join((instruction.name, *asm.modifiers.rest()))
     operands = list(operands_of(instruction, {"shfl": 5, "elect": 2}.get(instruction.name, 3)))
     if instruction.name != "elect":
-        bits = 1 if instruction.name == "vote" else 64 if "b64" in instruction.modifiers else 32
-        asm.compute("mov.pred" if bits == 1 else f"mov.b{bits}", STAGES[bits], operands[1])
-        operands[1] = STAGES[bits]
+        bits = 64 if "b64" in instruction.modifiers else 32
+        stage = STAGES[1] if instruction.name == "vote" else STAGES[bits]
+        asm.compute(f"mov.{stage.type.name}", stage, operands[1])
+        operands[1] = stage
     members = asm.value(operands[-1])
     step = asm.compute(opcode, *operands, kind=Kind.COLLECTIVE)
     return meeting(step, instruction, members, SyncKind.SHUFFLE if instruction.name == "shfl" else SyncKind.COLLECTIVE)

@@ -71,13 +71,17 @@ def operands_of(instruction: Instruction, *counts: int) -> tuple[Operand, ...]:
     return instruction.operands
 
 
+def compute_rounded(asm: Assembler, opcode: str, *operands: Operand) -> Step:
+    """The core sets the host's rounding mode around the handler, if the opcode names a direction."""
+    step = asm.compute(opcode, *operands)
+    if word := next((word for word in opcode.split(".") if word in _DIRECTED), None):
+        step.kind, step.mode = Kind.ROUNDED, _DIRECTED[word]
+    return step
+
+
 def arithmetic(asm: Assembler, instruction: Instruction) -> Step:
     carry = [CARRY] if instruction.name in CARRYING or "cc" in instruction.modifiers else []
-    rounding = next((_DIRECTED[word] for word in instruction.modifiers if word in _DIRECTED), None)
-    step = asm.compute(".".join((instruction.name, *asm.modifiers.rest())), *instruction.operands, *carry)
-    if rounding is not None:
-        step.kind, step.mode = Kind.ROUNDED, rounding
-    return step
+    return compute_rounded(asm, ".".join((instruction.name, *asm.modifiers.rest())), *instruction.operands, *carry)
 
 
 @lowers(*MEMORY_OPS)
@@ -164,9 +168,9 @@ def performance_event(asm: Assembler, instruction: Instruction) -> None:
 def stack_pointer(asm: Assembler, instruction: Instruction) -> Step:
     asm.modifiers.required("u32", "u64")
     (value,) = operands_of(instruction, 1)
-    return asm.compute(
-        "mov.u32", *(value, STACK_POINTER) if instruction.name == "stacksave" else (STACK_POINTER, value)
-    )
+    if instruction.name == "stacksave":
+        return asm.compute("mov.u32", value, STACK_POINTER)
+    return asm.compute("mov.u32", STACK_POINTER, value)
 
 
 @lowers("alloca")

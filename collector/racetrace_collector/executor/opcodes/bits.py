@@ -56,7 +56,7 @@ def invert(op: Op) -> None:
 @opcode("lop3", "b32")
 def lookup_table(op: Op) -> None:
     combine = op.choice("and", "or")
-    a, b, c, table, *other = op.sources(B32, B32, B32, B32, *[PRED] * bool(combine))
+    a, b, c, table, *other = op.sources(B32, B32, B32, B32, *[PRED] if combine else [])
     result = a.like(0)
     for row in range(8):
         result |= (a if row & 4 else ~a) & (b if row & 2 else ~b) & (c if row & 1 else ~c) & -(table >> row & 1)

@@ -40,7 +40,8 @@ _VALUES = f"{BITS} {INTEGERS} f32 f64"
 def compare(op: Op) -> None:
     kind, combine = op.type, op.choice(*LOGIC)
     target = op.first_type(f"u16 s16 u32 s32 f32 {HALVES}") if op.name == "set" else PRED
-    relations = _FLOATING if kind.floating else _COMMON if kind.signed else _UNSIGNED
+    for_integers = _COMMON if kind.signed else _UNSIGNED
+    relations = _FLOATING if kind.floating else for_integers
     relation = relations[op.required(*relations)]
     ftz = (kind.floating or target.floating) and op.flag("ftz")
     if target.count not in (1, kind.count):

@@ -2,15 +2,7 @@
 
 from racetrace_collector.executor.lanes import Lanes, pack
 from racetrace_collector.executor.op import Op, OperandError, number_kind
-from racetrace_collector.executor.opcodes.formats import (
-    ROUNDINGS,
-    assemble,
-    clamp_to_unit,
-    elements,
-    flush,
-    narrow,
-    rectify,
-)
+from racetrace_collector.executor.opcodes.formats import CLAMPS, ROUNDINGS, assemble, elements, flush, narrow, rectify
 from racetrace_collector.executor.opcodes.registry import opcode
 from racetrace_collector.ptx.modifiers import UnsupportedError
 from racetrace_collector.ptx.types import B32, F32, S32, TYPES, Type
@@ -22,7 +14,8 @@ _RANDOM_BITS = {"f16x2": 13, "bf16x2": 16} | {name: 8 for name, kind in TYPES.it
 
 def _saturate(value: Lanes, bits: int, signed: bool) -> Lanes:
     wide = value.to(128 if max(bits, value.bits) == 64 else 64).view("s")
-    return wide.max(-(1 << bits - 1) if signed else 0).min((1 << bits - signed) - 1).to(bits)
+    lowest = -(1 << bits - 1) if signed else 0
+    return wide.max(lowest).min(lowest + (1 << bits) - 1).to(bits)
 
 
 @opcode("cvt", f"{_NUMBERS} b32")
@@ -38,7 +31,8 @@ def convert(op: Op) -> None:
     elif target.floating or source.floating:
         _convert_float(op, target, source)
     else:
-        saturate, (value,) = op.flag("sat"), op.sources(source)
+        saturate = op.flag("sat")
+        (value,) = op.sources(source)
         value = _saturate(value, target.bits, target.signed) if saturate else value.to(target.bits)
         op.write(0, value.view(number_kind(target)))
 
@@ -67,7 +61,7 @@ def _convert_float(op: Op, target: Type, source: Type) -> None:
         op.write(0, result.unless(values[0].is_nan(), 1 << target.bits - 1 if 64 in (source.bits, target.bits) else 0))
         return
     if clamp:
-        values = [clamp_to_unit(value) if clamp == "sat" else rectify(value) for value in values]
+        values = [CLAMPS[clamp](value) for value in values]
     result = assemble(values, target, rounding, finite)
     op.write(0, flush(result.view("f"), F32) if ftz and target == F32 else result)
 

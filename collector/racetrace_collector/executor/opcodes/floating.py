@@ -11,13 +11,13 @@ from functools import partial
 
 from racetrace_collector.executor.lanes import Lanes
 from racetrace_collector.executor.op import Op
-from racetrace_collector.executor.opcodes.formats import ROUNDINGS, assemble, clamp_to_unit, elements, flush, rectify
+from racetrace_collector.executor.opcodes.formats import CLAMPS, ROUNDINGS, assemble, elements, flush
 from racetrace_collector.executor.opcodes.registry import HALVES, opcode
 from racetrace_collector.ptx.types import F32, F64, Type
 
 _FLOATS = f"f32 f64 f32x2 {HALVES}"
 _BINARY = {"add": operator.add, "sub": operator.sub, "mul": operator.mul}
-_CLAMPS = {**dict.fromkeys(("add", "sub", "mul", "mad"), ("sat",)), "fma": ("sat", "relu")}
+_ALLOWED_CLAMPS = {**dict.fromkeys(("add", "sub", "mul", "mad"), ("sat",)), "fma": ("sat", "relu")}
 _UNARY: dict[str, Callable[[Lanes], Lanes]] = {
     "abs": abs,
     "neg": operator.neg,
@@ -40,14 +40,14 @@ def _result_type(op: Op) -> Type:
 
 def _elementwise(op: Op, arity: int, compute: Callable[..., Lanes], result: Type, rounding: str = "rn") -> None:
     ftz = op.flag("ftz")
-    clamp = op.choice(*_CLAMPS.get(op.name, ()))
+    clamp = op.choice(*_ALLOWED_CLAMPS.get(op.name, ()))
     kinds = [op.type] * (arity - 1) + [result]
     sources = [elements(value, kind) for value, kind in zip(op.sources(*kinds), kinds, strict=True)]
     results = []
     for values in zip(*sources, strict=True):
         value = compute(*(flush(value, result) if ftz else value for value in values))
         value = flush(value, result) if ftz else value
-        results.append(clamp_to_unit(value) if clamp == "sat" else rectify(value) if clamp == "relu" else value)
+        results.append(CLAMPS[clamp](value) if clamp else value)
     op.write(0, assemble(results, result, rounding))
 
 

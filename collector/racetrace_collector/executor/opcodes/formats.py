@@ -68,7 +68,8 @@ def narrow(value: Lanes, kind: Type, rounding: str | Lanes = "rn", saturate: boo
         rounds_up = (magnitude & 0x7FFFFF).ne(0) & (magnitude > 1 << 22)
         exponent = (magnitude >> 23) + (rounds_up.to(32) if rounding == "rp" else 0)
         return exponent.min(0xFE if saturate else 0xFF).unless(value.is_nan(), 0xFF).to(8)
-    form, (width, bias) = FORMATS[kind.name], (23, 127) if value.bits == 32 else (52, 1023)
+    form = FORMATS[kind.name]
+    width, bias = (23, 127) if value.bits == 32 else (52, 1023)
     negative, magnitude = value.view("s") < 0, abs(value).view("s")
     stored = magnitude >> width
     significand = magnitude & (1 << width) - 1 | stored.min(1) << width
@@ -116,10 +117,13 @@ def flush(value: Lanes, kind: Type) -> Lanes:
     return value.unless(abs(value) < smallest, value.like(0).call("copysign", value))
 
 
-def clamp_to_unit(value: Lanes) -> Lanes:
+def _clamp_to_unit(value: Lanes) -> Lanes:
     """What .sat does. NaN becomes 0."""
     return value.max(0).min(1)
 
 
 def rectify(value: Lanes) -> Lanes:
     return value.unless(value <= 0, 0)
+
+
+CLAMPS = {"sat": _clamp_to_unit, "relu": rectify}

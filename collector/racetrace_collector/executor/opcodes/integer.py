@@ -49,8 +49,8 @@ def multiply(op: Op) -> None:
     if mode == "wide" and not (widens and op.flag("wide")):
         raise UnsupportedError
     saturate = adds and not carries and mode == "hi" and kind == S32 and op.flag("sat")
-    addend = [TYPES[f"{kind.name[0]}{2 * kind.bits}"] if mode == "wide" else kind] if adds else []
-    a, b, *rest = op.sources(kind, kind, *addend, *[PRED] if carries else [])
+    addend = TYPES[f"{kind.name[0]}{2 * kind.bits}"] if mode == "wide" else kind
+    a, b, *rest = op.sources(kind, kind, *[addend] if adds else [], *[PRED] if carries else [])
     if op.name.endswith("24"):
         product = (a.to(24).to(64) * b.to(24).to(64) >> (16 if mode == "hi" else 0)).to(kind.bits)
     elif mode == "lo":
@@ -105,7 +105,8 @@ def dot_product(op: Op) -> None:
     if half is None:
         left, right = a.split(4), b.split(4)
     else:
-        left, right = a.split(2), b.split(4)[:2] if half == "lo" else b.split(4)[2:]
+        left = a.split(2)
+        right = b.split(4)[:2] if half == "lo" else b.split(4)[2:]
     for x, y in zip(left, right, strict=True):
         total += x.to(32) * y.to(32)
     op.write(0, total)

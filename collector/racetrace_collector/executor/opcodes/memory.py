@@ -70,7 +70,8 @@ def store(op: Op) -> None:
 def atomic(op: Op) -> None:
     """Lowering adds a last operand, which says whether subnormal numbers are kept."""
     kind, length = op.type, _length(op)
-    update, first = op.required(*_UPDATES, "cas"), 2 if op.name == "atom" else 1
+    update = op.required(*_UPDATES, "cas")
+    first = 2 if op.name == "atom" else 1
     if op.name == "red" and update in ("cas", "exch"):
         raise UnsupportedError
     if kind.floating and kind.element.bits == 16:

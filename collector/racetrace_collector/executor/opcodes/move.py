@@ -30,12 +30,9 @@ def move(op: Op) -> None:
     if len(targets) == len(sources):
         values = [op.read(source, op.type) for source in sources]
     else:
-        piece = TYPES.get(f"b{op.type.bits // max(len(targets), len(sources))}")
-        if (
-            piece is None
-            or min(len(targets), len(sources)) != 1
-            or piece.bits * len(targets + sources[1:]) != op.type.bits
-        ):
+        fewer, more = sorted((len(targets), len(sources)))
+        piece = TYPES.get(f"b{op.type.bits // more}")
+        if piece is None or fewer != 1 or piece.bits * more != op.type.bits:
             raise OperandError("has a vector that does not fit its type")
         if len(targets) == 1:
             values = [pack([op.read(source, piece) for source in sources])]
@@ -48,7 +45,8 @@ def move(op: Op) -> None:
 @opcode("cvta", "u32 u64")
 def convert_address(op: Op) -> None:
     space, to_space = op.required(*_WINDOWS), op.flag("to")
-    (address,), window = op.sources(op.type), _WINDOWS[space]
+    (address,) = op.sources(op.type)
+    window = _WINDOWS[space]
     if space.startswith("param"):
         # LLVM keeps a parameter's address in 32 bits, which drops the window.
         address = address & Layout.WINDOW_BYTES - 1 | Layout.PARAMETER_WINDOW

@@ -80,7 +80,8 @@ def reduce(op: Op) -> None:
         low, high = (-(1 << 31), (1 << 31) - 1) if kind.signed else (0, -1)
         neutrals = {"add": 0, "or": 0, "xor": 0, "and": -1, "min": high, "max": low}
         name = op.required(*neutrals)
-        operation, neutral = values.kind + name if name in ("min", "max") else name, neutrals[name]
+        operation = values.kind + name if name in ("min", "max") else name
+        neutral = neutrals[name]
     with op.each_lane():
         counted = _members(op).regroup(WARP_SIZE)
         if kind.floating and not propagate_nan:

@@ -4,12 +4,13 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import reduce
 
-from racetrace_collector.ptx.dataflow.graph import BRANCHES, Context, Graph, Loop, Operation, Role, Value
-from racetrace_collector.ptx.flow import Block, Flow
+from racetrace_collector.ptx.dataflow.graph import Context, Graph, Loop, Operation, Role, Value
+from racetrace_collector.ptx.flow import BRANCHES, Block, Flow
 from racetrace_collector.ptx.linkage import Routine
 from racetrace_collector.ptx.syntax import Register
 
 _Edge = tuple[Block, Block]
+_Edges = dict[Block, list[Block]]
 _MAX_LATCHES = _MAX_ARM_BLOCKS = 64
 _OUTSIDE = Block(-1, ())
 """Where a function's last blocks lead."""
@@ -44,9 +45,7 @@ class _Dominators:
         return first
 
 
-def _inner_loops(
-    loop: frozenset[Block], header: Block, predecessors: dict[Block, list[Block]]
-) -> Iterator[frozenset[Block]]:
+def _inner_loops(loop: frozenset[Block], header: Block, predecessors: _Edges) -> Iterator[frozenset[Block]]:
     """A loop that comes first in another shares its header, and only its own way back tells it apart."""
     latches = [block for block in predecessors[header] if block in loop]
     for latch in latches if 1 < len(latches) <= _MAX_LATCHES else ():
@@ -58,28 +57,33 @@ def _inner_loops(
         yield frozenset(found)
 
 
+def _post_dominators(flow: Flow, successors: _Edges, predecessors: _Edges) -> dict[Block, Block]:
+    """An endless loop is taken to end after its last block, and that edge is added to `successors`."""
+    backwards: dict[Block, None] = {}
+    for end in (_OUTSIDE, *reversed(flow.blocks)):
+        if end in backwards:
+            continue
+        if end is not _OUTSIDE:
+            successors[end] = [*successors[end], _OUTSIDE]
+        backwards[end], found = None, [end]
+        for block in found:
+            fresh = [other for other in predecessors[block] if other not in backwards]
+            backwards.update(dict.fromkeys(fresh))
+            found += fresh
+    return _Dominators(list(backwards), successors.__getitem__).parent
+
+
 class _Shape:
     """One function's control dependences and loops."""
 
     def __init__(self, flow: Flow) -> None:
         successors = {block: _successors(block) for block in flow.blocks}
-        predecessors: dict[Block, list[Block]] = defaultdict(list)
+        predecessors: _Edges = defaultdict(list)
         for block, following in successors.items():
             for successor in following:
                 predecessors[successor].append(block)
         self.before = _Dominators(flow.blocks, predecessors.__getitem__)
-        backwards: dict[Block, None] = {}
-        for end in (_OUTSIDE, *reversed(flow.blocks)):
-            if end in backwards:
-                continue
-            if end is not _OUTSIDE:  # An endless loop is taken to end after its last block.
-                successors[end] = [*successors[end], _OUTSIDE]
-            backwards[end], found = None, [end]
-            for block in found:
-                fresh = [other for other in predecessors[block] if other not in backwards]
-                backwards.update(dict.fromkeys(fresh))
-                found += fresh
-        self._after = after = _Dominators(list(backwards), successors.__getitem__).parent
+        self._after = after = _post_dominators(flow, successors, predecessors)
         self.deciders: dict[Block, list[_Edge]] = defaultdict(list)
         """The edges that commit a thread to running each block."""
         for block, following in successors.items():

@@ -56,9 +56,8 @@ class Facts:
     """For each load and atomic, by the number of its context."""
     waiting_loops: list[frozenset[Block]] = field(default_factory=list)
     """Loops that may be waiting for another thread."""
-    inputs: dict[Instruction, Sequence[Instruction]] = field(default_factory=dict)
     pooled: set[Instruction] = field(default_factory=set)
-    """These two are for a collector that sees no call paths."""
+    """The stores whose value may come from another lane."""
 
     def reading_at(self, operation: Operation) -> Reading:
         return self.readings.setdefault(operation.instruction, {}).setdefault(operation.context.number, Reading())

@@ -15,7 +15,6 @@ from racetrace_collector.ptx.flow import Block, Flow
 from racetrace_collector.ptx.linkage import Routine
 from racetrace_collector.ptx.syntax import Address, Immediate, Instruction, Operand, Register, Variable, Vector, leaves
 
-BRANCHES = ("bra", "brx", "ret", "exit", "trap")
 BARRIERS = ("bar", "barrier")
 _SMALL_FUNCTION = 40
 _COPIED_INSTRUCTIONS = 20_000

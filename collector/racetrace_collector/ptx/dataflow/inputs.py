@@ -61,7 +61,6 @@ def find_inputs(graph: Graph, terms: Terms, carried_values: list[Value], facts: 
             dealt=bool(parts),
             literal=literals.pop() if len(literals) == 1 else None,
         )
-        facts.inputs[instruction] = lineage.inputs
         if lineage.spread:
             facts.pooled.add(instruction)
 

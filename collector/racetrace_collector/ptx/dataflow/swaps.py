@@ -3,9 +3,10 @@
 from collections.abc import Callable, Iterator
 
 from racetrace_collector.ptx.dataflow.control import Control, condition_of
-from racetrace_collector.ptx.dataflow.graph import BRANCHES, Graph, Loop, Operation, Role, Value
+from racetrace_collector.ptx.dataflow.graph import Graph, Loop, Operation, Role, Value
 from racetrace_collector.ptx.dataflow.signals import Signals
 from racetrace_collector.ptx.dataflow.uses import acts_on
+from racetrace_collector.ptx.flow import BRANCHES
 
 
 def _is_swap(operation: Operation) -> bool:

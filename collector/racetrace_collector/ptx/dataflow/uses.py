@@ -4,10 +4,11 @@ from collections import defaultdict
 
 from racetrace_collector.ptx.dataflow.exchanges import ANY_LANE, moves_between_lanes, spread_of
 from racetrace_collector.ptx.dataflow.facts import Facts, Use
-from racetrace_collector.ptx.dataflow.graph import BARRIERS, BRANCHES, Graph, Operation, Role, Value
+from racetrace_collector.ptx.dataflow.graph import BARRIERS, Graph, Operation, Role, Value
 from racetrace_collector.ptx.dataflow.marks import Marks, Selections, data_of, mark_each, marks_on, positions, propagate
 from racetrace_collector.ptx.dataflow.terms import Terms
 from racetrace_collector.ptx.effects import COLLECTIVES, is_plain_access
+from racetrace_collector.ptx.flow import BRANCHES
 from racetrace_collector.ptx.syntax import Instruction, Register, Vector
 
 _MAX_LINKS = 256
