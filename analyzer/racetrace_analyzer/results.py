@@ -18,6 +18,7 @@ from racetrace_trace.errors import RacetraceError, TraceError
 from racetrace_trace.reader import Trace
 from racetrace_trace.system.cache import cache_entry, digest, digest_files, write_atomically
 from racetrace_trace.system.interrupts import pass_on_interrupt
+from racetrace_trace.system.log import log, timed
 from racetrace_trace.system.progress import Progress, no_progress
 
 
@@ -44,21 +45,27 @@ def examine(
         report = interim.report = analyze(
             trace, progress, scheduler=scheduler, head_start=head_start, found=interim.found
         )
+        for gap in report.gaps:
+            log.info("incomplete: %s", gap)
         if not report.findings:
             return report
 
         from racetrace_analyzer.explain import explain
 
-        return explain(trace, report, progress, interim)
+        with timed("explaining and checking fixes"):
+            return explain(trace, report, progress, interim)
 
 
 def report_for(trace: Trace, progress: Progress = no_progress, scheduler: str | None = None) -> Report:
     """Analyzes the trace, unless that has been done. A cache that cannot be used is simply not used."""
     with suppress(OSError, RacetraceError, ValueError, LookupError, TypeError):
-        checksum, _, text = _cached(trace).read_text().partition("\n")
+        path = _cached(trace)
+        checksum, _, text = path.read_text().partition("\n")
         if checksum == digest(text):
+            log.debug("hit %s", path)
             return restore(Report, json.loads(text))
 
+    log.debug("miss: no report on %s is cached", trace.folder)
     report = _examine_stored(trace, progress, scheduler)
     remember(trace, report)
     return report

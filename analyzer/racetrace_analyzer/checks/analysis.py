@@ -25,6 +25,7 @@ from racetrace_analyzer.conflicts.units import rows_within
 from racetrace_analyzer.findings import Finding, Report, worst_first
 from racetrace_analyzer.prelude import define_macros
 from racetrace_trace.reader import Trace
+from racetrace_trace.system.log import timed
 from racetrace_trace.system.progress import Progress, no_progress
 
 
@@ -42,19 +43,24 @@ def analyze(
         progress("analyzing", 0, 1)
         catalog = Catalog(db)
         search, faults = Search(catalog), load_faults(catalog)
-        work = plan(search, trace, unit_rows or rows_within(trace.memory), head_start)
+        with timed("planning"):
+            work = plan(search, trace, unit_rows or rows_within(trace.memory), head_start)
         jobs: list[Job] = [*work.units, *timed_launches(catalog)]
-        if scheduler:
-            from racetrace_analyzer.checks.dask_jobs import run_on_cluster
+        with timed("searching within launches"):
+            if scheduler:
+                from racetrace_analyzer.checks.dask_jobs import run_on_cluster
 
-            found += run_on_cluster(scheduler, trace, work.domains, jobs, progress)
-        else:
-            found += run_here(search, work.domains, jobs, progress)
+                found += run_on_cluster(scheduler, trace, work.domains, jobs, progress)
+            else:
+                found += run_here(search, work.domains, jobs, progress)
         progress("analyzing", 1, 1)
-        found += barrier_divergences(catalog, faults)
-        found += loose_ends(trace, catalog, faults)
-        found += stream_races(catalog)
-        return replace(_report(trace, catalog, faults, found), accesses=work.lane_accesses)
+        with timed("checking barriers and exits"):
+            found += barrier_divergences(catalog, faults)
+            found += loose_ends(trace, catalog, faults)
+        with timed("searching between launches"):
+            found += stream_races(catalog)
+        with timed("grading"):
+            return replace(_report(trace, catalog, faults, found), accesses=work.lane_accesses)
 
 
 def report_on(trace: Trace, found: Outcome) -> Report:

@@ -11,6 +11,7 @@ from racetrace_collector.executor.op import Form
 from racetrace_collector.executor.opcodes import describe
 from racetrace_collector.ptx import modifiers
 from racetrace_trace.system.cache import cache_entry, digest, digest_files, write_atomically
+from racetrace_trace.system.log import log
 from racetrace_trace.system.native import host_cpu
 
 _CHECKSUM = len(digest())
@@ -37,6 +38,7 @@ class _Compiler:
         stored = path.read_bytes() if path.exists() else b""
         checksum, code = stored[:_CHECKSUM], stored[_CHECKSUM:]
         if checksum != digest(code).encode():
+            log.debug("miss %s: compiling %s", path, form)
             code = self._compile(form, symbol)
             with suppress(OSError):  # A full or read-only cache only costs time.
                 write_atomically(path, digest(code).encode() + code)

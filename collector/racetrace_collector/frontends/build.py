@@ -16,6 +16,7 @@ from racetrace_collector.ptx.architecture import check_architecture
 from racetrace_collector.standin.libraries import driver_library, runtime_library
 from racetrace_trace.errors import RacetraceError
 from racetrace_trace.system.cache import cache_entry, digest, holds_build, store_build
+from racetrace_trace.system.log import log_command
 from racetrace_trace.system.native import build_library
 from racetrace_trace.system.scratch import scratch_folder
 
@@ -43,6 +44,7 @@ def run_build(command: Sequence[str], arch: str) -> Built:
         }
         for name, path in [("LD_PRELOAD", f"{folder}/{hook.name}"), *_search_paths()]:
             environment[name] = ":".join(filter(None, [environment.get(name), path]))
+        log_command(command)
         try:
             status = subprocess.run(command, env=environment).returncode
         except OSError as error:

@@ -24,6 +24,7 @@ from racetrace_collector.standin.libraries import RUNTIME_VERSIONS, closed_libra
 from racetrace_collector.standin.server import Server
 from racetrace_collector.standin.state import Process, Runtime
 from racetrace_trace.errors import RacetraceError
+from racetrace_trace.system.log import log_command
 from racetrace_trace.system.native import build_library
 from racetrace_trace.system.progress import Progress
 from racetrace_trace.system.scratch import scratch_folder
@@ -123,6 +124,7 @@ def supervise(
     rules += [*program.rules, *_preloading([*program.preloaded, _exit_marker_library()], folder)]
     environment = traced_environment({**os.environ, **settings, RULES_VARIABLE: encode(rules)}, encode(rules))
     with _watchdog(mark, folder):
+        log_command(program.command)
         try:
             child = subprocess.Popen(
                 program.command, executable=program.executable, env=environment, stdout=output, stderr=output

@@ -26,6 +26,7 @@ from racetrace_collector.process.watchdog import kill_traced
 from racetrace_collector.standin.libraries import RUNTIME_VERSIONS, driver_library, runtime_library
 from racetrace_trace.errors import RacetraceError
 from racetrace_trace.system.cache import cache_entry, digest, digest_files, holds_build, store_build, write_atomically
+from racetrace_trace.system.log import log_command
 from racetrace_trace.system.progress import Progress, no_progress
 from racetrace_trace.system.scratch import scratch_folder
 
@@ -127,9 +128,11 @@ def _compile(compiler: Compiler, source: Path, arch: str, settings: Build, ptx_o
     inputs, search_path = _inputs(source, settings, scratch)
 
     def run(*options: str) -> tuple[int, bytes]:
+        command = [str(compiler.path), *options, *inputs, *settings.nvcc_flags]
+        log_command(command)
         try:
             result = subprocess.run(
-                [compiler.path, *options, *inputs, *settings.nvcc_flags],
+                command,
                 env={**os.environ, "TMPDIR": str(scratch), **({"CPATH": search_path} if search_path else {})},
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,

@@ -11,6 +11,7 @@ from elftools.elf.sections import SymbolTableSection
 
 from racetrace_collector.gpu.sass import Sass, parse_listing
 from racetrace_collector.gpu.toolkit import find_nvdisasm
+from racetrace_trace.system.log import log_command
 from racetrace_trace.system.scratch import scratch_folder
 
 
@@ -56,6 +57,7 @@ class Cubin:
         with scratch_folder() as folder:
             (file := folder / "code.cubin").write_bytes(self._data)
             command = [str(find_nvdisasm()), "-c", "-gi", "-gp", *picked[:1], str(file)]
+            log_command(command)
             result = subprocess.run(command, capture_output=True, stdin=subprocess.DEVNULL)
         return {} if result.returncode else parse_listing(result.stdout.decode(errors="replace"))
 

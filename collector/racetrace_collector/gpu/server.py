@@ -18,6 +18,7 @@ from racetrace_collector.process.channel import LOST, Command
 from racetrace_collector.process.server import CallServer
 from racetrace_collector.recording.builder import TraceBuilder
 from racetrace_trace.errors import RacetraceError
+from racetrace_trace.system.log import log
 
 
 @dataclass
@@ -87,6 +88,7 @@ class Server(CallServer):
         symbol = base_name(client.names[function])
         per_thread = symbol != client.names[function]
         call = Call(client.threads[thread], symbol, per_thread, client.process, Driver(link, context))
+        log.debug("%s, at %s", symbol, moment.name.lower())
         watch = self._watches.get(symbol)
         try:
             if client.finish:

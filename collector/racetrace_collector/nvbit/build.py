@@ -10,6 +10,7 @@ from racetrace_collector.nvbit import log
 from racetrace_collector.nvbit.probes import MAX_ARGUMENTS, Source
 from racetrace_trace.errors import RacetraceError
 from racetrace_trace.system.cache import cache_entry, digest, digest_files, holds_build, store_build
+from racetrace_trace.system.log import log_command
 from racetrace_trace.system.scratch import scratch_folder
 
 _HERE = Path(__file__).parent
@@ -68,6 +69,7 @@ def build_tool(gpu: int, nvcc: Path, nvcc_identity: str, driver_stub: Path) -> P
             (scratch / name).symlink_to(target)
         for step in steps:
             environment = {**os.environ, "TMPDIR": str(scratch), "NVCC_APPEND_FLAGS": "", "NVCC_PREPEND_FLAGS": ""}
+            log_command([nvcc, *step])
             result = subprocess.run(
                 [nvcc, *step], cwd=scratch, env=environment, capture_output=True, stdin=subprocess.DEVNULL
             )

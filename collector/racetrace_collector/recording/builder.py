@@ -17,6 +17,7 @@ from racetrace_collector.recording.selection import Selector
 from racetrace_collector.recording.shape import Shape
 from racetrace_trace.roles import language_of, role_of
 from racetrace_trace.system.interrupts import interrupts_held
+from racetrace_trace.system.log import log
 from racetrace_trace.vocabulary import Language, Space
 from racetrace_trace.writer import TraceWriter
 
@@ -96,6 +97,7 @@ class TraceBuilder:
         """Returns its number. `arguments` has the value of each parameter that could be a pointer."""
         levels = {"grid": shape.grid, "block": shape.block, "cluster": shape.cluster_shape}
         sizes = {f"{level}_{axis}": n for level, size in levels.items() for axis, n in zip("xyz", size, strict=True)}
+        log.info("launch %d: %s, grid %s, block %s", self.next_launch, function_name(symbol), shape.grid, shape.block)
         self._writer.add(
             "launches",
             launch=self.next_launch,

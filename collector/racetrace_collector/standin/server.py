@@ -20,6 +20,7 @@ from racetrace_collector.standin.calls.contexts import enter
 from racetrace_collector.standin.errors import Code, CudaError
 from racetrace_collector.standin.libraries import SYMBOLS, VERSION_SHIFT
 from racetrace_collector.standin.state import HostThread, Process, Runtime
+from racetrace_trace.system.log import log
 
 _WORK = ("Launch", "GraphLaunch", "Memcpy", "Memset")
 """If one of these fails, for whatever reason, work that the program meant to do goes unchecked."""
@@ -132,6 +133,7 @@ def _identity(pid: int) -> _Identity:
 
 
 def _dispatch(call: Call, words: bytes) -> int:
+    log.debug("%s", call.name)
     try:
         entry = ENTRIES.get(call.name)
         if entry is None:
@@ -141,6 +143,7 @@ def _dispatch(call: Call, words: bytes) -> int:
             call.check_device()
         return entry.function(call, *entry.decode(words)) or 0
     except CudaError as error:
+        log.debug("%s returns %s", call.name, error.code.name)
         if not error.reported and call.name.lstrip("_").removeprefix("cuda").removeprefix("cu").startswith(_WORK):
             call.trace.add_gap(f"{call.name} failed: {error.code.text}")
         if call.driver:
