@@ -22,6 +22,14 @@ def test_python_without_a_framework_loads_nothing_and_keeps_its_own_startup(shop
     assert capfd.readouterr().out == plain and "own startup" in plain
 
 
+def test_the_folders_of_the_hooks_are_not_taken_for_the_frameworks(shop, capfd):
+    names = "('torch', 'triton', 'pallas', 'nvrtc')"
+    (shop.folder / "find.py").write_text(f"import importlib.util\nprint(set(map(importlib.util.find_spec, {names})))")
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", "bare"], check=True, capture_output=True)
+    shop.collect("find.py", python="bare")
+    assert capfd.readouterr().out == "{None}\n"
+
+
 def test_a_scripts_exception_is_its_own_and_the_trace_so_far_is_kept(shop, capfd, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(PYTHON_PROGRAMS))
     (shop.folder / "fails.py").write_text("import sys\nsys.argv[1:] = ['programs']\nimport triton_cases\n1 / 0\n")

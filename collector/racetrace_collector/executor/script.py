@@ -54,7 +54,7 @@ class Buffer:
 
 @dataclass
 class Script:
-    """hooks/pallas_recording.py writes one."""
+    """hooks/pallas/recording.py writes one."""
 
     name: str
     clusters: int

@@ -9,18 +9,19 @@ if TYPE_CHECKING:
     from typing import Any
 
 _HOOKS = {
-    "torch.utils.cpp_extension": "torch_extensions",
-    "torch": "torch_device",
+    "torch.utils.cpp_extension": "torch.extensions",
+    "torch": "torch.device",
     "cuda.bindings.nvrtc": "nvrtc",
     "cuda.core": "nvrtc",
     "jax.experimental.pallas": "pallas",
-    "triton.knobs": "triton_knobs",
-    "triton": "triton_driver",
+    "triton.knobs": "triton.knobs",
+    "triton": "triton.driver",
 }
+"""For each framework's module, the one in this package that hooks it."""
 
 
 def _install(name: str) -> None:
-    __import__(_HOOKS[name], globals(), level=1).install()
+    __import__(_HOOKS[name], globals(), fromlist=["install"], level=1).install()
 
 
 class _Watcher:

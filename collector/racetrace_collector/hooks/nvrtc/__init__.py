@@ -4,7 +4,7 @@ import dataclasses
 import sys
 from typing import Any
 
-from .embedded_source import located
+from ..embedded_source import located
 
 
 def _hook_bindings(nvrtc: Any) -> None:

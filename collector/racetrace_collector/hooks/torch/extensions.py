@@ -14,9 +14,9 @@ from typing import Any
 import torch
 from torch.utils import cpp_extension
 
-from . import link
-from .embedded_source import located, toolchain, write_if_changed
-from .versions import TORCH
+from .. import link
+from ..embedded_source import located, toolchain, write_if_changed
+from ..versions import TORCH
 
 _HOOKS = ("_write_ninja_file", "_get_build_directory", "_get_cuda_arch_flags", "_run_ninja_build", "_join_cuda_home")
 _HEADER = Path(__file__).with_name("torch_extension.h")

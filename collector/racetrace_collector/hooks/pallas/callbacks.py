@@ -16,8 +16,8 @@ from jax._src import source_info_util
 from jax._src.pallas.mosaic_gpu import core
 from jax._src.pallas.mosaic_gpu.interpret import gpu_callbacks, shared_memory
 
-from . import link
-from .pallas_recording import Actor, Barrier, Box, Buffer, Frames, Launch, Recording, Step
+from .. import link
+from .recording import Actor, Barrier, Box, Buffer, Frames, PallasCall, Recording, Step
 
 _ENTRY_POINTS = ("pallas/mpmd.py", "pallas/pallas_call.py")
 _starting = threading.Lock()
@@ -75,7 +75,7 @@ class Event:
 
 
 @contextmanager
-def event(location: Any, thread: Any, source: Any, launch: Launch | None = None) -> Iterator[Event]:
+def event(location: Any, thread: Any, source: Any, launch: PallasCall | None = None) -> Iterator[Event]:
     """Holds the recording's lock. The first thread to bring a `launch` starts the recording."""
     global _recording
     with _starting:

@@ -14,11 +14,11 @@ from typing import Any
 
 import triton
 
-from . import link
-from .link import Attribute
-from .triton_blas import Blas
-from .triton_launcher import Launcher, encode_tensor_map
-from .versions import TRITON
+from .. import link
+from ..link import Attribute
+from ..versions import TRITON
+from .blas import Blas
+from .launcher import Launcher, encode_tensor_map
 
 _HOOKS = (
     "runtime.driver.set_active",

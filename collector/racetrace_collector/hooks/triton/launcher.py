@@ -9,7 +9,7 @@ from typing import Any
 
 import triton
 
-from . import link, storages
+from .. import link, storages
 
 _FLOATS = {"fp16": "<e", "fp32": "<f", "f32": "<f", "fp64": "<d"}
 _COOPERATIVE, _CLUSTER_DIMENSION, _PROGRAMMATIC_SERIALIZATION = 2, 4, 6

@@ -24,9 +24,10 @@ from jax._src.pallas.mosaic_gpu.interpret import gpu_callbacks, interpret_pallas
 from jax._src.pallas.mosaic_gpu.interpret.params import InterpretGPUParams
 from jax.experimental import pallas
 
-from . import link, pallas_callbacks
-from .pallas_callbacks import Event, frames_of, key_of
-from .pallas_recording import Buffer, Launch
+from .. import link
+from . import callbacks
+from .callbacks import Event, frames_of, key_of
+from .recording import Buffer, PallasCall
 
 _Interpreter = jaxpr_interpret.JaxprInterpreter
 _FENCES = re.compile(r"(\s*fence\.[\w.:]+;)+\s*")
@@ -40,7 +41,7 @@ class _GridAxis:
     number: int
 
 
-def _note(source: Any, action: Callable[..., None], *variables: Any, launch: Launch | None = None) -> Any:
+def _note(source: Any, action: Callable[..., None], *variables: Any, launch: PallasCall | None = None) -> Any:
     """An equation that calls `action` with an Event and the variables' values. It poses as one that has no result."""
     parameters = {"action": action, "launch": launch}
     return jax_core.new_jaxpr_eqn(list(variables), [], gpu.commit_smem_p, parameters, frozenset(), source)
@@ -50,7 +51,7 @@ def _with_equations(jaxpr: Any, equations: Iterable[Any]) -> SimpleNamespace:
     return SimpleNamespace(constvars=jaxpr.constvars, invars=jaxpr.invars, outvars=jaxpr.outvars, eqns=equations)
 
 
-def _scoped(jaxpr: Any, source: Any, launch: Launch | None = None) -> SimpleNamespace:
+def _scoped(jaxpr: Any, source: Any, launch: PallasCall | None = None) -> SimpleNamespace:
     """The jaxpr, between the allocation and the release of the references that it is given."""
     refs = [(variable.aval, _names.get(variable, f"ref{n}")) for n, variable in enumerate(jaxpr.invars)]
 
@@ -153,7 +154,7 @@ def _extend_interpreter() -> None:
             return commit(self, equation, token, values)
 
         def run(token: Any, location: Any, thread: Any, *values: Any) -> Any:
-            with pallas_callbacks.event(location, thread, equation.source_info, equation.params["launch"]) as event:
+            with callbacks.event(location, thread, equation.source_info, equation.params["launch"]) as event:
                 equation.params["action"](event, *values)
             return token
 
@@ -178,7 +179,7 @@ def _recorded(interpret: Callable[..., Any], *arguments: Any, jaxpr: Any, interp
         grid, cluster, threads = interpret_pallas_call._get_grid_and_cluster_dims_and_num_threads(
             rest["grid_mapping"], mesh
         )
-        launch = Launch(name, grid, cluster, threads, tuple(mesh.cluster_names) if mesh else ())
+        launch = PallasCall(name, grid, cluster, threads, tuple(mesh.cluster_names) if mesh else ())
         parameters = dataclasses.replace(interpret_params, on_race="warn")
         return interpret(*arguments, jaxpr=_scoped(jaxpr, None, launch), interpret_params=parameters, **rest)
     except Exception as error:
@@ -232,8 +233,8 @@ def _unchecked(interpret: Callable[..., Any], *arguments: Any, **keywords: Any) 
 
 
 def install() -> None:
-    source_info_util.register_exclusion(str(Path(__file__).parent))
-    pallas_callbacks.install()
+    source_info_util.register_exclusion(str(Path(__file__).parents[1]))
+    callbacks.install()
     _extend_interpreter()
     interpret_pallas_call.interpret_pallas_call = partial(_recorded, interpret_pallas_call.interpret_pallas_call)
     hlo_interpreter.pallas_call_hlo_interpret = partial(_unchecked, hlo_interpreter.pallas_call_hlo_interpret)

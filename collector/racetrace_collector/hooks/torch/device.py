@@ -22,9 +22,10 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils import _device
 
-from . import link, storages, torch_cuda, torch_products, torch_sums
-from .torch_cuda import DEVICE, from_torch
-from .versions import TORCH
+from .. import link, storages
+from ..versions import TORCH
+from . import cuda, products, sums
+from .cuda import DEVICE, from_torch
 
 _HOOKS = ("autograd._engine_run_backward", "library.Library.impl", "_C._nn._parse_to")
 _CPU = torch.device("cpu")
@@ -71,7 +72,7 @@ def _move(tensor: Any, to_device: bool, convert: Callable[[bool], Any]) -> Any:
     """A tensor that changes sides is copied, so that a kernel's writes leave the host's original alone."""
     was_on_device = _on_device(tensor)
     if was_on_device and not to_device:
-        torch_cuda.wait_for_value()
+        cuda.wait_for_value()
     result = convert(was_on_device != to_device and _storage(tensor) is not None)
     return result if to_device else _put_on_host(result)
 
@@ -132,7 +133,7 @@ def _call(function: Any, name: str, arguments: Any, keywords: dict[str, Any]) ->
     if device is None and _device.CURRENT_DEVICE and function in _device._device_constructors():
         device = _device.CURRENT_DEVICE  # The mode of torch.set_default_device lies beneath this one.
     if from_device and name in _WAITING:
-        torch_cuda.wait_for_value()
+        cuda.wait_for_value()
     if _is_cuda(device):
         keywords["device"] = _CPU
     if keywords.get("pin_memory"):
@@ -242,9 +243,9 @@ def install() -> None:
     TORCH.warn_if_untested(torch.__version__)
     # The compiler would turn a model into C++ for the CPU, and leave out the kernels that it calls.
     os.environ["TORCH_COMPILE_DISABLE"] = "1"
-    torch_cuda.install()
-    torch_products.install()
-    torch_sums.install()
+    cuda.install()
+    products.install()
+    sums.install()
     torch.Generator = _Generator
     torch.serialization.register_package(0, lambda _: None, lambda data, to: data.clone() if _is_cuda(to) else None)
     _redirect_autocast()

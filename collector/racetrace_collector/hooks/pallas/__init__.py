@@ -6,8 +6,8 @@ from importlib import import_module
 
 import jax
 
-from . import link
-from .versions import JAX
+from .. import link
+from ..versions import JAX
 
 
 def _for_scripts(name: str, value: Callable[[], object]) -> None:
@@ -26,7 +26,7 @@ def install() -> None:
     jax.config.update("jax_platforms", "cpu")  # A CUDA plugin would find the stand-in driver.
     JAX.warn_if_untested(jax.__version__)
     try:
-        import_module(".pallas_kernels", __package__).install()
+        import_module(".kernels", __package__).install()
         _for_scripts("core_count", lambda: link.attribute(link.Attribute.MULTIPROCESSORS))
         _for_scripts("compute_capability", lambda: ".".join(map(str, link.capability())))
     except (ImportError, AttributeError) as error:

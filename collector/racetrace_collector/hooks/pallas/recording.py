@@ -11,7 +11,7 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any, NamedTuple, NoReturn
 
-from . import link
+from .. import link
 
 WARPS = 4
 _ALIGNMENT = 1024
@@ -61,7 +61,7 @@ class Barrier:
     """The axes of the cluster along which an arrival reaches the other blocks."""
 
 
-class Launch(NamedTuple):
+class PallasCall(NamedTuple):
     name: str
     grid: tuple[int, ...]
     cluster: tuple[int, ...]
@@ -82,7 +82,7 @@ class Step(NamedTuple):
 class Recording:
     """All threads share it, under `lock`. It also makes them wait, so that it can tell when they all do."""
 
-    def __init__(self, launch: Launch) -> None:
+    def __init__(self, launch: PallasCall) -> None:
         self.launch, self.lock = launch, threading.Condition()
         self.failure: str | None = None
         self.refs: dict[Hashable, Buffer | Barrier] = {}

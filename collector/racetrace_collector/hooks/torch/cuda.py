@@ -10,8 +10,8 @@ from typing import Any
 
 import torch
 
-from . import link
-from .link import Attribute
+from .. import link
+from ..link import Attribute
 
 DEVICE = torch.device("cuda", 0)
 _NON_BLOCKING = 1
@@ -29,7 +29,7 @@ def from_torch(frame: FrameType) -> bool:
     while frame.f_code.co_name in ("__torch_function__", "handle_torch_function") and frame.f_back:
         frame = frame.f_back
     name = str(frame.f_globals.get("__name__"))
-    return name.partition(".")[0] == "torch" or name == f"{__package__}.torch_device"
+    return name.partition(".")[0] == "torch" or name == f"{__package__}.device"
 
 
 class Event:

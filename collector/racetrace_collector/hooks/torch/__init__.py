@@ -1,0 +1,1 @@
+"""Lets PyTorch programs and their CUDA extensions run on racetrace's device."""

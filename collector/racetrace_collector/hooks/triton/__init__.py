@@ -1,0 +1,1 @@
+"""Sends the PTX that Triton and Gluon compile to racetrace's device."""
