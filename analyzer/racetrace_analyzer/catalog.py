@@ -10,7 +10,7 @@ from racetrace_analyzer.queries import Database
 from racetrace_analyzer.sites import Site, site_of
 from racetrace_analyzer.source_files import SourceFiles
 from racetrace_analyzer.words import line_name
-from racetrace_trace.vocabulary import WARP_SIZE, Engine, Op, Proxy
+from racetrace_trace.vocabulary import WARP_SIZE, Engine, Op, Proxy, Role
 
 
 @dataclass(frozen=True)
@@ -102,6 +102,9 @@ class Catalog:
     def _at_statement(self, frame: Frame) -> Frame:
         line = self.files.statement_line(frame.file, frame.line)
         return frame if line == frame.line else Frame(frame.file, line, frame.function)
+
+    def sites_with(self, *roles: Role) -> list[int]:
+        return [site.id for site in self.sites.values() if site.role in roles]
 
     def source(self, file: str) -> list[str]:
         """The file's lines, or none if the trace does not carry it."""

@@ -1,53 +1,15 @@
-"""How bad a race is. docs/grading.md has the same table in words."""
+"""Which grade a race between threads gets."""
 
-from enum import Enum
 from functools import lru_cache
 
 from racetrace_analyzer.catalog import Catalog
 from racetrace_analyzer.checks.equal_stores import equal_by_design, may_be_one_value
+from racetrace_analyzer.checks.grades import Grade
 from racetrace_analyzer.checks.replicas import feeds_its_overwrite
 from racetrace_analyzer.conflicts.races import Example, Nature, Race
-from racetrace_analyzer.findings import Severity
 from racetrace_analyzer.ordering.rules import Assume
 from racetrace_analyzer.queries import query
-from racetrace_trace.vocabulary import RANK_SHIFT, SHARED_START, Engine, Space, Uncertain
-
-
-class Grade(Enum):
-    """Worst first."""
-
-    UNORDERED = Severity.ERROR, 0
-    IN_FLIGHT = Severity.ERROR, 1
-    NO_PROXY_FENCE = Severity.ERROR, 2
-    NARROW_SCOPE = Severity.ERROR, 3
-    STALE_READ = Severity.WARNING, 4
-    NO_ACQUIRE = Severity.WARNING, 5
-    NO_SC_FENCE = Severity.WARNING, 6
-    UNFENCED_READ = Severity.WARNING, 7
-    ONLY_VOLATILE = Severity.WARNING, 8
-    EQUAL_BY_ACCIDENT = Severity.WARNING, 9
-    SAME_VALUE = Severity.PEDANTIC, 10
-    UNUSED_LOAD = Severity.PEDANTIC, 11
-    SEEDS_CAS = Severity.PEDANTIC, 12
-    THROUGH_SHUFFLE = Severity.PEDANTIC, 13
-    UNFENCED_COPY = Severity.PEDANTIC, 14
-    UNFENCED_MEMCPY = Severity.PEDANTIC, 15
-    TENSOR_SLOT = Severity.PEDANTIC, 16
-    UNAWAITED_LOAD = Severity.PEDANTIC, 17
-    OWN_OPERAND = Severity.PEDANTIC, 18
-    FREED_FOR_WARPGROUP = Severity.PEDANTIC, 19
-    BLOCK_SCOPE_BARRIER = Severity.PEDANTIC, 20
-    UNFENCED_MULTICAST = Severity.PEDANTIC, 21
-    NO_THREAD_SYNC = Severity.PEDANTIC, 22
-    TILE_SCRATCH = Severity.PEDANTIC, 23
-    THROUGH_WGMMA = Severity.PEDANTIC, 24
-    FEEDS_OVERWRITE = Severity.PEDANTIC, 25
-    RELAXED_SLOT = Severity.PEDANTIC, 26
-    UNCERTAIN = Severity.PEDANTIC, 27
-
-    def __init__(self, severity: Severity, rank: int) -> None:
-        self.severity, self.rank = severity, rank
-
+from racetrace_trace.vocabulary import RANK_SHIFT, SHARED_START, Engine, Role, Space, Uncertain
 
 _BY_CURE = {
     Assume.NOTHING: Grade.UNORDERED,
@@ -86,7 +48,7 @@ def grade(catalog: Catalog, race: Race) -> Grade:
     grades = [_BY_NATURE[race.nature], _BY_CURE[race.cure]]
     if first.seeds or second.seeds:
         grades.append(Grade.SEEDS_CAS)
-    frees_a_load = first.engine == Engine.TENSOR_LOAD and ".dealloc" in second.opcode
+    frees_a_load = first.engine == Engine.TENSOR_LOAD and second.role == Role.TENSOR_DEALLOC
     if frees_a_load and race.nature == Nature.IN_FLIGHT and not race.tolerated:
         grades.append(Grade.UNAWAITED_LOAD)
     if feeds_its_overwrite(catalog, race):
@@ -111,9 +73,9 @@ def _is_uncertain(catalog: Catalog, race: Race) -> bool:
         return False
     first, second = race.examples[1].first, race.examples[1].second
     reach = {catalog.sites[event.site].uncertain for event in (first, second)}
-    return first.block == second.block and (
-        Uncertain.BLOCK in reach or (Uncertain.WARP in reach and first.warp == second.warp)
-    )
+    if first.block != second.block:
+        return False
+    return Uncertain.BLOCK in reach or (Uncertain.WARP in reach and first.warp == second.warp)
 
 
 def _is_own_tile_scratch(example: Example) -> bool:
@@ -124,8 +86,6 @@ def _is_own_tile_scratch(example: Example) -> bool:
 
 def _is_tensor_slot(catalog: Catalog, example: Example) -> bool:
     """Whether this is the word in which tcgen05.alloc left its address, and nothing else has written it since."""
-    if not any(site.opcode.startswith("tcgen05.alloc") for site in catalog.sites.values()):
-        return False
     first = example.first
     spans = _tensor_slot_spans(catalog, first.launch, first.block, example.address)
     return any(start <= first.seq and (end is None or first.seq < end) for start, end in spans)
@@ -134,4 +94,7 @@ def _is_tensor_slot(catalog: Catalog, example: Example) -> bool:
 @lru_cache(maxsize=64)
 def _tensor_slot_spans(catalog: Catalog, launch: int, block: int, address: int) -> list[tuple[int, int | None]]:
     """An unrolled kernel asks about one word for thousands of pairs of sites."""
-    return query(catalog.db, "checks/tensor_slot", launch=launch, block=block, address=address).rows()
+    allocs = catalog.sites_with(Role.TENSOR_ALLOC)
+    if not allocs:
+        return []
+    return query(catalog.db, "checks/tensor_slot", allocs=allocs, launch=launch, block=block, address=address).rows()

@@ -7,7 +7,7 @@ from racetrace_analyzer.checks.faults import Account, Fault, make_finding
 from racetrace_analyzer.findings import Finding, Kind, Severity
 from racetrace_analyzer.queries import query
 from racetrace_trace.reader import Trace
-from racetrace_trace.vocabulary import WARP_SIZE, Engine, Space
+from racetrace_trace.vocabulary import WARP_SIZE, Engine, Role, Space
 
 _WAIT = "To meet the letter of the memory model, put cp.async.bulk.commit_group and wait_group 0 before the exit."
 _WRITES_IN_FLIGHT = Account(
@@ -45,9 +45,11 @@ def _unawaited_stores(catalog: Catalog) -> Iterator[Finding]:
 
 
 def _leaked_columns(catalog: Catalog) -> Iterator[Finding]:
-    if not any(site.opcode.startswith("tcgen05.alloc") for site in catalog.sites.values()):
+    sites = catalog.sites_with(Role.TENSOR_ALLOC, Role.TENSOR_DEALLOC)
+    if not sites:
         return
-    for site, launch, blocks, (seq, block, warp, columns) in query(catalog.db, "checks/leaked_columns").rows():
+    for site, launch, blocks, example in query(catalog.db, "checks/leaked_columns", sites=sites).rows():
+        seq, block, warp, columns = example
         account = Account(
             f"a block exits with {columns} columns of tensor memory allocated",
             "All tensor memory must be deallocated before the kernel exits.",

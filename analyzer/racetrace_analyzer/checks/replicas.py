@@ -1,7 +1,6 @@
 """Triton gives a small tensor's elements to several lanes each, and lets one of them store."""
 
 from racetrace_analyzer.catalog import Catalog
-from racetrace_analyzer.checks.dialects import is_triton
 from racetrace_analyzer.conflicts.races import Example, Nature, Race
 
 
@@ -13,9 +12,10 @@ def feeds_its_overwrite(catalog: Catalog, race: Race) -> bool:
 def _feeds(catalog: Catalog, example: Example) -> bool:
     first, second = example.first, example.second
     load, store = catalog.sites[first.site], catalog.sites[second.site]
-    if load.writes or (first.block, first.warp) != (second.block, second.warp) or not store.spread:
+    if load.writes or not load.language.by_triton or not store.spread:
+        return False
+    if (first.block, first.warp) != (second.block, second.warp):
         return False
     pooled = set(store.inputs or ()) - set(store.own_inputs or ())
-    return (
-        load.instruction in pooled and not (first.lane ^ second.lane) & ~store.spread and is_triton(catalog, load.file)
-    )
+    lanes_meet = (first.lane ^ second.lane) & ~store.spread == 0
+    return load.instruction in pooled and lanes_meet
