@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from typing import Any
 
 from racetrace_analyzer.call_paths import CallPath, CallPaths
 from racetrace_analyzer.findings import Dim3, Frame, Kind, Line, Side
@@ -10,7 +11,7 @@ from racetrace_analyzer.queries import Database
 from racetrace_analyzer.sites import Site, site_of
 from racetrace_analyzer.source_files import SourceFiles
 from racetrace_analyzer.words import line_name
-from racetrace_trace.vocabulary import WARP_SIZE, Engine, Op, Proxy, Role
+from racetrace_trace.vocabulary import WARP_SIZE, Engine, Op, Proxy, Role, Scope
 
 
 @dataclass(frozen=True)
@@ -31,8 +32,9 @@ class Launch:
         return block - x - self.grid[0] * (y + self.grid[1] * z)
 
     def cluster_blocks(self, block: int) -> list[int]:
-        (width, height, _), (xs, ys, zs) = self.grid, map(range, self.cluster)
-        return [self.cluster_of(block) + x + width * (y + height * z) for z in zs for y in ys for x in xs]
+        first, (width, height, _) = self.cluster_of(block), self.grid
+        xs, ys, zs = map(range, self.cluster)
+        return [first + x + width * (y + height * z) for z in zs for y in ys for x in xs]
 
     def rank_of(self, block: int) -> int:
         x, y, z = self._within_cluster(block)
@@ -72,6 +74,24 @@ def _coordinates(linear: int, shape: Dim3) -> Dim3:
     return linear % shape[0], linear // shape[0] % shape[1], linear // (shape[0] * shape[1])
 
 
+def _launch_of(row: dict[str, Any]) -> Launch:
+    return Launch(
+        id=row["launch"],
+        kernel=row["kernel"],
+        grid=(row["grid_x"], row["grid_y"], row["grid_z"]),
+        block=(row["block_x"], row["block_y"], row["block_z"]),
+        cluster=(row["cluster_x"], row["cluster_y"], row["cluster_z"]),
+        arguments=tuple(row["arguments"] or ()),
+        filtered=bool(row["filtered"]),
+        domain=row["domain"],
+    )
+
+
+def _needs_engine_rules(site: Site) -> bool:
+    on_an_mbarrier = site.op == Op.BARRIER and site.scope != Scope.NONE
+    return on_an_mbarrier or site.engine != Engine.THREAD or site.proxy != Proxy.GENERIC
+
+
 class Catalog:
     def __init__(self, db: Database) -> None:
         self.db = db
@@ -80,17 +100,10 @@ class Catalog:
         self.paths = CallPaths(db, self.files, rows)
         self.identities = Identities(db, self.files, self.paths)
         self.sites = {row["site"]: self._at_statements(site_of(row, self.files)) for row in rows}
-        self.launches = {
-            row[0]: Launch(row[0], row[1], row[2:5], row[5:8], row[8:11], tuple(row[11] or ()), bool(row[12]), row[13])
-            for row in db.sql(
-                "SELECT launch, kernel, grid_x, grid_y, grid_z, block_x, block_y, block_z, "
-                "cluster_x, cluster_y, cluster_z, arguments, filtered, domain FROM stored.launches"
-            ).fetchall()
-        }
-        self.has_engines = any(launch.cluster != (1, 1, 1) for launch in self.launches.values()) or any(
-            site.engine != Engine.THREAD or site.proxy != Proxy.GENERIC or (site.op == Op.BARRIER and site.scope)
-            for site in self.sites.values()
-        )
+        launches = db.sql("FROM stored.launches").to_arrow_table().to_pylist()
+        self.launches = {row["launch"]: _launch_of(row) for row in launches}
+        has_clusters = any(launch.cluster != (1, 1, 1) for launch in self.launches.values())
+        self.has_engines = has_clusters or any(map(_needs_engine_rules, self.sites.values()))
         """Whether any launch uses clusters, mbarriers or engines."""
 
     def _at_statements(self, site: Site) -> Site:
@@ -141,9 +154,6 @@ class Catalog:
             seq=event.seq,
             path=self.lines_of(self.paths.of_site(site.id)),
         )
-
-    def line_mark(self, file: str, line: int) -> str:
-        return self.identities.line_mark(file, line)
 
     def finding_id(self, kind: Kind, detail: str, events: list[Event]) -> str:
         """The id of the lines alone. The analysis adds the calls that lead to them."""

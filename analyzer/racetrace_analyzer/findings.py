@@ -254,7 +254,9 @@ class Report:
     def exit_code(self) -> int:
         if self.stopped:
             return TERMINATED
-        return 1 if any(self.fail_on.covers(f.severity) for f in self.findings) else 0 if self.complete else 3
+        if any(self.fail_on.covers(finding.severity) for finding in self.findings):
+            return 1
+        return 0 if self.complete else 3
 
 
 def worst_first(findings: Iterable[Finding]) -> tuple[Finding, ...]:

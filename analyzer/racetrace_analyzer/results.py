@@ -42,9 +42,8 @@ def examine(
 
     interim = interim or Interim()
     with _reading(trace):
-        report = interim.report = analyze(
-            trace, progress, scheduler=scheduler, head_start=head_start, found=interim.found
-        )
+        report = analyze(trace, progress, scheduler=scheduler, head_start=head_start, found=interim.found)
+        interim.report = report
         for gap in report.gaps:
             log.info("incomplete: %s", gap)
         if not report.findings:

@@ -1,20 +1,19 @@
 """barrier-phase: an mbarrier could be in another phase than its user expects, even if this run was lucky."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from racetrace_analyzer.catalog import Catalog
-from racetrace_analyzer.checks.execution import event_of
 from racetrace_analyzer.checks.faults import Account, Fault, one_for_each_line
-from racetrace_analyzer.checks.mbarrier_problems import Problem, Problems, finding_of
+from racetrace_analyzer.checks.listener import Execution, Listener, Problem, Uses, event_of
 from racetrace_analyzer.findings import Finding, Kind, Severity
 from racetrace_analyzer.ordering.clocks import EMPTY
 from racetrace_analyzer.ordering.events import CONTRIBUTIONS, Row
 from racetrace_analyzer.ordering.mbarriers import contribution
-from racetrace_analyzer.ordering.threads import Threads, Warp
-from racetrace_analyzer.queries import query
+from racetrace_analyzer.ordering.threads import Warp
+from racetrace_analyzer.queries import query, sql
 from racetrace_trace.vocabulary import ALL_LANES, RANK_SHIFT, FaultKind, Space, SyncKind
 
 _HOLD_BACK = (
@@ -23,9 +22,8 @@ _HOLD_BACK = (
 _OVERRUN = Problem(
     "",
     "{barrier} can run a phase ahead of its waiter",
-    "Nothing holds the arrival for phase {phase} back until the wait for the phase before has passed. "
-    "A wait sees only the parity, "
-    "so if the waiter is slow it misses its phase, and hangs or goes on at the wrong time.",
+    "Nothing holds the arrival for phase {phase} back until the wait for the phase before has passed. A wait sees "
+    "only the parity, so if the waiter is slow it misses its phase, and hangs or goes on at the wrong time.",
     _HOLD_BACK,
 )
 _LANES_APART = Problem(
@@ -90,19 +88,20 @@ class _Barrier:
     agent: int
     """Its time is the last phase that some thread is known to have waited for."""
     phases: dict[int, _Phase] = field(default_factory=lambda: defaultdict(_Phase))
-    uses: dict[int, tuple[int, Row]] = field(default_factory=dict)
+    uses: dict[int, Uses] = field(default_factory=lambda: defaultdict(Uses))
     unheld: dict[int, Row] = field(default_factory=dict)
     """By site, an arrival that no wait for the phase before holds back."""
     first_waits: dict[int, Row] = field(default_factory=dict)
     """By phase."""
 
 
-class PhaseCheck:
-    def __init__(self, catalog: Catalog, threads: Threads, _: object) -> None:
-        self._catalog, self._threads, self._clocks = catalog, threads, threads.clocks
+class PhaseCheck(Listener):
+    """ISA 9.7.13.15.4: some thread must have waited for a phase before any arrival in the next one."""
+
+    def __init__(self, execution: Execution) -> None:
+        super().__init__(execution)
         self._barriers: dict[tuple[int, int], _Barrier] = {}
         self._all: list[_Barrier] = []
-        self._problems = Problems(catalog)
         self._instruction: Row | None = None
 
     def before(self, warp: Warp, row: Row) -> None:
@@ -126,40 +125,50 @@ class PhaseCheck:
             self._instruction = row
 
     def _retire(self, warp: Warp, row: Row, barrier: _Barrier | None) -> None:
-        known = self._threads.publish(warp, row.mask, row.seq)
-        for uses, example in barrier.uses.values() if barrier else ():
-            if not self._clocks.covers(known, uses):
-                self._problems.report(_INVAL, example, row)
-        self._barriers.pop((warp.cluster, row.target), None)
+        """An init or an inval must follow every use of the barrier that it replaces."""
+        if barrier:
+            known = self._threads.publish(warp, row.mask, row.seq)
+            for uses in barrier.uses.values():
+                if not self._clocks.covers(known, uses.clock):
+                    self._report(_INVAL, uses.last, row)
+            del self._barriers[warp.cluster, row.target]
         if row.kind == SyncKind.MBARRIER_INIT:
-            self._all.append(_Barrier(row, self._threads.enrol(("mbarrier", row.seq))))
-            self._barriers[warp.cluster, row.target] = self._all[-1]
+            fresh = _Barrier(row, self._threads.enrol(("mbarrier", row.seq)))
+            self._all.append(fresh)
+            self._barriers[warp.cluster, row.target] = fresh
 
     def _use(self, warp: Warp, row: Row, barrier: _Barrier) -> None:
-        clocks, phase = self._clocks, barrier.phases[row.phase]
-        if not self._threads.follows(warp, row, barrier.init):
-            self._problems.report(_INIT, barrier.init, row)
+        threads, clocks, phase = self._threads, self._clocks, barrier.phases[row.phase]
+        if not threads.follows(warp, row, barrier.init):
+            self._report(_INIT, barrier.init, row)
         for known, lanes in warp.viewpoints(row.mask).items():
-            if row.phase <= 0 or clocks.knows(known, barrier.agent, row.phase - 1, ALL_LANES):
-                continue
-            previous = barrier.phases[row.phase - 1]
-            if row.kind == SyncKind.MBARRIER_ARRIVE:
-                harmless = row.target >> RANK_SHIFT != warp.rank and self._follows_phase(warp, row, lanes, previous)
-                (phase.ahead if harmless else barrier.unheld).setdefault(row.site, row)
-            elif previous.last and not clocks.covers(
-                self._threads.publish(warp, lanes, row.seq), previous.contributions
-            ):
-                self._problems.report(_EARLY if row.kind == SyncKind.MBARRIER_WAIT else _BYTES, previous.last, row)
-        itself = contribution(self._threads, warp, row, self._catalog.sites[row.site])
-        barrier.uses[row.site] = (clocks.join(barrier.uses.get(row.site, (EMPTY,))[0], itself), row)
+            if row.phase > 0 and not clocks.knows(known, barrier.agent, row.phase - 1, ALL_LANES):
+                self._unheld_use(warp, row, lanes, barrier)
+        itself = contribution(threads, warp, row, self._catalog.sites[row.site])
+        barrier.uses[row.site].add(clocks, itself, row)
         if row.kind in CONTRIBUTIONS:
-            phase.contributions, phase.last = clocks.join(phase.contributions, itself), row
+            phase.last = row
             phase.instructions.append(self._instruction or row)
-            phase.causes = clocks.join(phase.causes, self._threads.publish(warp, row.mask, row.seq))
+            phase.contributions = clocks.join(phase.contributions, itself)
+            phase.causes = clocks.join(phase.causes, threads.publish(warp, row.mask, row.seq))
         else:
             phase.waits.append(row)
             barrier.first_waits.setdefault(row.phase, row)
-            self._threads.learn(warp, row.mask, clocks.entry(barrier.agent, row.phase, ALL_LANES))
+            threads.learn(warp, row.mask, clocks.entry(barrier.agent, row.phase, ALL_LANES))
+
+    def _unheld_use(self, warp: Warp, row: Row, lanes: int, barrier: _Barrier) -> None:
+        """These lanes follow no wait for the phase before. Only an arrival must: the others need just its end."""
+        previous = barrier.phases[row.phase - 1]
+        if row.kind == SyncKind.MBARRIER_ARRIVE:
+            from_a_peer = row.target >> RANK_SHIFT != warp.rank
+            if from_a_peer and self._follows_phase(warp, row, lanes, previous):
+                barrier.phases[row.phase].ahead.setdefault(row.site, row)
+            else:
+                barrier.unheld.setdefault(row.site, row)
+        elif previous.last:
+            known = self._threads.publish(warp, lanes, row.seq)
+            if not self._clocks.covers(known, previous.contributions):
+                self._report(_EARLY if row.kind == SyncKind.MBARRIER_WAIT else _BYTES, previous.last, row)
 
     def _follows_phase(self, warp: Warp, row: Row, lanes: int, phase: _Phase) -> bool:
         """Whether these lanes follow every thread's arrival in it, where one lane of an instruction stands for all."""
@@ -171,18 +180,23 @@ class PhaseCheck:
         )
 
     def _end_phase(self, row: Row, barrier: _Barrier) -> None:
+        """Every wait for the phase before must precede this end, or its parity names the wrong phase."""
         ended, waits = barrier.phases[row.phase], barrier.phases[row.phase - 1].waits
         barrier.phases.pop(row.phase - 2, None)
         held = bool(waits)
         for wait in waits:
-            if ended.last and (late := self._late_lanes(wait, ended.causes)):
-                held &= late != wait.mask
-                problem = _OVERRUN if late == wait.mask else _LANES_APART
-                self._problems.report(problem, wait._replace(mask=late), ended.last)
+            if not ended.last:
+                continue
+            late = self._late_lanes(wait, ended.causes)
+            if late == wait.mask:
+                held = False
+                self._report(_OVERRUN, wait, ended.last)
+            elif late:
+                self._report(_LANES_APART, wait._replace(mask=late), ended.last)
         while ended.ahead:
             site, arrival = ended.ahead.popitem()
             if held:
-                self._problems.report(_AHEAD_OF_WAIT, waits[0], arrival)
+                self._report(_AHEAD_OF_WAIT, waits[0], arrival)
             else:
                 barrier.unheld.setdefault(site, arrival)
 
@@ -193,20 +207,25 @@ class PhaseCheck:
         return wait.mask & ~sum(lanes for time, lanes in times.items() if time >= wait.seq)
 
     def findings(self) -> Iterator[Finding]:
-        for phase in (phase for barrier in self._all for phase in barrier.phases.values()):
-            for arrival in phase.ahead.values():  # Its phase never ended.
-                self._problems.report(_AHEAD_OF_WAIT, arrival)
-        yield from self._problems.findings()
+        for barrier in self._all:
+            for phase in barrier.phases.values():
+                for arrival in phase.ahead.values():  # Its phase never ended.
+                    self._report(_AHEAD_OF_WAIT, arrival)
+        yield from super().findings()
+        yield from self._overruns()
+
+    def _overruns(self) -> Iterable[Finding]:
         overruns: dict[tuple[int, ...], Finding] = {}
         for barrier in self._all:
+            first_wait = next(iter(barrier.first_waits.values()), None)
             for arrival in barrier.unheld.values():
-                first_wait = next(iter(barrier.first_waits.values()), None)
                 wait = barrier.first_waits.get(arrival.phase - 1) or self._stuck_wait(arrival) or first_wait
-                rows, former = (tuple(filter(None, (each, arrival))) for each in (wait, first_wait))
-                if (sites := tuple(row.site for row in (*rows, *former))) not in overruns:
-                    overruns[sites] = self._overrun(rows, former)
-                overruns[sites] = replace(overruns[sites], count=overruns[sites].count + arrival.mask.bit_count())
-        yield from overruns.values()
+                rows = (wait, arrival) if wait else (arrival,)
+                former = (first_wait, arrival) if first_wait else (arrival,)
+                sites = tuple(row.site for row in (*rows, *former))
+                known = overruns.get(sites) or self._overrun(rows, former)
+                overruns[sites] = replace(known, count=known.count + arrival.mask.bit_count())
+        return overruns.values()
 
     def _stuck_wait(self, arrival: Row) -> Row | None:
         """A waiter that has missed its phase hangs, so it is among the faults and not among the waits that passed."""
@@ -219,11 +238,11 @@ class PhaseCheck:
     @cached_property
     def _stuck_launches(self) -> set[int]:
         text = "SELECT DISTINCT launch FROM stored.faults WHERE kind = fault_code('stuck')"
-        return {launch for (launch,) in self._catalog.db.sql(text).fetchall()}
+        return set(sql(self._catalog.db, text).column())
 
     def _overrun(self, rows: tuple[Row, ...], former: tuple[Row, ...]) -> Finding:
         """Older baselines know it by the barrier's first wait."""
-        finding = finding_of(self._catalog, _OVERRUN, rows, 0)
+        finding = self._finding(_OVERRUN, rows, 0)
         former_id = self._catalog.finding_id(Kind.BARRIER_PHASE, _OVERRUN.detail, [event_of(row) for row in former])
         return finding if former_id == finding.id else replace(finding, former_ids=(former_id,))
 
@@ -231,10 +250,8 @@ class PhaseCheck:
 def misused_mbarriers(catalog: Catalog, faults: list[Fault]) -> Iterator[Finding]:
     def describe(fault: Fault) -> Account:
         advice = "Initialize the barrier with the number of arrivals in one phase, before any thread can use it."
-        return Account(
-            fault.message or "an mbarrier is misused", "The ISA leaves the result undefined.", advice, Space.SHARED
-        )
+        message = fault.message or "an mbarrier is misused"
+        return Account(message, "The ISA leaves the result undefined.", advice, Space.SHARED)
 
-    return one_for_each_line(
-        catalog, Kind.BARRIER_PHASE, (f for f in faults if f.kind == FaultKind.BAD_MBARRIER), describe
-    )
+    misuses = (fault for fault in faults if fault.kind == FaultKind.BAD_MBARRIER)
+    return one_for_each_line(catalog, Kind.BARRIER_PHASE, misuses, describe)

@@ -47,15 +47,12 @@ def run_on_cluster(address: str, trace: Trace, domains: Relation, jobs: Sequence
     with client:
         futures = [client.submit(_on_worker, shared, code, job, _domains(domains, job), pure=False) for job in jobs]
         try:
-            return [
-                item
-                for done, future in enumerate(futures)
-                for item in _await(client, future, done, len(jobs), progress)
-            ]
+            outcomes = [_await(client, future, done, len(jobs), progress) for done, future in enumerate(futures)]
         except RacetraceError:
             raise
         except Exception as error:  # Whatever a worker raised, or Dask did on losing it or the scheduler.
             raise RacetraceError(f"the Dask cluster at {address} failed: {error!r}") from error
+    return [item for outcome in outcomes for item in outcome]
 
 
 def _domains(domains: Relation, job: Job) -> pa.Table:

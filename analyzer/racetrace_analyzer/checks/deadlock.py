@@ -35,9 +35,8 @@ def deadlocks(catalog: Catalog, faults: list[Fault]) -> Iterator[Finding]:
 
 def _who(faults: list[Fault]) -> str:
     block = faults[0].event.block
-    return (
-        f"In block {block}, {name_threads((f.event.warp, f.mask) for f in faults if f.event.block == block)} must wait"
-    )
+    warps = ((fault.event.warp, fault.mask) for fault in faults if fault.event.block == block)
+    return f"In block {block}, {name_threads(warps)} must wait"
 
 
 def _awaited(fault: Fault) -> str:

@@ -107,4 +107,5 @@ def name_threads(warps: Iterable[tuple[int, int]]) -> str:
     names = list(map(run_name, runs[:_MAX_RUNS]))
     if rest := sum(map(len, runs[_MAX_RUNS:])):
         names.append(f"{rest} more")
-    return f"thread{'s' * (len(threads) > 1)} {' and '.join(filter(None, (', '.join(names[:-1]), names[-1])))}"
+    listed = names[0] if len(names) == 1 else f"{', '.join(names[:-1])} and {names[-1]}"
+    return f"thread {listed}" if len(threads) == 1 else f"threads {listed}"

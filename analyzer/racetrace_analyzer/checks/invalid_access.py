@@ -7,7 +7,8 @@ from functools import partial
 from racetrace_analyzer.catalog import Catalog
 from racetrace_analyzer.checks.faults import Account, Fault, one_for_each_line
 from racetrace_analyzer.findings import Finding, Kind, Severity
-from racetrace_analyzer.places import nearest_buffer
+from racetrace_analyzer.places import Buffer, nearest_buffer
+from racetrace_analyzer.sites import Site
 from racetrace_analyzer.words import capital
 from racetrace_trace.vocabulary import FaultKind, Space
 
@@ -42,58 +43,52 @@ def describe_access(catalog: Catalog, fault: Fault) -> Account:
         why = f"The call needs more than the {fault.expected} bytes of stack that racetrace gives a thread."
         return Account("stack overflow", why, "Look for a recursion that does not end.", Space.LOCAL)
     if fault.kind in (FaultKind.BAD_OPERAND, FaultKind.DEPARTURE):
-        message = f"{'.'.join(catalog.sites[fault.event.site].opcode.split('.')[:2])} is invalid: {fault.message}"
-        return Account(
-            message, "The ISA leaves the result undefined.", "Check the instruction's operands.", fault.space
-        )
+        instruction = ".".join(catalog.sites[fault.event.site].opcode.split(".")[:2])
+        message = f"{instruction} is invalid: {fault.message}"
+        why = "The ISA leaves the result undefined."
+        return Account(message, why, "Check the instruction's operands.", fault.space)
     if fault.kind == FaultKind.BAD_FREE:
         why = f"{fault.address:#x} was freed before, or did not come from malloc in a kernel."
         return Account("invalid free", why, "Free each pointer once, from one thread.", Space.GLOBAL)
+    if fault.kind == FaultKind.BAD_JUMP and fault.space == Space.LOCAL:
+        why = "A store ran past the end of a local variable."
+        return Account("return through an overwritten stack", why, "Check the indices of local arrays.", Space.LOCAL)
     if fault.kind == FaultKind.BAD_JUMP:
-        if fault.space == Space.LOCAL:
-            why = "A store ran past the end of a local variable."
-            return Account(
-                "return through an overwritten stack", why, "Check the indices of local arrays.", Space.LOCAL
-            )
         why = f"{fault.address:#x} is neither a device function with these parameters nor an entry of the branch table."
-        return Account(
-            "call or branch to an invalid target", why, "A pointer to a host function cannot be called in a kernel."
-        )
+        advice = "A pointer to a host function cannot be called in a kernel."
+        return Account("call or branch to an invalid target", why, advice)
 
-    site, address = catalog.sites[fault.event.site], fault.address
-    if fault.space == Space.SHARED and address >> 31:
+    address, buffer = fault.address, None
+    if fault.space == Space.SHARED and address >> 31:  # A negative offset.
         address -= 1 << 32
-    meant = fault.actual or address
-    buffer = None if fault.space == Space.LOCAL else nearest_buffer(catalog, fault.event, fault.space, meant)
-    size = f"of {site.bytes} bytes" if site.bytes else f"by {site.opcode}"
-    access, place = f"{site.op if site.bytes else 'access'} {size}", buffer.place(address) if buffer else None
+    if fault.space != Space.LOCAL:
+        buffer = nearest_buffer(catalog, fault.event, fault.space, fault.actual or address)
+    account = _describe_address(fault, catalog.sites[fault.event.site], address, buffer)
+    return replace(account, space=fault.space, place=buffer.place(address) if buffer else None)
+
+
+def _describe_address(fault: Fault, site: Site, address: int, buffer: Buffer | None) -> Account:
+    access = f"{site.op} of {site.bytes} bytes" if site.bytes else f"access by {site.opcode}"
     if fault.kind == FaultKind.MISALIGNED:
         why = f"The address {address:#x} is not a multiple of {site.bytes}."
-        words = (f"misaligned {access}", why, "Align the pointer, or access it in smaller pieces.")
-    elif fault.kind == FaultKind.READ_ONLY:
-        words = (
-            f"{access} to read-only memory",
-            "Kernels cannot change constant memory or parameters.",
-            "Write to a copy.",
-        )
-    elif (
-        buffer
-        and fault.kind != FaultKind.OVERRUN
-        and (buffer.freed or 0 <= address - buffer.address <= buffer.bytes - max(site.bytes, 1))
-    ):
-        words = (f"{access} in freed memory", f"{capital(buffer.name)} had been freed.", "Free it after its last use.")
-    elif buffer:
+        return Account(f"misaligned {access}", why, "Align the pointer, or access it in smaller pieces.")
+    if fault.kind == FaultKind.READ_ONLY:
+        why = "Kernels cannot change constant memory or parameters."
+        return Account(f"{access} to read-only memory", why, "Write to a copy.")
+    if buffer:
+        inside = 0 <= address - buffer.address <= buffer.bytes - max(site.bytes, 1)
+        if fault.kind != FaultKind.OVERRUN and (buffer.freed or inside):
+            why = f"{capital(buffer.name)} had been freed."
+            return Account(f"{access} in freed memory", why, "Free it after its last use.")
         why = f"It is at byte {buffer.place(address).offset} of {buffer.name}, which has {buffer.bytes} bytes."
         if fault.kind == FaultKind.OVERRUN:
             why += " A GPU does not notice, and reaches whichever variable lies there."
         maybe_dynamic = fault.space == Space.SHARED and not fault.actual
         dynamic = ", and the size of dynamic shared memory in the launch" if maybe_dynamic else ""
-        words = (f"out-of-bounds {access}", why, f"Check the index against the size{dynamic}.")
-    elif fault.space == Space.GLOBAL:
+        return Account(f"out-of-bounds {access}", why, f"Check the index against the size{dynamic}.")
+    if fault.space == Space.GLOBAL:
         pointer = "a null pointer" if address < _NULL_PAGE else "a pointer to no device memory"
         why = f"The address {address:#x} is out of bounds of every device, managed, pinned or registered allocation."
-        words = (f"{access} through {pointer}", why, "Check the index, and that the pointer is not the host's.")
-    else:
-        why = f"The address {address:#x} is outside the {fault.expected} bytes of {fault.space.name.lower()} memory."
-        words = (f"out-of-bounds {access}", why, "Check the index against the size.")
-    return Account(*words, fault.space, place)
+        return Account(f"{access} through {pointer}", why, "Check the index, and that the pointer is not the host's.")
+    why = f"The address {address:#x} is outside the {fault.expected} bytes of {fault.space.name.lower()} memory."
+    return Account(f"out-of-bounds {access}", why, "Check the index against the size.")

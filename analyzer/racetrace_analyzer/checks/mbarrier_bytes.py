@@ -4,12 +4,10 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from racetrace_analyzer.catalog import Catalog
-from racetrace_analyzer.checks.mbarrier_problems import Problem, Problems
+from racetrace_analyzer.checks.listener import Execution, Listener, Problem, Uses
 from racetrace_analyzer.findings import Finding, Severity
-from racetrace_analyzer.ordering.clocks import EMPTY
 from racetrace_analyzer.ordering.events import MBARRIER_USES, Derived, Row
-from racetrace_analyzer.ordering.threads import Threads, Warp
+from racetrace_analyzer.ordering.threads import Warp
 from racetrace_trace.vocabulary import SyncKind
 
 _UNDEFINED = "From its init to its inval, only mbarrier operations may touch those bytes."
@@ -51,13 +49,13 @@ class _Word:
     """While it is a valid mbarrier."""
     used: bool = False
     inval: Row | None = None
-    writes: dict[int, tuple[int, Row]] = field(default_factory=dict)
-    """By site, those since the last init, inval or use: their clock, and an example."""
+    writes: dict[int, Uses] = field(default_factory=lambda: defaultdict(Uses))
+    """By site, those since the last init, inval or use."""
 
 
-class MbarrierBytesCheck:
-    def __init__(self, catalog: Catalog, threads: Threads, _: object) -> None:
-        self._sites, self._threads, self._problems = catalog.sites, threads, Problems(catalog)
+class MbarrierBytesCheck(Listener):
+    def __init__(self, execution: Execution) -> None:
+        super().__init__(execution)
         self._words: dict[tuple[int, int], _Word] = defaultdict(_Word)
 
     def before(self, warp: Warp, row: Row) -> None:
@@ -76,32 +74,31 @@ class MbarrierBytesCheck:
 
     def _access(self, warp: Warp, row: Row, word: _Word) -> None:
         threads = self._threads
-        if not self._sites[row.site].writes:
+        if not self._catalog.sites[row.site].writes:
             if word.init:
-                self._problems.report(_READ, word.init, row)
+                self._report(_READ, word.init, row)
             return
         if word.inval and not threads.follows(warp, row, word.inval):
-            self._problems.report(_UNORDERED, word.inval, row)
-        earlier, _ = word.writes.get(row.site, (EMPTY, row))
-        word.writes[row.site] = threads.clocks.join(earlier, threads.own_work(warp, row.mask, row.seq + 1)), row
+            self._report(_UNORDERED, word.inval, row)
+        word.writes[row.site].add(self._clocks, threads.own_work(warp, row.mask, row.seq + 1), row)
 
     def _retire(self, warp: Warp, row: Row, word: _Word) -> None:
         """An init or an inval ends whatever the word was before."""
         if row.kind == SyncKind.MBARRIER_INIT and word.init and word.used:
-            self._problems.report(_INITIALIZED_AGAIN, word.init, row)
-        for site, (written, example) in list(word.writes.items()):
-            if not self._threads.clocks.covers(self._threads.publish(warp, row.mask, row.seq), written):
-                self._problems.report(_UNORDERED, example, row)
+            self._report(_INITIALIZED_AGAIN, word.init, row)
+        for site, writes in list(word.writes.items()):
+            if not self._clocks.covers(self._threads.publish(warp, row.mask, row.seq), writes.clock):
+                self._report(_UNORDERED, writes.last, row)
                 del word.writes[site]
         self._settle_writes(word, _REUSED)
 
     def _settle_writes(self, word: _Word, problem: Problem) -> None:
         """What comes next tells how bad the writes to a valid barrier were."""
         while word.init and word.writes:
-            _, (_, example) = word.writes.popitem()
-            self._problems.report(problem, word.init, example)
+            _, writes = word.writes.popitem()
+            self._report(problem, word.init, writes.last)
 
     def findings(self) -> Iterator[Finding]:
         for word in self._words.values():
             self._settle_writes(word, _REUSED)
-        return self._problems.findings()
+        return super().findings()

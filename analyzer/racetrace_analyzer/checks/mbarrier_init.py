@@ -3,15 +3,13 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from racetrace_analyzer.catalog import Catalog
-from racetrace_analyzer.checks.execution import CausalEvents
-from racetrace_analyzer.checks.mbarrier_problems import Problem, Problems
+from racetrace_analyzer.checks.listener import Execution, Listener, Problem
 from racetrace_analyzer.findings import Finding, Severity
 from racetrace_analyzer.ordering.coverage import Served
 from racetrace_analyzer.ordering.events import MBARRIER_USES, Row
 from racetrace_analyzer.ordering.replay import Replay, spare_agents
 from racetrace_analyzer.ordering.rules import Assume
-from racetrace_analyzer.ordering.threads import WARP_BITS, WHOLE_BLOCK, Threads, Warp
+from racetrace_analyzer.ordering.threads import Threads, Warp, block_key
 from racetrace_trace.vocabulary import ALL_LANES, Role, Space, SyncKind
 
 _UNPUBLISHED = Problem(
@@ -25,11 +23,12 @@ _UNPUBLISHED = Problem(
 )
 
 
-class InitOrderCheck:
+class InitOrderCheck(Listener):
     """It notes each lane's first use that no block-wide barrier settles, and replays happens-before up to the last."""
 
-    def __init__(self, catalog: Catalog, threads: Threads, causal_events: CausalEvents) -> None:
-        self._catalog, self._threads, self._causal_events = catalog, threads, causal_events
+    def __init__(self, execution: Execution) -> None:
+        super().__init__(execution)
+        self._causal_events = execution.causal_events
         self._inits: dict[tuple[int, int], Row] = {}
         self._users: dict[tuple[int, Warp], int] = defaultdict(int)
         self._doubtful: dict[int, Row] = {}
@@ -39,33 +38,36 @@ class InitOrderCheck:
         if row.kind == SyncKind.MBARRIER_INIT and self._catalog.sites[row.site].role == Role.MBARRIER_INIT:
             self._inits[warp.cluster, row.target] = row  # SASS would not show fence.mbarrier_init.
         elif row.kind in MBARRIER_USES and (init := self._inits.get((warp.cluster, row.target))):
-            if (warp.block == init.key >> WARP_BITS and row.epoch > init.epoch) or _same_thread(init, row):
+            if _after_block_barrier(init, row) or _same_thread(init, row):
                 return
             if row.mask & ~self._users[init.seq, warp] and self._threads.follows(warp, row, init):
                 self._doubtful[row.seq] = init
             self._users[init.seq, warp] |= row.mask
 
     def findings(self) -> Iterator[Finding]:
-        if not self._doubtful:
-            return
-        catalog, problems, last = self._catalog, Problems(self._catalog), max(self._doubtful)
-        events = self._causal_events()
+        if self._doubtful:
+            self._replay_happens_before()
+        return super().findings()
+
+    def _replay_happens_before(self) -> None:
+        catalog, events, last = self._catalog, self._causal_events(), max(self._doubtful)
         threads = Threads(catalog.launches, {}, {}, spare_agents(events, catalog.sites))
-        blocks = {init.key: threads.enrol(_block_key(init)) for init in self._doubtful.values()}
+        blocks = {init.key: threads.enrol(block_key(init.key)) for init in self._doubtful.values()}
         served = Served(Space.SHARED, inits=True)
         for warp, row in Replay(catalog.sites, threads, Assume.PRODUCTION, served).run(events):
             if row.seq > last:
                 break
-            if (init := self._doubtful.get(row.seq)) and not threads.follows(warp, row, init):
-                views = warp.viewpoints(row.mask)
-                if not all(threads.clocks.knows(view, blocks[init.key], init.epoch, ALL_LANES) for view in views):
-                    problems.report(_UNPUBLISHED, init, row)
-        yield from problems.findings()
+            init = self._doubtful.get(row.seq)
+            if init is None or threads.follows(warp, row, init):
+                continue
+            views = warp.viewpoints(row.mask)
+            if not all(threads.clocks.knows(view, blocks[init.key], init.epoch, ALL_LANES) for view in views):
+                self._report(_UNPUBLISHED, init, row)
+
+
+def _after_block_barrier(init: Row, use: Row) -> bool:
+    return block_key(use.key) == block_key(init.key) and use.epoch > init.epoch
 
 
 def _same_thread(init: Row, use: Row) -> bool:
     return use.key == init.key and not use.mask & ~init.mask
-
-
-def _block_key(row: Row) -> int:
-    return row.key >> WARP_BITS << WARP_BITS | WHOLE_BLOCK

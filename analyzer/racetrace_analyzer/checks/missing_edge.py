@@ -3,9 +3,11 @@
 from collections.abc import Iterator
 from functools import cached_property
 from pathlib import PurePath
+from typing import NamedTuple
 
 from racetrace_analyzer.findings import Frame
 from racetrace_analyzer.ordering.streams import WAITS, HostCall
+from racetrace_analyzer.sites import frames_of
 from racetrace_analyzer.streams.search import StreamSearch
 from racetrace_analyzer.words import capital
 from racetrace_trace.vocabulary import LEGACY_STREAM, CallKind
@@ -14,17 +16,22 @@ Words = tuple[str, str]
 """Why nothing orders the calls, and what would."""
 
 
+class Source(NamedTuple):
+    """Where a host call was made."""
+
+    file: str
+    line: int
+    stack: tuple[Frame, ...]
+
+
 class HostWords:
     def __init__(self, search: StreamSearch) -> None:
         self._search, self._calls, self._catalog = search, search.calls, search.catalog
 
     @cached_property
-    def _callers(self) -> dict[int | None, tuple[str, int, tuple[Frame, ...]]]:
+    def _callers(self) -> dict[int | None, Source]:
         rows = self._catalog.db.sql("SELECT caller, file, line, stack FROM stored.callers").fetchall()
-        return {
-            caller: (file, line, tuple(Frame(frame["file"], frame["line"], frame["function"]) for frame in stack))
-            for caller, file, line, stack in rows
-        }
+        return {caller: Source(file, line, frames_of(stack)) for caller, file, line, stack in rows}
 
     @cached_property
     def _numbers(self) -> dict[tuple[int, int], int]:
@@ -32,13 +39,14 @@ class HostWords:
         own = (c.queue for c in self._calls.values() if c.stream and c.graph is None and not c.per_thread)
         return {queue: number for number, queue in enumerate(dict.fromkeys(own), 1)}
 
-    def source_of(self, call: HostCall) -> tuple[str, int, tuple[Frame, ...]]:
-        return self._callers.get(call.caller, ("", 0, ()))
+    def source_of(self, call: HostCall) -> Source:
+        return self._callers.get(call.caller, Source("", 0, ()))
 
     def name(self, call: HostCall) -> str:
         file, line, _ = self.source_of(call)
         what = call.name if call.launch is None else f"the launch of {self._catalog.launches[call.launch].family}"
-        return f"{what} ({f'{PurePath(file).name}:{line}' if line else f'host call {call.call}'})"
+        where = f"{PurePath(file).name}:{line}" if line else f"host call {call.call}"
+        return f"{what} ({where})"
 
     def stream(self, call: HostCall) -> str:
         if call.graph is not None and self._in_batch(call):
@@ -121,9 +129,10 @@ class HostWords:
         return call if call.graph is None else self._outermost(self._calls[call.graph])
 
     def _near_miss(self, first: HostCall, second: HostCall) -> Words:
+        """What the events between the two calls fall short of."""
         source, target = self.stream(first), self.stream(second)
         records: dict[int | None, HostCall] = {}
-        useful: dict[int | None, HostCall] = {}
+        useful: dict[int | None, HostCall] = {}  # By event, a record that follows the first call in its stream.
         waits: dict[int | None, HostCall] = {}
         found = None
         for call in self._calls.values():
@@ -136,19 +145,9 @@ class HostWords:
                 if call.queue == first.queue and call.call > first.call:
                     useful[call.event] = call
             elif call.kind == CallKind.SYNC_EVENT or (call.kind == CallKind.WAIT_EVENT and call.queue == second.queue):
-                waits[call.event], record = call, records.get(call.event)
-                if record and call.event in useful:
-                    found = (
-                        f"{self.name(useful[call.event])} marks the end of the first, but {self.name(record)} records "
-                        f"the same event again in {self.stream(record)} before {self.name(call)} waits for it, "
-                        "and a wait sees only the latest record.",
-                        "Give each stream an event of its own, or wait for the event before it is recorded again.",
-                    )
-                elif record and record.queue == first.queue and call.call > first.call:
-                    found = (
-                        f"{self.name(call)} waits for {self.name(record)}, which was queued before the first.",
-                        "Record the event after the work that it stands for.",
-                    )
+                waits[call.event] = call
+                if record := records.get(call.event):
+                    found = self._wrong_record(first, call, record, useful.get(call.event)) or found
         if found:
             return found
         for event, record in reversed(useful.items()):
@@ -157,7 +156,8 @@ class HostWords:
                     f"{self.name(waits[event])} comes before {self.name(record)}, so it does not wait for that record.",
                     "Record the event first, and wait for it afterwards.",
                 )
-        for record in reversed(useful.values()):
+        if useful:
+            *_, record = useful.values()
             return (
                 f"{self.name(record)} marks the end of the first, but nothing makes {target} wait for that event.",
                 f"Call cudaStreamWaitEvent on {target} before the second.",
@@ -167,11 +167,29 @@ class HostWords:
             f"Record an event in {source} after the first and make {target} wait for it, or use one stream for both.",
         )
 
+    def _wrong_record(self, first: HostCall, wait: HostCall, seen: HostCall, useful: HostCall | None) -> Words | None:
+        """`seen` is the record that `wait` saw, and `useful` one of the same event that it should have."""
+        if useful:
+            return (
+                f"{self.name(useful)} marks the end of the first, but {self.name(seen)} records "
+                f"the same event again in {self.stream(seen)} before {self.name(wait)} waits for it, "
+                "and a wait sees only the latest record.",
+                "Give each stream an event of its own, or wait for the event before it is recorded again.",
+            )
+        if seen.queue == first.queue and wait.call > first.call:
+            return (
+                f"{self.name(wait)} waits for {self.name(seen)}, which was queued before the first.",
+                "Record the event after the work that it stands for.",
+            )
+        return None
+
 
 def _default_streams(*calls: HostCall) -> str:
     if any(call.stream == LEGACY_STREAM for call in calls):
         return " The legacy default stream and non-blocking streams do not wait for each other."
-    return " A per-thread default stream does not wait for other streams." * any(call.per_thread for call in calls)
+    if any(call.per_thread for call in calls):
+        return " A per-thread default stream does not wait for other streams."
+    return ""
 
 
 def _opening(text: str) -> str:

@@ -56,7 +56,8 @@ class StreamGrades:
             return StreamGrade.STAGED
         if one and other and only_volatile(one, other, race.same_domain):
             return None if self._is_polling(race, one, other) else StreamGrade.ONLY_VOLATILE
-        stores = one.op == Op.WRITE if one else first.writes and self._calls[first.call].kind != CallKind.ALLOCATE
+        by_a_copy = first.writes and self._calls[first.call].kind != CallKind.ALLOCATE
+        stores = one.op == Op.WRITE if one else by_a_copy
         if second.equal and stores and other and other.op == Op.WRITE:
             return StreamGrade.SAME_VALUE if one and _one_value(one, other) else StreamGrade.EQUAL_BY_ACCIDENT
         return StreamGrade.NO_ACQUIRE if race.lacks_only_acquire else StreamGrade.UNORDERED

@@ -35,9 +35,8 @@ class _Findings:
         used = {r.clash.second.call for r in races if self._calls[r.clash.first.call].kind != CallKind.ALLOCATE}
         for race in races:
             first, second = (self._calls[side.call] for side in (race.clash.first, race.clash.second))
-            if (first.kind, second.kind) == (CallKind.ALLOCATE, CallKind.FREE) and (
-                second.call in used or second.frees_at_once
-            ):
+            frees_its_allocation = (first.kind, second.kind) == (CallKind.ALLOCATE, CallKind.FREE)
+            if frees_its_allocation and (second.call in used or second.frees_at_once):
                 continue
             if grade := grades.of(race):
                 marks = sorted(map(self._mark, (race.clash.first, race.clash.second)))
@@ -56,7 +55,8 @@ class _Findings:
     def _mark(self, footprint: Footprint) -> str:
         call, identities = self._calls[footprint.call], self._catalog.identities
         if footprint.site is None or call.launch is None:
-            return f"{call.name}:{identities.line_mark(*self._words.source_of(call)[:2])}"
+            source = self._words.source_of(call)
+            return f"{call.name}:{identities.line_mark(source.file, source.line)}"
         return f"{self._catalog.launches[call.launch].family}:{identities.site_mark(footprint.site)}"
 
     def _side(self, footprint: Footprint, event: Event | None, other: HostCall) -> Side:
@@ -66,26 +66,35 @@ class _Findings:
         host = HostSide(call.name, call.call, call.queue[1], file, line, path)
         if event:
             return replace(self._catalog.side(event), call=host)
-        op = call.kind if call.kind in (CallKind.ALLOCATE, CallKind.FREE) else Op.WRITE if footprint.writes else Op.READ
+        op: str = Op.WRITE if footprint.writes else Op.READ
+        if call.kind in (CallKind.ALLOCATE, CallKind.FREE):
+            op = call.kind
         source = self._catalog.quote(file, line)
         return Side(file, line, str(op), None, None, stack, source, call.name, None, None, None, host, path)
 
+    def _between(self, first: HostCall, second: HostCall) -> str:
+        one, other = self._name(first), self._name(second)
+        if self._words.in_one_batch(first, second):
+            return f"two copies of {one}"
+        if one == other and first.launch is not None:
+            return f"two launches of {one}"
+        return f"{one} and {other}"
+
+    def _name(self, call: HostCall) -> str:
+        return call.name if call.launch is None else f"kernel {self._catalog.launches[call.launch].family}"
+
     def _finding(self, identity: str, grade: StreamGrade, race: StreamRace, count: int) -> Finding:
         footprints, address = (race.clash.first, race.clash.second), race.clash.address
-        calls, events = (
-            [self._calls[f.call] for f in footprints],
-            [self._search.example(f, address) for f in footprints],
-        )
+        calls = [self._calls[footprint.call] for footprint in footprints]
+        events = [self._search.example(footprint, address) for footprint in footprints]
         event = events[1] or events[0]
         buffer, space = buffer_of(self._catalog, footprints[0].allocation, event, address)
-        launches = [None if call.launch is None else self._catalog.launches[call.launch] for call in calls]
-        one, other = (f"kernel {k.family}" if k else call.name for k, call in zip(launches, calls, strict=True))
-        between = f"two launches of {one}" if one == other and event else f"{one} and {other}"
-        if self._words.in_one_batch(*calls):
-            between = f"two copies of {one}"
-        shape = "write-write" if all(f.writes for f in footprints) else "read-write"
-        if calls[1].kind == CallKind.FREE or calls[0].kind == CallKind.ALLOCATE:
-            shape = "use-after-free" if calls[1].kind == CallKind.FREE else "use-before-allocation"
+        if calls[1].kind == CallKind.FREE:
+            shape = "use-after-free"
+        elif calls[0].kind == CallKind.ALLOCATE:
+            shape = "use-before-allocation"
+        else:
+            shape = "write-write" if all(footprint.writes for footprint in footprints) else "read-write"
         why, advice = self._words.explain_stale(*calls) if race.stale else self._words.explain(*calls)
         return Finding(
             id=identity,
@@ -95,7 +104,7 @@ class _Findings:
             space=space.name.lower(),
             count=count,
             count_exact=False,
-            message=f"{shape} race on {buffer.name} in {space.name.lower()} memory between {between}",
+            message=f"{shape} race on {buffer.name} in {space.name.lower()} memory between {self._between(*calls)}",
             sites=tuple(map(self._side, footprints, events, reversed(calls))),
             place=buffer.place(address),
             why=why + grade.remark,

@@ -33,24 +33,22 @@ def _action(side: Side) -> str:
 
 
 def notes(finding: Finding, seeded: bool = False) -> list[tuple[str, str]]:
-    shortened = finding.kernel.partition("<")[0] + "<...>" * ("<" in finding.kernel)
-    where = (
-        f"kernel {finding.kernel if len(finding.kernel) <= _MAX_KERNEL else shortened}"
-        if finding.kernel
-        else "host calls"
-    )
+    kernel = finding.kernel
+    if len(kernel) > _MAX_KERNEL and "<" in kernel:
+        kernel = kernel.partition("<")[0] + "<...>"
+    where = f"kernel {kernel}" if kernel else "host calls"
     if finding.place:
         where += f", byte {finding.place.offset} of {finding.place.words}"
     count = plural(finding.count, "racing pair" if finding.kind == Kind.DATA_RACE else "thread")
-    found = [
-        ("in", f"{where}; {'' if finding.count_exact else 'at least '}{count}"),
-        ("why", finding.why),
-        *_story(finding),
-    ]
+    if not finding.count_exact:
+        count = f"at least {count}"
+    found = [("in", f"{where}; {count}"), ("why", finding.why), *_story(finding)]
     if fix := finding.fix:
         found.append(("fix", f"{fix.message} Checked on the trace: that removes the finding from {fix.checked}."))
     else:
-        found += [("help", finding.help), *([("no fix", finding.no_fix)] if finding.no_fix else [])]
+        found.append(("help", finding.help))
+        if finding.no_fix:
+            found.append(("no fix", finding.no_fix))
     if seeded or finding.seed:
         found.append(("seed", f"shown by --seed {finding.seed}"))
     return [(label, printable(text)) for label, text in [*found, ("id", finding.id)]]
@@ -63,22 +61,28 @@ def _index(index: Dim3) -> str:
 def _step(step: Step, home: str) -> str:
     if step.action == SKIPPED:
         return f"{step.times:,} {SKIPPED}"
-    details = [line_name(step.file, step.line, home)] * bool(step.line) + [f"{step.times:,} times"] * (step.times > 1)
+    details = []
+    if step.line:
+        details.append(line_name(step.file, step.line, home))
+    if step.times > 1:
+        details.append(f"{step.times:,} times")
     return f"{step.action} ({', '.join(details)})" if details else step.action
 
 
 def _story(finding: Finding) -> list[tuple[str, str]]:
     if not (explanation := finding.explanation):
         return []
-    first, shared = finding.sites[0], explanation.last_shared
-    home, label = home_file(finding), "last sync" if len(finding.sites) == 1 else "last shared sync"
-    found = [
-        (label, _step(shared, home) if shared else f"none since the {'program' if first.call else 'kernel'} started")
-    ]
+    home, shared = home_file(finding), explanation.last_shared
+    label = "last sync" if len(finding.sites) == 1 else "last shared sync"
+    whole = "program" if finding.sites[0].call else "kernel"
+    found = [(label, _step(shared, home) if shared else f"none since the {whole} started")]
     one_block = len({side.block for side in finding.sites}) == 1
     for side, steps in zip(finding.sites, explanation.after, strict=True):
         who = ""
         if side.thread and side.block and not side.call:
-            who = f"thread {_index(side.thread)}{f' of block {_index(side.block)}' * (not one_block)}: "
+            block = "" if one_block else f" of block {_index(side.block)}"
+            who = f"thread {_index(side.thread)}{block}: "
         found.append(("then", who + ", ".join(_step(step, home) for step in steps)))
-    return found + ([("near miss", explanation.near_miss.message)] if explanation.near_miss else [])
+    if explanation.near_miss:
+        found.append(("near miss", explanation.near_miss.message))
+    return found

@@ -42,7 +42,8 @@ def _quoted(line: Line, opcode: str | None, gutter: int) -> list[Text]:
 def _side(side: Side, parting: int, gutter: int) -> list[Text]:
     """The kernel's own line, and then the calls inward. Of many, only the last and the one where the sides part."""
     path, margin = side.lines, " " * gutter
-    lines, last, previous = [], len(path) - 1, 0
+    lines = []
+    last, previous = len(path) - 1, 0
     shown = range(len(path)) if len(path) <= _MAX_PATH else sorted({0, min(parting, last), last})
     for depth in shown:
         line = path[depth]
@@ -86,26 +87,36 @@ def summary(report: Report, pedantic: bool, switch: str = "--pedantic") -> list[
     lines = [Text.assemble(("incomplete: ", "bold yellow"), printable(gap)) for gap in report.gaps]
     lines += [Text(f"not checked: {printable(what)}", "dim") for what in report.unchecked]
     lines += [Text.assemble(("unused suppression: ", "yellow"), printable(e)) for e in report.unused_suppressions]
-    set_aside = {"suppressed": len(report.suppressed), "in the baseline": len(report.baselined)}
+    return [*lines, Text.assemble("racetrace: ", _verdict(report), f" ({_work(report, pedantic, switch)})")]
+
+
+def _verdict(report: Report) -> Text:
     if report.listed(pedantic=False):
         totals = (plural(report.total(s), s) for s in (Severity.ERROR, Severity.WARNING) if report.total(s))
-        verdict = (" and ".join(totals), "bold red" if report.exit_code == 1 else "bold yellow")
-    elif report.complete and (unsure := sum(finding.uncertain for finding in report.findings)):
-        verdict = (plural(unsure, "uncertain race"), "bold yellow")
-    elif report.complete:
-        verdict = ("nothing new" if any(set_aside.values()) else "clean", "bold green")
-    else:
-        verdict = (
-            f"nothing {'new' if any(set_aside.values()) else 'found'}, but not everything was checked",
-            "bold yellow",
-        )
-    work = f" ({plural(report.launches, 'launch')}, {plural(report.accesses, 'access')}"
-    work += f", under {report.schedules} schedules" * (report.schedules > 1)
-    work += f"; {plural(report.filtered_launches, 'launch')} filtered out" * bool(report.filtered_launches)
+        return Text(" and ".join(totals), "bold red" if report.exit_code == 1 else "bold yellow")
+    set_aside = report.suppressed or report.baselined
+    if not report.complete:
+        return Text(f"nothing {'new' if set_aside else 'found'}, but not everything was checked", "bold yellow")
+    if unsure := sum(finding.uncertain for finding in report.findings):
+        return Text(plural(unsure, "uncertain race"), "bold yellow")
+    return Text("nothing new" if set_aside else "clean", "bold green")
+
+
+def _work(report: Report, pedantic: bool, switch: str) -> str:
+    work = f"{plural(report.launches, 'launch')}, {plural(report.accesses, 'access')}"
+    if report.schedules > 1:
+        work += f", under {report.schedules} schedules"
+    if report.filtered_launches:
+        work += f"; {plural(report.filtered_launches, 'launch')} filtered out"
     if count := report.total(Severity.PEDANTIC):
-        work += f"; {plural(count, 'pedantic finding')}{'' if pedantic else f', listed by {switch}'}"
-    work += "".join(f"; {count:,} {label}" for label, count in set_aside.items() if count)
-    return [*lines, Text.assemble("racetrace: ", verdict, work + ")")]
+        work += f"; {plural(count, 'pedantic finding')}"
+        if not pedantic:
+            work += f", listed by {switch}"
+    if report.suppressed:
+        work += f"; {len(report.suppressed):,} suppressed"
+    if report.baselined:
+        work += f"; {len(report.baselined):,} in the baseline"
+    return work
 
 
 def render_text(report: Report, pedantic: bool) -> Text:

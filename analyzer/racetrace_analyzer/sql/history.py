@@ -43,11 +43,8 @@ def saved_queries() -> dict[str, str]:
 def save_query(name: str, query: str) -> Path:
     """One file for each, so that `racetrace sql --file` can run it. Another query of that name is never replaced."""
     name = name.strip()
-    if (
-        not (0 < len(name.encode(errors="replace")) <= _MAX_NAME and name.isprintable())
-        or "/" in name
-        or name[0] == "."
-    ):
+    fits = 0 < len(name.encode(errors="replace")) <= _MAX_NAME
+    if not fits or not name.isprintable() or "/" in name or name.startswith("."):
         raise RacetraceError(f"a name has 1 to {_MAX_NAME} characters, no slash, and no dot at its start")
     path = _folder() / "queries" / f"{name}.sql"
     if saved_queries().get(name, query.strip()) != query.strip():

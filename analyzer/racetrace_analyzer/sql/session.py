@@ -122,7 +122,7 @@ def _check_read_only(statement: duckdb.Statement) -> None:
     if statement.type not in _HARMLESS:
         verb = next((token for token in tokens(statement.query) if token not in _WRAPPING), "")
         if statement.type not in _WRAPPERS or verb not in _READING:
-            advice = " To keep a result, redirect the output of --format csv or json." * (verb == "COPY")
+            advice = " To keep a result, redirect the output of --format csv or json." if verb == "COPY" else ""
             raise QueryError(f"a trace is read-only, so {verb} statements are not allowed.{advice}")
 
 
