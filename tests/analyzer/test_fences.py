@@ -2,7 +2,7 @@
 
 import pytest
 
-from engine_kernels import CLUSTER_SYNC, EXPECT, LOAD, STORE, WGMMA, WGMMA_WAIT, check, wait
+from engine_kernels import ARRIVE, CLUSTER_SYNC, EXPECT, LOAD, STORE, WGMMA, WGMMA_WAIT, check, wait
 
 RACE, WARNING = ["error data-race a b"], ["warning data-race a b"]
 SC, SYNC = "fence.sc.gpu;", "bar.sync 0;"
@@ -113,7 +113,8 @@ def test_tensor_map_fences_need_the_scope_and_the_address(shop, release, acquire
     fence = "fence.proxy.tensormap::generic"
     between = f"@%p3 {fence}.release.{release}; {RELAXED_SYNC} @!%p3 {fence}.acquire.{acquire} [%g+{address}], 128;"
     store = "cp.async.bulk.tensor.1d.global.shared::cta.bulk_group [%g, {0}], [tile];"
-    assert check(shop, hand_over(edits, between, store), cluster=2, ready="").verdicts() == expected
+    twice = f"{store} {store.replace('{0}', '{32}')}"
+    assert check(shop, hand_over(edits, between, twice), cluster=2, ready="").verdicts() == expected
 
 
 @pytest.mark.parametrize("copied, expected", [(16, []), (8, RACE)])
@@ -133,3 +134,29 @@ receiver: {wait(0)} mapa.shared::cluster.u32 %r1, tile, 1;
 {READ} // [b]
 end: {CLUSTER_SYNC}"""
     assert check(shop, body, cluster=2, ready=CLUSTER_SYNC).verdicts() == RACE
+
+
+@pytest.mark.parametrize(
+    "first, scope, expected",
+    [(SC, "cluster", []), ("fence.acq_rel.gpu;", "cluster", RACE), (SC, "cta", ["pedantic data-race a b"])],
+)
+def test_the_order_of_sc_fences_passes_through_an_mbarrier(shop, first, scope, expected):
+    """Thread 32 of block 0 writes and fences, its thread 0 arrives, and block 1 waits, fences and reads."""
+    body = f"""setp.eq.u32 %p3, %b, 1; @%p3 bra receiver; mapa.shared::cluster.u32 %r2, bar, 1;
+@%p1 st.global.u32 [%g], 7; // [a]
+@%p1 {first} {SYNC} @%p0 mbarrier.arrive.relaxed.cluster.shared::cluster.b64 _, [%r2]; bra end;
+receiver: @!%p0 bra end; {wait(0, f".relaxed.{scope}")} {SC}
+ld.global.u32 %r1, [%g]; st.global.u32 [%g+64], %r1; // [b]
+end: {CLUSTER_SYNC}"""
+    assert check(shop, body, 64, cluster=2, ready=CLUSTER_SYNC).verdicts(pedantic=True) == expected
+
+
+@pytest.mark.parametrize("fenced, expected", [(32, []), (31, WARNING)])
+def test_each_lane_of_a_relaxed_wait_needs_its_own_acquiring_fence(shop, fenced, expected):
+    body = f"""setp.lt.u32 %p3, %t, 32; @%p3 bra receiver;
+@%p1 st.shared.u32 [tile], 7; // [a]
+@%p1 {ARRIVE} exit;
+receiver: {wait(0, ".relaxed.cta")} setp.lt.u32 %p3, %t, {fenced}; @%p3 fence.acq_rel.cta;
+ld.shared.u32 %r1, [tile]; // [b]
+mad.wide.u32 %d2, %t, 4, %g; st.global.u32 [%d2], %r1;"""
+    assert check(shop, body, 64).verdicts() == expected
