@@ -180,3 +180,39 @@ def test_pairs_are_counted_and_a_crowd_is_a_lower_bound(shop):
     assert (few.count, few.count_exact) == (32 * 31 // 2, True)
     assert many.count >= 200 * 256
     assert not many.count_exact
+
+
+@pytest.mark.parametrize("writer, expected", [(32, ["pedantic data-race read write"]), (0, RACE)])
+def test_a_shuffle_does_not_pass_on_its_own_warps_work_that_came_back(shop, writer, expected):
+    """Threads 0 and 32 meet at a flag each, and thread 0 then meets thread 1 at a shuffle."""
+    body = f"""
+{FIRST} {SECOND} setp.eq.u32 %p3, %t, {writer}; setp.eq.u32 %p4, %t, 1;
+@%p3 st.shared.u32 [s], 5;  // [write]
+@%p1 st.release.cta.shared.u32 [s+64], 1;
+there: @%p2 ld.acquire.cta.shared.u32 %r2, [s+64]; setp.eq.and.u32 %p5, %r2, 0, %p2; @%p5 bra there;
+@%p2 st.release.cta.shared.u32 [s+128], 1;
+back: @%p1 ld.acquire.cta.shared.u32 %r2, [s+128]; setp.eq.and.u32 %p5, %r2, 0, %p1; @%p5 bra back;
+shfl.sync.idx.b32 %r2, %r2, 0, 31, -1;
+@%p4 ld.shared.u32 %r1, [s];  // [read]
+@%p4 {USE}
+"""
+    assert shop.ptx(body).verdicts(pedantic=True) == expected
+
+
+@pytest.mark.parametrize(
+    "step, expected",
+    [
+        ("bar.warp.sync -1", []),
+        ("shfl.sync.idx.b32 %r2, %t, 0, 31, -1", RACE),
+        ("setp.eq.or.u32 %p3, %t, 2, %p1; @%p3 bar.warp.sync 5; shfl.sync.idx.b32 %r2, %t, 2, 31, -1", RACE),
+    ],
+)
+def test_a_shuffle_does_not_pass_on_its_own_warps_copies(shop, step, expected):
+    body = f"""
+{FIRST} setp.eq.u32 %p2, %t, 1;
+@%p1 cp.async.ca.shared.global [s], [%g], 4;  // [write]
+cp.async.wait_all; {step};
+@%p2 ld.shared.u32 %r1, [s];  // [read]
+@%p2 {USE}
+"""
+    assert shop.ptx(body, block=32).verdicts(pedantic=True) == expected

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from racetrace_analyzer.ordering.clocks import EMPTY
 from racetrace_analyzer.ordering.events import Row
+from racetrace_analyzer.ordering.groups import copy_queues
 from racetrace_analyzer.ordering.threads import WARPGROUP_WARPS, Threads, Warp
 from racetrace_analyzer.sites import Site
 from racetrace_trace.vocabulary import SyncKind, lanes_of
@@ -56,16 +57,19 @@ class Barriers:
 
         A lane learns what its source lane knows of other warps, and nothing of their own warp's work.
         """
-        self._threads.spell_out(warp)
         receivers: dict[int, int] = defaultdict(int)
         for lane, source in zip(lanes_of(row.mask), row.sources, strict=True):
             if warp.clocks[source] != warp.clocks[lane]:
                 receivers[warp.clocks[source]] |= 1 << lane
-        own_agents = warp.tokens if warp.agent is None else {warp.agent, *warp.tokens}
         for clock, lanes in receivers.items():
-            for agent in own_agents:
+            for agent in self._own_agents(warp):
                 clock = self._threads.clocks.without(clock, agent)
             self._threads.learn(warp, lanes, clock)
+
+    def _own_agents(self, warp: Warp) -> set[int]:
+        """Those whose times stand for its lanes' accesses, copies and fences."""
+        agents = self._threads.agents
+        return warp.tokens | {agents[key] for key in (warp.key, *copy_queues(warp.key)) if key in agents}
 
     def _arrive(self, current: _Round, warp: Warp, row: Row) -> None:
         earlier_work = self._threads.publish(warp, row.mask, row.seq)

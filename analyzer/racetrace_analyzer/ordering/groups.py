@@ -35,6 +35,11 @@ def queue_of(warp: int, engine: Engine, writes: bool = False) -> Queue:
     return Queue(warp, engine, writes and engine == Engine.BULK_GROUP)
 
 
+def copy_queues(warp: int) -> list[Queue]:
+    """Those that each lane fills and waits for by itself."""
+    return [queue_of(warp, Engine.COPY), queue_of(warp, Engine.BULK_GROUP), queue_of(warp, Engine.BULK_GROUP, True)]
+
+
 class Groups:
     def __init__(self, threads: Threads, assume: Assume) -> None:
         self._threads, self._assume = threads, assume

@@ -249,14 +249,6 @@ class Threads:
             warp.private = self.clocks.join(warp.private, clock)
             self._touch(warp)
 
-    def spell_out(self, warp: Warp) -> None:
-        """Moves the private knowledge into each lane's clock."""
-        private, warp.private = warp.private, EMPTY
-        if private == EMPTY:
-            return
-        for lane in range(WARP_SIZE):
-            self.learn(warp, 1 << lane, self.clocks.restrict(private, 1 << lane))
-
     def _touch(self, warp: Warp) -> None:
         self._blocks[warp.block].changed = True
         self._unsaved[warp] = None
