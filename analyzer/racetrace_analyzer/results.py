@@ -9,25 +9,17 @@ from pathlib import Path
 
 import duckdb
 
-import racetrace_trace
 from racetrace_analyzer.checks.interim import Interim
+from racetrace_analyzer.code_digest import code_digest
 from racetrace_analyzer.conflicts.tallies import HeadStart
 from racetrace_analyzer.findings import SEARCH_FAILED, Report
 from racetrace_analyzer.records import restore
 from racetrace_trace.errors import RacetraceError, TraceError
 from racetrace_trace.reader import Trace
-from racetrace_trace.system.cache import cache_entry, digest, digest_files, write_atomically
+from racetrace_trace.system.cache import cache_entry, digest, write_atomically
 from racetrace_trace.system.interrupts import pass_on_interrupt
 from racetrace_trace.system.log import log, timed
 from racetrace_trace.system.progress import Progress, no_progress
-
-
-def code_digest() -> str:
-    """Of all that decides a report, apart from the trace."""
-    packages = (Path(__file__).parent, Path(racetrace_trace.__file__).parent)
-    return digest_files(
-        path for package in packages for pattern in ("*.py", "*.sql") for path in package.rglob(pattern)
-    )
 
 
 def examine(

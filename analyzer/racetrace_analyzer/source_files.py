@@ -95,6 +95,6 @@ def _python_functions(text: str) -> list[range]:
 
 @lru_cache(_REMEMBERED_FILES)
 def _cuda_functions(text: str) -> list[range]:
-    from racetrace_analyzer.fixes.cuda_outline import CudaFile
+    from racetrace_analyzer.cuda_syntax import function_lines  # Few analyses need tree-sitter.
 
-    return CudaFile(text.split("\n")).functions()
+    return function_lines(text.split("\n"))

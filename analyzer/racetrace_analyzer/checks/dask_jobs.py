@@ -9,10 +9,10 @@ import pyarrow as pa
 
 from racetrace_analyzer.catalog import Catalog
 from racetrace_analyzer.checks.jobs import Job, Outcome, run_job
+from racetrace_analyzer.code_digest import code_digest
 from racetrace_analyzer.conflicts.search import Search
 from racetrace_analyzer.conflicts.units import Unit, domains_of
 from racetrace_analyzer.queries import Relation, from_arrow, sql
-from racetrace_analyzer.results import code_digest
 from racetrace_trace.errors import RacetraceError
 from racetrace_trace.manifest import is_trace, load_manifest
 from racetrace_trace.reader import Trace

@@ -8,13 +8,12 @@ import re
 from collections import ChainMap
 from collections.abc import Iterator
 
-import tree_sitter_cuda
-from tree_sitter import Language, Node, Parser
+from tree_sitter import Node
 
+from racetrace_analyzer.cuda_syntax import FUNCTIONS, first_line, last_line, parse, walk
 from racetrace_analyzer.fixes.outline import Body, Statement
 
 _VARYING = 0
-_FUNCTIONS = ("function_definition", "lambda_expression")
 _CONDITIONED_LOOPS = ("for_statement", "while_statement", "do_statement")
 _LOOPS = (*_CONDITIONED_LOOPS, "for_range_loop", "function_definition")
 """A macro that stands for the head of a loop reads like the head of a function."""
@@ -23,7 +22,6 @@ _ESCAPES = (*_EXITS, "labeled_statement")
 _SKIPS = ("break_statement", "continue_statement")
 _CONDITIONALS = ("preproc_if", "preproc_ifdef", "preproc_else", "preproc_elif", "preproc_elifdef")
 _PURE = re.compile(r"(std::|::)?(min|max|abs|ceil_?div|cdiv|static_cast<.*>|u?int\w*|unsigned|size_t)")
-_BARE_MACRO = re.compile(r"[ \t]*[A-Z][A-Z0-9_]+[ \t]*")
 _Names = ChainMap[str, int]
 _Control = list[set[int]]
 """For each enclosing condition, the variables that it depends on."""
@@ -31,51 +29,35 @@ _Control = list[set[int]]
 
 class CudaFile:
     def __init__(self, lines: list[str]) -> None:
-        # A macro alone on its line, such as CUTLASS_PRAGMA_UNROLL, would derail the parser.
-        text = "\n".join("#pragma macro" if _BARE_MACRO.fullmatch(line) else line for line in lines)
-        self._root = Parser(Language(tree_sitter_cuda.language())).parse(text.encode(errors="replace")).root_node
-        varying = re.findall(r"#\s*define\s+(\w+).*(?:threadIdx|laneid|warpid|\w\()", text)
+        self._root = parse(lines)
+        varying = re.findall(r"#\s*define\s+(\w+).*(?:threadIdx|laneid|warpid|\w\()", "\n".join(lines))
         self._globals = dict.fromkeys(["threadIdx", *varying], _VARYING)
         self._outlines: dict[int, Body] = {}
 
     def function_at(self, line: int) -> Body | None:
         found, node = None, self._root
-        while inner := next((n for n in node.named_children if _first(n) <= line <= _last(n) > _first(n)), None):
+        while inner := next((child for child in node.named_children if _spans(child, line)), None):
             node, body = inner, inner.child_by_field_name("body")
-            is_function = node.type == "lambda_expression" or (node.type in _FUNCTIONS and not found)
-            if is_function and body and body.type == "compound_statement" and _first(body) < line < _last(body):
+            is_function = node.type == "lambda_expression" or (node.type in FUNCTIONS and not found)
+            if is_function and body and body.type == "compound_statement" and first_line(body) < line < last_line(body):
                 found = node
         if found and found.id not in self._outlines:
             self._outlines[found.id] = _Function(found, self._globals).body
         return self._outlines[found.id] if found else None
 
-    def functions(self) -> list[range]:
-        """The lines of every function and lambda."""
-        return [range(_first(node), _last(node) + 1) for node in _walk(self._root) if node.type in _FUNCTIONS]
 
-
-def _first(node: Node) -> int:
-    return node.start_point[0] + 1
-
-
-def _last(node: Node) -> int:
-    return node.end_point[0] + 1
+def _spans(node: Node, line: int) -> bool:
+    """Whether it has several lines, and this is one of them."""
+    return first_line(node) <= line <= last_line(node) and first_line(node) < last_line(node)
 
 
 def _text(node: Node | None) -> str:
     return node.text.decode(errors="replace") if node and node.text else ""
 
 
-def _walk(node: Node) -> Iterator[Node]:
-    pending = [node]
-    while pending:
-        yield (node := pending.pop())
-        pending += reversed(node.named_children)
-
-
 def _name_in(node: Node | None) -> str:
     """The variable that a declarator declares, or that the left side of an assignment changes."""
-    return _text(next((inner for inner in _walk(node) if inner.type == "identifier"), None) if node else None)
+    return _text(next((inner for inner in walk(node) if inner.type == "identifier"), None) if node else None)
 
 
 def _is_prefixed(node: Node, operator: str) -> bool:
@@ -122,7 +104,7 @@ class _Function:
         scope = ChainMap({}, names)
         is_kernel = "__global__" in _text(node)[: block.start_byte - node.start_byte]
         if not is_kernel:
-            for parameter in _walk(node.child_by_field_name("declarator") or block):
+            for parameter in walk(node.child_by_field_name("declarator") or block):
                 if parameter.type.endswith("parameter_declaration"):
                     scope[_name_in(parameter.child_by_field_name("declarator"))] = _VARYING
         self.body = self._body(block, scope, [{_VARYING} if node.type == "lambda_expression" else set()], [])
@@ -143,12 +125,12 @@ class _Function:
 
     def _body(self, node: Node, names: _Names, control: _Control, loops: _Control) -> Body:
         names, control = names.new_child(), [*control, set(self._left_early)]
-        body = Body([], _first(node), _last(node), once=not loops)
+        body = Body([], first_line(node), last_line(node), once=not loops)
         start, unsure = None, False
         self._bodies.append((body, control))
         for member in _members(node) if node.type == "compound_statement" else [node]:
             if member.type == "preproc_call":  # A pragma belongs to the statement after it.
-                start = start or _first(member)
+                start = start or first_line(member)
                 continue
             statement = self._statement(member, names, control, loops, unsure)
             statement.first = start or statement.first
@@ -160,7 +142,7 @@ class _Function:
 
     def _statement(self, node: Node, names: _Names, control: _Control, loops: _Control, unsure: bool) -> Statement:
         """`unsure` says that the statement before did not parse, and so may be the head of a loop."""
-        statement = Statement(_first(node), _last(node), loops=node.type in _LOOPS)
+        statement = Statement(first_line(node), last_line(node), loops=node.type in _LOOPS)
         if node.type == "if_statement":
             alternative = node.child_by_field_name("alternative")
             parts = [node.child_by_field_name("consequence"), alternative and alternative.named_children[-1]]
@@ -184,12 +166,12 @@ class _Function:
         statement.bodies = [self._body(part, names, [*control, condition], inner_loops) for part in parts if part]
         statement.jumps = any(inner.jumps for body in statement.bodies for inner in body.statements)
         if statement.loops:
-            statement.jumps = any(inner.type in _ESCAPES for inner in _walk(node))
+            statement.jumps = any(inner.type in _ESCAPES for inner in walk(node))
         return statement
 
     def _simple(self, node: Node, statement: Statement, names: _Names, control: _Control, loops: _Control) -> None:
         """A switch counts as one too: nothing is inserted inside it."""
-        kinds = [inner.type for inner in _walk(node)]
+        kinds = [inner.type for inner in walk(node)]
         opaque = node.type not in ("expression_statement", "declaration", *_EXITS, *_SKIPS)
         statement.guarded, statement.loops = opaque, any(kind in _LOOPS for kind in kinds)
         statement.stores_once = kinds.count("assignment_expression") + kinds.count("update_expression") == 1
@@ -205,7 +187,7 @@ class _Function:
                 self._returns.append((statement, control))
 
     def _effects(self, node: Node, names: _Names, control: _Control) -> None:
-        for inner in _walk(node):
+        for inner in walk(node):
             field = inner.child_by_field_name
             if inner.type == "declaration":
                 for declarator in inner.children_by_field_name("declarator"):
@@ -233,7 +215,7 @@ class _Function:
 
     def _reads(self, node: Node, names: _Names) -> set[int]:
         reads = set()
-        for inner in _walk(node):
+        for inner in walk(node):
             if inner.type == "identifier":
                 reads.add(self._variable(_text(inner), names))
             elif _may_vary(inner):
