@@ -85,6 +85,15 @@ def clamp(value, low, high):
     return max(low, min(high, value))
 
 
+def fields(word, width, is_signed=False):
+    return [signed(word >> at, width) if is_signed else word >> at & (1 << width) - 1 for at in range(0, 32, width)]
+
+
+def each_field(operation, left, right):
+    width = 32 // len(left)
+    return sum(operation(x, y) % (1 << width) << width * i for i, (x, y) in enumerate(zip(left, right, strict=True)))
+
+
 R3, R4 = "%r0, %r1, %r2", "%r0, %r1, %r2, %r3"
 INTEGER_CASES = {
     f"add.sat.s32 {R3}": lambda a, b, c: clamp(signed(a) + signed(b), -(2**31), 2**31 - 1),
@@ -98,6 +107,17 @@ INTEGER_CASES = {
     f"max.s16x2.relu {R3}": lambda a, b, c: sum(max(signed(a >> s, 16), signed(b >> s, 16), 0) << s for s in (0, 16)),
     f"dp4a.s32.u32 {R4}": lambda a, b, c: c + sum(signed(a >> s, 8) * (b >> s & 255) for s in (0, 8, 16, 24)),
     f"dp2a.hi.u32.s32 {R4}": lambda a, b, c: c + (a & 0xFFFF) * signed(b >> 16, 8) + (a >> 16) * signed(b >> 24, 8),
+    f"vadd4.u32.u32.u32 {R4}": lambda a, b, c: each_field(int.__add__, fields(a, 8), fields(b, 8)),
+    f"vsub2.u32.s32.u32.sat {R4}": lambda a, b, c: each_field(
+        lambda x, y: clamp(x - y, 0, 65535), fields(a, 16, True), fields(b, 16)
+    ),
+    f"vmax4.s32.u32.s32.sat {R4}": lambda a, b, c: each_field(
+        lambda x, y: min(max(x, y), 127), fields(a, 8), fields(b, 8, True)
+    ),
+    f"vavrg4.s32.s32.s32 {R4}": lambda a, b, c: each_field(
+        lambda x, y: int(math.copysign(math.ceil(abs(x + y) / 2), x + y)), fields(a, 8, True), fields(b, 8, True)
+    ),
+    f"vabsdiff4.u32.u32.u32.add {R4}": lambda a, b, c: c + sum(map(abs, map(int.__sub__, fields(a, 8), fields(b, 8)))),
     f"shl.b32 {R3}": lambda a, b, c: a << min(b, 32),
     f"shr.s32 {R3}": lambda a, b, c: signed(a) >> min(b, 32),
     f"shr.u32 {R3}": lambda a, b, c: a >> min(b, 32),
