@@ -102,6 +102,12 @@ int main() {
   EXPECT(device.maxThreadsPerMultiProcessor == 2048 && device.sharedMemPerBlockOptin == 163 << 10 && device.cooperativeLaunch == 1);
   EXPECT(device.reservedSharedMemPerBlock == 1024 && device.memoryPoolsSupported == 1 && device.surfaceAlignment == 512);
   EXPECT(cudaSetDevice(1) == cudaErrorInvalidDevice && cudaGetLastError());
+  char bus_id[16];
+  int found = -1;
+  SUCCEEDS(cudaDeviceGetPCIBusId(bus_id, sizeof bus_id, 0));
+  EXPECT(cudaDeviceGetByPCIBusId(&found, bus_id) == cudaSuccess && found == 0);
+  EXPECT(cudaDeviceGetByPCIBusId(&found, "3b:00.0") == cudaErrorInvalidDevice);
+  EXPECT(cudaDeviceGetByPCIBusId(&found, "gpu") == cudaErrorInvalidValue && cudaGetLastError());
 
   int *out, copied[4];
   float given[2] = {0, 10};

@@ -1,5 +1,7 @@
 """The one device, its properties and limits, and error reporting."""
 
+import re
+
 from racetrace_collector.cuda.domains import DomainChoice
 from racetrace_collector.executor.memory import DEFAULT_HEAP_BYTES
 from racetrace_collector.standin.call import Call
@@ -18,6 +20,7 @@ _DEFAULT_LIMITS = {_STACK_LIMIT: 1024, _PRINTF_LIMIT: 1 << 20, HEAP_LIMIT: DEFAU
 _SIZED_FOR = {_PRINTF_LIMIT: {"vprintf"}, HEAP_LIMIT: {"malloc", "free"}}
 """These limits are fixed once a kernel that calls one of the functions has been launched."""
 _INIT_FLAGS_ARE_VALID = 1
+_BUS_ID = re.compile(r"H:H:H(\.H)?|H:H\.H".replace("H", "[0-9a-fA-F]+"))
 _CODES = {code.value: code for code in Code}
 
 
@@ -84,6 +87,15 @@ def get_name(call: Call, out: int, length: Int, device: Int) -> None:
     set_device(call, device)
     name = (device_name(call.architecture) if "Name" in call.name else b"0000:00:00.0")[: length - 1]
     call.put(out, f"{len(name) + 1}s", name)
+
+
+@api(*both("DeviceGetByPCIBusId"), needs_device=False)
+def get_by_bus_id(call: Call, out: int, text: int) -> None:
+    require(text)
+    bus_id = call.channel.read_string(text)
+    require(_BUS_ID.fullmatch(bus_id) is not None)
+    require(not bus_id.strip("0:."), Code.InvalidDevice)
+    call.put(out, "i", 0)
 
 
 @api("cuDeviceGetUuid", "cuDeviceGetUuid_v2", needs_device=False)
