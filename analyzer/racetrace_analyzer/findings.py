@@ -281,3 +281,9 @@ def merge_reports(reports: Sequence[Report]) -> Report:
         filtered_launches=sum(report.filtered_launches for report in reports),
         schedules=max(1, sum(report.schedules for report in reports)),
     )
+
+
+def home_file(finding: Finding) -> str:
+    """The kernel's own file, or the host's for a copy."""
+    side = finding.sites[0]
+    return side.stack[-1].file if side.stack and side.thread else side.file

@@ -6,7 +6,7 @@ from racetrace_analyzer.catalog import Event
 from racetrace_analyzer.explanations.event_reader import EventReader
 from racetrace_analyzer.explanations.event_window import EventWindow
 from racetrace_analyzer.explanations.moments import ACCESS, events_of
-from racetrace_analyzer.findings import Edit, Finding, Fix, Kind, Severity
+from racetrace_analyzer.findings import Edit, Finding, Fix, Kind, Severity, home_file
 from racetrace_analyzer.fixes.edits import edit_of, written_fix
 from racetrace_analyzer.fixes.insertion import Insertion, Unreached
 from racetrace_analyzer.fixes.proposals import Proposal, Rewrite, proposals
@@ -14,7 +14,6 @@ from racetrace_analyzer.fixes.recording import WHOLE_ROWS, Recording, Selection,
 from racetrace_analyzer.fixes.sources import Sources
 from racetrace_analyzer.fixes.visits import Visits
 from racetrace_analyzer.queries import sql
-from racetrace_analyzer.reports.notes import home_file
 
 _FIXABLE = (Kind.DATA_RACE, Kind.BARRIER_PHASE, Kind.INVALID_ACCESS)
 _MAX_ROUNDS = 3

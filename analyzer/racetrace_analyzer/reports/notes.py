@@ -1,16 +1,10 @@
 """What is said about a finding, in the same words in the text report, SARIF and the terminal UI."""
 
-from racetrace_analyzer.findings import SKIPPED, Dim3, Finding, Kind, Side, Step
+from racetrace_analyzer.findings import SKIPPED, Dim3, Finding, Kind, Side, Step, home_file
 from racetrace_analyzer.words import line_name, plural, printable
 
 _MAX_KERNEL = 100
 _BARRIER_PARTS = {"wait": "wait", ".arrive": "arrival", "tcgen05.commit": "arrival", ".init": "init", ".inval": "inval"}
-
-
-def home_file(finding: Finding) -> str:
-    """The kernel's own file, or the host's for a copy."""
-    side = finding.sites[0]
-    return side.stack[-1].file if side.stack and side.thread else side.file
 
 
 def parting_depth(finding: Finding) -> int:
