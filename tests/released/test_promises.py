@@ -1,6 +1,6 @@
 """What a release promises: its traces keep opening, and programs written against it keep working.
 
-Nothing in released/ may be changed or removed. `make interface` prints the interface as it now is.
+Nothing that is pinned here may be changed or removed. `make interface` adds what is new to interface.txt.
 """
 
 import csv
@@ -11,6 +11,7 @@ from enum import Enum
 from pathlib import Path
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 import typer
 
@@ -22,10 +23,10 @@ from racetrace_analyzer.findings import Finding
 from racetrace_analyzer.records import field_types, item_type
 from racetrace_trace.consistency import check_consistency
 from racetrace_trace.reader import open_trace
-from racetrace_trace.schema import TABLES, tables_of
+from racetrace_trace.schema import FORMAT_VERSION, TABLES
 
 RELEASED = Path(__file__).parent
-CURRENT = RELEASED / "format_1" / "trace"
+CURRENT = RELEASED / f"format_{FORMAT_VERSION}" / "trace"
 
 
 def commands():
@@ -85,7 +86,7 @@ def test_the_public_interface_is_the_pinned_one():
     assert not now - pinned, "add these to released/interface.txt, if they are to be kept for good"
 
 
-@pytest.mark.parametrize("version", range(1, 2))
+@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
 def test_a_released_trace_opens_whole_and_gives_its_findings(version):
     folder = RELEASED / f"format_{version}"
     expected = json.loads((folder / "expected.json").read_text())
@@ -109,9 +110,12 @@ def test_a_later_column_and_table_leave_the_first_format_readable(monkeypatch):
     assert [finding.id for finding in analyze(trace).listed(pedantic=False)] == [row[0] for row in expected]
 
 
-def test_the_current_trace_has_every_table():
-    assert {path.name for path in CURRENT.iterdir() if path.is_dir()} == set(tables_of(1))
+def test_the_current_trace_has_every_table_and_column():
+    assert {path.name for path in CURRENT.iterdir() if path.is_dir()} == set(TABLES)
+    for name, schema in TABLES.items():
+        assert pq.read_schema(CURRENT / name / "000000.parquet").names == schema.names
 
 
 if __name__ == "__main__":
-    print("\n".join(interface()))
+    pins = RELEASED / "interface.txt"
+    pins.write_text("".join(f"{line}\n" for line in sorted({*pins.read_text().splitlines(), *interface()})))
