@@ -1,33 +1,58 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check -c constraints.txt
+PYTEST := $(BIN)/python -m pytest -q -n auto
 # The wheels of nvcc and CMake are installed only where these are not on PATH.
 COMMA := ,
 EXTRAS := dev$(if $(shell command -v nvcc),,$(COMMA)nvcc)$(if $(shell command -v cmake),,$(COMMA)cmake)
 
-.PHONY: setup docs demo test test-full fuzz lint bench gpu-check
+.PHONY: setup docs demo check test test-slow test-full sanitize coverage interface fuzz lint bench gpu-check
 
 setup: $(VENV)/installed
 
 $(VENV)/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet --disable-pip-version-check -c constraints.txt -e '.[$(EXTRAS)]'
+	$(INSTALL) -e '.[$(EXTRAS)]'
 	$(BIN)/python -m compileall -q trace collector analyzer tui cli  # As pip does for a wheel; it shortens every start.
 	touch $@
 
 demo: setup
 	$(BIN)/racetrace demo
 
-test: setup
-	$(BIN)/pytest -q -n auto
+# CONTRIBUTING.md describes the tiers.
+check: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports
+	$(PYTEST) -m 'quick and not slow'
 
-# Adds the tests that build CUTLASS kernels, of whose wheel only the headers are needed, and those that need PyTorch,
-# cuda-python or JAX. To spare yourself PyTorch's CUDA build, install its CPU build in the environment first.
-test-full: setup $(VENV)/jax/installed
-	$(BIN)/pip install --quiet --disable-pip-version-check --no-deps -c constraints.txt nvidia-cutlass
-	$(BIN)/pip install --quiet --disable-pip-version-check -c constraints.txt torch==2.13.0 \
-		cuda-python==13.5.1 cuda-core==1.3.1 nvidia-cuda-nvrtc==13.0.88 ninja
-	$(BIN)/pytest -q -n auto -m "slow or not slow"
+test: setup
+	$(PYTEST)
+
+test-slow: $(VENV)/frameworks $(VENV)/jax/installed
+	$(PYTEST) -m slow
+
+test-full: test test-slow
+
+# These reach the core, the stand-in libraries, the preloaded libraries and the GPU backends' parts in the program.
+NATIVE_TESTS := $(addprefix tests/collector/test_,programs.py applications.py children.py cupti.py shared_bounds.py) \
+	$(addprefix tests/analyzer/test_,faults.py ordering.py engines.py)
+
+sanitize: setup
+	tests/sanitizers/run $(PYTEST) $(NATIVE_TESTS)
+
+coverage: setup
+	$(BIN)/coverage erase
+	$(BIN)/coverage run -m pytest -q -n auto $(COVERED_TESTS)
+	$(BIN)/coverage combine --quiet
+	$(BIN)/coverage report
+
+# Of CUTLASS's wheel only the headers are needed. To spare yourself PyTorch's CUDA build, install its CPU build first.
+$(VENV)/frameworks: $(VENV)/installed
+	$(INSTALL) torch==2.13.0 cuda-python==13.5.1 cuda-core==1.3.1 nvidia-cuda-nvrtc==13.0.88 ninja
+	$(INSTALL) --no-deps nvidia-cutlass
+	touch $@
 
 # JAX needs Python 3.12, so it gets an environment of its own.
 JAX_PYTHON ?= $(shell for python in $(PYTHON) python3.14 python3.13 python3.12 ~/.pyenv/versions/*/bin/python; do \
@@ -52,8 +77,12 @@ lint: setup
 docs: setup
 	$(BIN)/python -m racetrace_collector.supported > docs/supported.md
 
+# Adds what is new to the list of what is kept for good, and removes nothing.
+interface: setup
+	PYTHONPATH=tests $(BIN)/python tests/released/test_promises.py
+
 bench: setup
-	$(BIN)/pip install --quiet --disable-pip-version-check --no-deps -c constraints.txt nvidia-cutlass
+	$(INSTALL) --no-deps nvidia-cutlass
 	$(BIN)/python benchmarks/bench.py
 	$(BIN)/python benchmarks/first_screen.py
 

@@ -40,8 +40,8 @@ def check_sample(shop, capfd, name, fixed, **options):
 
 
 def jax_python():
-    """JAX needs a newer Python than racetrace does, so `make test-full` gives it an environment of its own."""
+    """JAX needs a newer Python than racetrace does, so `make test-slow` gives it an environment of its own."""
     path = Path(sys.prefix, "jax")
     if not path.exists():
-        pytest.fail(f"there is no environment with JAX at {path}: run `make test-full`")
+        pytest.fail(f"there is no environment with JAX at {path}: run `make test-slow`")
     return str(path)
