@@ -9,6 +9,7 @@ from racetrace_analyzer.explanations.event_reader import EventReader
 from racetrace_analyzer.explanations.event_window import EventWindow
 from racetrace_analyzer.explanations.moments import events_of
 from racetrace_analyzer.findings import Finding, Kind
+from racetrace_analyzer.queries import Relation, sql
 from racetrace_analyzer.sql.recipes import define_recipes
 from racetrace_trace.vocabulary import RANK_SHIFT, Space
 
@@ -17,10 +18,10 @@ _UNKNOWN_BYTES = 1 << 18
 _SIZE = """SELECT max(address + bytes - $start) FROM stored.allocations
 WHERE space = $space AND kind != 'window' AND address <= $start AND $start < address + bytes
   AND coalesce(launch = $launch, true)"""
-_TOUCHED = """CREATE OR REPLACE TEMP VIEW touched AS
-FROM accesses_between({low:d}, {high:d}, in_launch := {launch}, in_space := space_name({space:d}))
-WHERE launch IN {launches} AND {blocks} AND {epochs}"""
-"""Only numbers are put in: a view takes no bound parameters."""
+_TOUCHED = """FROM accesses_between($low, $high, in_launch := $only_launch, in_space := space_name($space))
+WHERE launch IN $launches AND ($blocks::INTEGER[] IS NULL OR block IN $blocks::INTEGER[])
+  AND coalesce(epoch BETWEEN $first_epoch AND $last_epoch, true)"""
+_HISTORY = "SELECT seq, block, thread, op, line FROM {touched} ORDER BY seq, thread LIMIT $count OFFSET $skip"
 
 
 @dataclass(frozen=True)
@@ -98,34 +99,36 @@ def region_of(finding: Finding, reader: EventReader) -> Region | None:
     )
 
 
-def _select(reader: EventReader, region: Region, low: int, high: int, whole: bool) -> None:
+def _touched(reader: EventReader, region: Region, low: int, high: int, whole: bool) -> Relation:
     define_recipes(reader.catalog.db, _TOUCHED)
     everywhere = not region.blocks or (whole and region.space == Space.GLOBAL)
-    reader.catalog.db.execute(
-        _TOUCHED.format(
-            low=region.start + low,
-            high=region.start + high,
-            launch=region.launches[0] if len(region.launches) == 1 else "NULL",
-            space=region.space,
-            launches=list(region.launches),
-            blocks="true" if everywhere else f"block IN {list(region.blocks)}",
-            epochs="true" if whole or not region.epochs else "epoch BETWEEN {:d} AND {:d}".format(*region.epochs),
-        )
+    first_epoch, last_epoch = region.epochs if region.epochs and not whole else (None, None)
+    return sql(
+        reader.catalog.db,
+        _TOUCHED,
+        low=region.start + low,
+        high=region.start + high,
+        only_launch=region.launches[0] if len(region.launches) == 1 else None,
+        space=int(region.space),
+        launches=list(region.launches),
+        blocks=None if everywhere else list(region.blocks),
+        first_epoch=first_epoch,
+        last_epoch=last_epoch,
     )
 
 
 def cells(region: Region, first: int, count: int, size: int, whole: bool, reader: EventReader) -> dict[int, Cell]:
     """`count` cells of `size` bytes from the cell `first` on. Untouched ones are left out."""
     low, high = first * size, (first + count) * size
-    _select(reader, region, low, high, whole)
+    touched = _touched(reader, region, low, high, whole)
     bounds = {"low": region.start + low, "high": region.start + high, "size": size}
-    return {first + cell: Cell(*rest) for cell, *rest in reader.catalog.db.execute(_MAP.read_text(), bounds).fetchall()}
+    rows = sql(touched.db, _MAP.read_text(), touched=touched, **bounds).rows()
+    return {first + cell: Cell(*rest) for cell, *rest in rows}
 
 
 def history(region: Region, offset: int, whole: bool, skip: int, count: int, reader: EventReader) -> list[ByteAccess]:
     """The accesses to one byte, in order."""
-    _select(reader, region, offset, offset + 1, whole)
-    query = "SELECT seq, block, thread, op, line FROM touched ORDER BY seq, thread LIMIT ? OFFSET ?"
+    touched = _touched(reader, region, offset, offset + 1, whole)
     sides = {(event.seq, event.block, event.thread): index for index, event in enumerate(region.events)}
-    rows = reader.catalog.db.execute(query, [count, skip]).fetchall()
+    rows = sql(touched.db, _HISTORY, touched=touched, count=count, skip=skip).rows()
     return [ByteAccess(sides.get((seq, block, thread)), block, thread, *rest) for seq, block, thread, *rest in rows]
