@@ -51,7 +51,8 @@ def test_wait_group_read_frees_only_the_source(shop, awaited, later, expected):
     waiting = f"cp.async.bulk.wait_group{awaited} 0;" if awaited else "cp.async.wait_all;"
     run = check(shop, f"{STORE} // [a]\ncp.async.bulk.commit_group; {waiting}\n{later} // [b]")
     assert run.verdicts() == expected
-    assert all("bulk store may still be in flight" in f.why and "wait_group" in f.help for f in run.report.findings)
+    races = run.report.listed(pedantic=False)
+    assert all("bulk store may still be in flight" in f.why and "wait_group" in f.help for f in races)
 
 
 @pytest.mark.parametrize("edit, expected", [("", RACE), ("release", RACE), ("release acquire", [])])

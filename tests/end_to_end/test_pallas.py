@@ -27,7 +27,8 @@ def test_every_bug_of_every_kernel_is_found(shop):
     races = ["alias fetch", "blocks", "drain refill", "first", "publish take", "second", "steps"]
     others = ["error deadlock starved", "error deadlock uneven", "error invalid-access overrun"]
     assert run.verdicts() == [*(f"error data-race {marks}" for marks in races), *others]
-    advice = {finding.kernel: finding.help for finding in run.report.findings}
+    assert not any("cp.async" in finding.help for finding in run.report.findings)
+    advice = {finding.kernel: finding.help for finding in run.report.listed(pedantic=False)}
     assert "wait_smem_to_gmem" in advice["uncommitted"] and "barrier_wait" in advice["two_races"]
     assert {f.place.name for f in run.report.findings if f.kernel == "two_races"} == {"first", "second"}
 

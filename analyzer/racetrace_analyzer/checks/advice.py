@@ -18,6 +18,7 @@ class Advice(Enum):
     DEVICE_SCOPE = "__threadfence() and atomics without the _block suffix"
     PROXY_FENCE = "fence.proxy.async"
     BULK_WAIT = "its thread's cp.async.bulk.commit_group and wait_group (.read frees only the source)"
+    WAIT_FOR_STORES = "cp.async.bulk.commit_group and wait_group 0"
     WGMMA_WAIT = "wgmma.commit_group and a wgmma.wait_group whose count covers that group"
     TENSOR_COMMIT = "tcgen05.commit"
     TENSOR_LOAD_WAIT = "tcgen05.wait::ld in its warp"
@@ -37,6 +38,7 @@ _GLUON = _TRITON | {
     Advice.BARRIER_IN_WARP: "gl.barrier()",
     Advice.PROXY_FENCE: "fence_async_shared()",
     Advice.BULK_WAIT: "a tma.store_wait whose count covers it",
+    Advice.WAIT_FOR_STORES: "a tma.store_wait that covers the writes too",
     Advice.WGMMA_WAIT: "a warpgroup_mma_wait whose count covers it",
     Advice.TENSOR_COMMIT: "tcgen05_commit",
 }
@@ -47,6 +49,7 @@ _PALLAS = {
     "a cluster",
     Advice.PROXY_FENCE: "commit_smem()",
     Advice.BULK_WAIT: "its thread's commit group and wait_smem_to_gmem (wait_read_only frees only the source)",
+    Advice.WAIT_FOR_STORES: "wait_smem_to_gmem(0)",
     Advice.WGMMA_WAIT: "a wgmma_wait whose count covers it",
     Advice.TENSOR_COMMIT: "tcgen05_commit_arrive",
     Advice.TENSOR_LOAD_WAIT: "wait_load_tmem() in its thread",

@@ -1,15 +1,17 @@
 """What a block leaves undone when it exits: bulk stores in flight, and tensor memory allocated."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from racetrace_analyzer.catalog import Catalog, Event
+from racetrace_analyzer.checks.advice import worded
 from racetrace_analyzer.checks.faults import Account, Fault, make_finding
 from racetrace_analyzer.findings import Finding, Kind, Severity
 from racetrace_analyzer.queries import query
 from racetrace_trace.reader import Trace
 from racetrace_trace.vocabulary import WARP_SIZE, Engine, Role, Space
 
-_WAIT = "To meet the letter of the memory model, put cp.async.bulk.commit_group and wait_group 0 before the exit."
+_WAIT = "To meet the letter of the memory model, put {WAIT_FOR_STORES} before the exit."
 _WRITES_IN_FLIGHT = Account(
     "a thread exits while its bulk store may still be writing",
     "It waits only with wait_group.read, which frees the source, and leaves the writes to the end of the kernel. "
@@ -41,6 +43,7 @@ def _unawaited_stores(catalog: Catalog) -> Iterator[Finding]:
         seq, block, warp, lane = example
         event = Event(site, launch, block, warp, lane, seq)
         account = _WRITES_IN_FLIGHT if read_awaited else _ALL_IN_FLIGHT
+        account = replace(account, help=worded(account.help, catalog.sites[site].language))
         yield make_finding(catalog, Kind.DATA_RACE, "exit", [event], threads, account, Severity.PEDANTIC)
 
 
