@@ -26,9 +26,9 @@ __global__ void gemm(const __grid_constant__ CUtensorMap a, const __grid_constan
       wait(full + s, step / STAGES);
       asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
       for (int k = 0; k < STEP; k += 16)
-        asm volatile("wgmma.mma_async.sync.aligned.m64n16k16.f32.f16.f16 {%0, %1, %2, %3, %4, %5, %6, %7}, %8, %9, 1, 1, 1, 0, 0;"
+        asm volatile("wgmma.mma_async.sync.aligned.m64n16k16.f32.f16.f16 {%0, %1, %2, %3, %4, %5, %6, %7}, %8, %9, 1, 1, 1, 0, 0;"  // [multiply]
                      : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3]), "+f"(d[4]), "+f"(d[5]), "+f"(d[6]), "+f"(d[7])
-                     : "l"(swizzled_rows(&ring[s][0][k])), "l"(swizzled_rows(&ring[s][ROWS][k])) : "memory");  // [multiply]
+                     : "l"(swizzled_rows(&ring[s][0][k])), "l"(swizzled_rows(&ring[s][ROWS][k])) : "memory");
       asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
 #ifndef FIXED
       arrive(empty + s);

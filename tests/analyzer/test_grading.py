@@ -35,7 +35,8 @@ def test_grades(shop, flags):
         ("shfl.sync.idx.b32 %r3, %r2, 0, 31, -1;", "pedantic"),
         ("shfl.sync.idx.b32 %r3, %r2, 1, 31, -1; @%p1 st.global.u32 [%g+64], %r3;", "error"),
         ("setp.eq.u32 %p2, %r2, 77; @%p2 st.global.u32 [%g+64], 1;", "error"),
-        ("setp.eq.u32 %p2, %r2, 77; @%p2 bra end; end:", "error"),
+        ("setp.eq.u32 %p2, %r2, 77; @%p2 bra end; end:", "pedantic"),
+        ("setp.eq.u32 %p2, %r2, 77; @%p2 bra end; @%p1 st.global.u32 [%g+64], 1; end:", "error"),
         ("and.b32 %r3, %r2, 0; mad.wide.u32 %d1, %r3, 4, %g; ld.global.u32 %r4, [%d1+64];", "error"),
     ],
 )
