@@ -8,7 +8,9 @@ pytestmark = pytest.mark.slow
 PROGRAM = PYTHON_PROGRAMS / "torch_device.py"
 
 
-@pytest.mark.parametrize("case", ["placement", "training", "pointer_table", "streams", "wide_products", "wide_sums"])
+@pytest.mark.parametrize(
+    "case", ["placement", "training", "pointer_table", "streams", "wide_products", "wide_sums", "long_rows"]
+)
 def test_correct_program_passes_its_own_checks(shop, capfd, case):
     assert_clean(run_script(shop, PROGRAM, case, "--fixed"), capfd)
 

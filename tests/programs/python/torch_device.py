@@ -133,6 +133,21 @@ def wide_sums():
         assert loss.dtype == dtype and loss == (-scores[:, 0].float().mean()).to(dtype)
 
 
+def long_rows():
+    """Label smoothing gives a row one large gradient and many equal small ones, which all round the same way."""
+    torch.manual_seed(0)
+    increment(torch.zeros(2, device="cuda"))
+    logits = torch.randn(4, 128000, device="cuda", requires_grad=True)
+    exact = logits.detach().double().requires_grad_()
+    targets = torch.zeros(4, dtype=torch.long, device="cuda")
+    for x in (logits, exact):
+        torch.nn.functional.cross_entropy(x, targets, label_smoothing=0.2, reduction="sum").backward()
+    torch.testing.assert_close(logits.grad, exact.grad.float(), rtol=1e-6, atol=1e-11)
+    torch.testing.assert_close(logits.softmax(1), exact.softmax(1).float(), rtol=2e-7, atol=0)
+    (flat,) = torch.autograd.grad(logits.softmax(1).sum(), logits)
+    assert flat.is_cuda and flat.dtype == torch.float32 and flat.abs().max() < 1e-10
+
+
 def graph():
     try:
         torch.cuda.CUDAGraph()
