@@ -84,7 +84,7 @@ def tables_of(version: int) -> dict[str, pa.Schema]:
 def added_columns(table: str) -> list[str]:
     """Those that joined the table after its first version. A trace from before a column was added lacks it."""
     first = next(tables_of(version)[table] for version in (1, *_ADDED) if table in tables_of(version))
-    return TABLES[table].names[len(first) :]
+    return list(TABLES[table].names[len(first) :])
 
 
 FORMAT_VERSION = max(_ADDED)
