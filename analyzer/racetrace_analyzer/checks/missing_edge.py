@@ -90,6 +90,11 @@ class HostWords:
                 f"The srcAccessOrder of copy {second.node} lets {other} read its source before {one} has ended.",
                 "Use cudaMemcpySrcAccessOrderStream for this copy.",
             )
+        return self._early_start(first, second) or self._no_path(first, second)
+
+    def _early_start(self, first: HostCall, second: HostCall) -> Words | None:
+        """Where the second does follow the first, but not its end."""
+        order, one, other = self._search.order, self.name(first), self.name(second)
         if order.precedes(first, order.moments[second.call].waited):
             return (
                 f"{_opening(other)} is a programmatic dependent launch, so it may start while {one} is still running, "
@@ -106,6 +111,10 @@ class HostWords:
                 f"{_opening(other)} follows an event or an edge that fires when the blocks of {one} have only started.",
                 "Depend on the end of the first: record an ordinary event after it, or give the edge the default port.",
             )
+        return None
+
+    def _no_path(self, first: HostCall, second: HostCall) -> Words:
+        one, other = self.name(first), self.name(second)
         if first.graph is not None and first.graph == second.graph:
             return (
                 f"{_opening(one)} is node {first.node} of a graph and {other} is node {second.node}, "

@@ -58,7 +58,10 @@ class Warp:
         return self.key - self.key % WARPGROUP_WARPS
 
     def scope_to(self, other: "Warp") -> Scope:
-        """The narrowest that holds both (ISA 8.5). Another domain is as far away as another device."""
+        """The narrowest that holds both (ISA 8.5).
+
+        Another domain is as far away as another device (cudaLaunchMemSyncDomain, CUDA Runtime API 6.37).
+        """
         if self.cluster == other.cluster:
             return _CTA if self.block == other.block else _CLUSTER
         return _GPU if self.domain == other.domain else _SYS
