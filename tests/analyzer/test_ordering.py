@@ -216,3 +216,16 @@ cp.async.wait_all; {step};
 @%p2 {USE}
 """
     assert shop.ptx(body, block=32).verdicts(pedantic=True) == expected
+
+
+@pytest.mark.parametrize("reader, expected", [(0, []), (1, RACE)])
+def test_each_lane_counts_its_own_groups(shop, reader, expected):
+    """Lane 0 alone commits two empty groups, which are then the two that its wait leaves in flight."""
+    body = f"""
+{FIRST} setp.eq.u32 %p2, %t, {reader}; mad.lo.u32 %r2, %t, 4, %s;
+cp.async.ca.shared.global [%r2], [%g], 4;  // [write]
+cp.async.commit_group; @%p1 cp.async.commit_group; @%p1 cp.async.commit_group; cp.async.wait_group 2;
+@%p2 ld.shared.u32 %r1, [%r2];  // [read]
+@%p2 {USE}
+"""
+    assert shop.ptx(body, block=32).verdicts() == expected
