@@ -16,7 +16,7 @@ FROM stored.launches l LEFT JOIN stored.host_calls c USING (launch);
 
 CREATE VIEW sites AS SELECT * REPLACE (scope_name(scope) AS scope) FROM stored.sites;
 
-CREATE VIEW allocations AS SELECT * REPLACE (space_name(space) AS space) FROM stored.allocations;
+CREATE VIEW allocations AS SELECT * REPLACE (space_name(space) AS space) FROM stored.allocations WHERE kind != 'view';
 
 CREATE VIEW accesses AS
 SELECT a.* REPLACE (space_name(a.space) AS space), lane_count(a.mask) AS lanes,
