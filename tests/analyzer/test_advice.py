@@ -6,6 +6,8 @@ from racetrace_analyzer.checks.advice import worded
 from racetrace_analyzer.checks.grades import Grade, explain_grades
 from racetrace_trace.vocabulary import Language
 
+pytestmark = pytest.mark.quick
+
 
 @pytest.mark.parametrize(
     "language, barrier, fence",

@@ -99,6 +99,7 @@ def test_applying_each_fix_to_its_sample_removes_that_finding(shop, name):
         assert report.complete or chosen != findings
 
 
+@pytest.mark.slow
 def test_fixes_for_many_shapes_of_code_hold_when_they_are_built(shop):
     run = shop.run(PROGRAMS / "mendable.cu")
     findings = explained(run)

@@ -17,7 +17,7 @@ GRADES = {
 }
 
 
-@pytest.mark.parametrize("flags", [(), ("-G",)], ids=["optimised", "debug"])
+@pytest.mark.parametrize("flags", [(), pytest.param(("-G",), marks=pytest.mark.slow)], ids=["optimised", "debug"])
 def test_grades(shop, flags):
     runs = {kernel: shop.run(PROGRAMS / "grades.cu", kernel, flags=flags) for kernel in GRADES}
     assert {kernel: run.verdicts(pedantic=True) for kernel, run in runs.items()} == GRADES

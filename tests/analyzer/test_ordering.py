@@ -2,6 +2,8 @@
 
 import pytest
 
+pytestmark = pytest.mark.quick
+
 FIRST, SECOND = "setp.eq.u32 %p1, %t, 0;", "setp.eq.u32 %p2, %t, 32;"
 USE = "st.global.u32 [%g+1024], %r1;"
 

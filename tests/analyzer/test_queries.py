@@ -16,6 +16,8 @@ from racetrace_analyzer.conflicts.search import Search
 from racetrace_analyzer.queries import from_arrow, sql, sql_text
 from racetrace_trace.schema import TABLES
 
+pytestmark = pytest.mark.quick
+
 PACKAGE = Path(racetrace_analyzer.__file__).parent
 VIEWS = re.findall(r"CREATE VIEW (\w+)", Path(racetrace_trace.__file__).with_name("views.sql").read_text())
 

@@ -134,6 +134,7 @@ def start_worker(address):
     return subprocess.Popen([*command, "--host", "127.0.0.1", "--nthreads", "1"], stderr=subprocess.DEVNULL)
 
 
+@pytest.mark.slow
 def test_findings_from_a_cluster_equal_the_local_ones_though_a_worker_is_killed(shop, scheduler, monkeypatch):
     run = shop.ptx(TURNS.format(odd_turn="%r4"), grid=8)
     killed = []
@@ -163,6 +164,7 @@ def test_findings_from_a_cluster_equal_the_local_ones_though_a_worker_is_killed(
             analyze(run.trace, scheduler=scheduler)
 
 
+@pytest.mark.slow
 def test_a_cluster_that_cannot_work_gets_one_message(shop, scheduler, monkeypatch):
     trace = shop.ptx("st.shared.u32 [s], %t;").trace
     monkeypatch.setattr(dask_jobs, "WORKERLESS_SECONDS", 0)

@@ -119,7 +119,7 @@ def reference_races(script):
     return races
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", [*range(4), *(pytest.param(n, marks=pytest.mark.slow) for n in range(4, 12))])
 def test_random_host_programs_agree_with_an_explicit_graph(shop, seed):
     chance = random.Random(seed)
     letters = chance.choices("wrmceasvd", [3, 3, 2, 2, 5, 7, 1, 1, 0.3], k=50)

@@ -5,6 +5,8 @@ from racetrace_collector.frontends import nvcc
 from racetrace_collector.options import Build
 from tcgen05_cases import CASES, program
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def executable():

@@ -109,6 +109,7 @@ def test_an_id_survives_moving_the_file_and_editing_above_the_race(shop):
     assert ids[0] == ids[1] != ids[2]
 
 
+@pytest.mark.slow
 def test_executables_and_their_children(shop):
     nvcc(shop.folder, "shared", "-cudart", "shared", "-arch=sm_80")
     result = racetrace("collect", "-o", "t", "./shared", "--force", "a b", stdin="x")
@@ -143,6 +144,7 @@ template __global__ void show<1>(const float*, int*, int, float);
 """
 
 
+@pytest.mark.slow
 def test_single_launch_from_source_in_an_awkward_folder(shop):
     folder = shop.folder / 'it\'s "$(touch pwned)", [é]'
     (folder / "include").mkdir(parents=True)
@@ -231,6 +233,7 @@ def test_source_text_cannot_control_the_terminal(shop):
     assert "// \\x1b[2J [bold]x" in result.stderr
 
 
+@pytest.mark.slow
 def test_demo(shop):
     result = racetrace("demo")
     assert result.returncode == 0

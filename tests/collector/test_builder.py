@@ -17,6 +17,8 @@ from racetrace_trace.schema import TABLES
 from racetrace_trace.vocabulary import LEGACY_STREAM, CallKind, Op, Space
 from racetrace_trace.writer import TraceWriter
 
+pytestmark = pytest.mark.quick
+
 BUFFER = 0x1000_0000
 
 

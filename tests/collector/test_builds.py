@@ -23,6 +23,7 @@ def workplace(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", f"{os.environ['PATH']}:{Path(sys.executable).parent}")
 
 
+@pytest.mark.slow
 def test_a_cmake_project_is_built_and_its_tests_are_checked():
     for step in (["-S", PROJECT, "-B", "build"], ["--build", "build"]):
         built = racetrace("build", "--", "cmake", *step)
@@ -101,6 +102,7 @@ def test_doctor_names_what_would_make_a_run_incomplete():
     assert (bare.returncode, "Install g++" in bare.stdout) == (1, True)
 
 
+@pytest.mark.slow
 def test_a_build_is_made_again_when_a_static_library_or_the_header_of_any_source_changes(shop, monkeypatch):
     def library(number):
         Path("part.c").write_text(f"int part(void) {{ return {number}; }}")

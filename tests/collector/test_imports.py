@@ -3,6 +3,9 @@
 from graphlib import TopologicalSorter
 
 import grimp
+import pytest
+
+pytestmark = pytest.mark.quick
 
 
 def test_the_collectors_modules_have_an_order():

@@ -1,8 +1,11 @@
 """Habits of LLVM's PTX, which Triton emits and nvcc does not."""
 
 import numpy as np
+import pytest
 
 from racetrace_collector.options import SingleLaunch
+
+pytestmark = pytest.mark.quick
 
 PROGRAM = """.version 8.8
 .target sm_90a

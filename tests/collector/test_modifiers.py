@@ -13,6 +13,8 @@ from racetrace_collector.ptx.parser import parse_module
 from racetrace_collector.recording.builder import TraceBuilder
 from racetrace_trace.writer import TraceWriter
 
+pytestmark = pytest.mark.quick
+
 FORMS = Path(__file__).with_name("valid_forms.txt").read_text().splitlines()
 
 

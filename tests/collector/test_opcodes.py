@@ -18,6 +18,8 @@ from racetrace_collector.recording.memory_kinds import MemoryKind
 from racetrace_collector.recording.shape import Shape
 from racetrace_trace.writer import TraceWriter
 
+pytestmark = pytest.mark.quick
+
 THREADS = 500  # The last warp is partial.
 
 

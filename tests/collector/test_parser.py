@@ -10,6 +10,8 @@ from racetrace_collector.ptx.syntax import Immediate, Initializer, PtxError
 from racetrace_collector.recording.builder import TraceBuilder
 from racetrace_trace.writer import TraceWriter
 
+pytestmark = pytest.mark.quick
+
 
 def instructions(text):
     return parse_module("m.ptx", text).functions["k"].body.instructions

@@ -9,6 +9,7 @@ BUILDS = pytest.mark.parametrize("flags", [(), ("-G",)], ids=["optimised", "debu
 
 
 @pytest.mark.parametrize("name, arch", [("warp_matrices", "sm_90a"), ("tensor_maps", "sm_90a")])
+@pytest.mark.slow
 def test_engines_give_the_hosts_numbers(shop, capfd, name, arch):
     report = shop.run(PROGRAMS / f"{name}.cu", arch=arch, flags=["-lcuda"]).report
     assert capfd.readouterr().out == "OK\n"
@@ -23,6 +24,7 @@ def test_correct_program_prints_ok_and_is_clean(shop, capfd, name, flags):
     assert (report.gaps, report.listed(pedantic=False)) == ((), ())
 
 
+@pytest.mark.slow
 def test_cub_and_thrust_give_right_numbers_and_no_finding(shop, capfd):
     report = shop.run(PROGRAMS / "libraries.cu", defines=["FIXED"]).report
     assert capfd.readouterr().out == "OK\n"
@@ -33,8 +35,8 @@ def test_cub_and_thrust_give_right_numbers_and_no_finding(shop, capfd):
 @pytest.mark.parametrize(
     "name, arch",
     [
-        ("cub", "sm_80"),
-        ("primitives", "sm_80"),
+        pytest.param("cub", "sm_80", marks=pytest.mark.slow),
+        pytest.param("primitives", "sm_80", marks=pytest.mark.slow),
         ("primitives", "sm_90a"),
         pytest.param("cub", "sm_90a", marks=pytest.mark.slow),
     ],
@@ -45,6 +47,7 @@ def test_the_toolkits_algorithms_and_primitives_are_clean_under_any_schedule(sho
     assert (report.gaps, report.listed(pedantic=False)) == ((), ())
 
 
+@pytest.mark.slow
 def test_race_inside_cub_is_reported_at_the_users_lines(shop):
     run = shop.run(PROGRAMS / "libraries.cu")
     assert run.verdicts() == ["error data-race first second"]

@@ -10,6 +10,8 @@ from markdown_it import MarkdownIt
 
 from racetrace_collector import supported
 
+pytestmark = pytest.mark.quick
+
 ROOT = Path(__file__).parents[2]
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), ROOT / "samples/README.md"])
 PACKAGES = ("trace", "collector", "analyzer", "tui", "cli", "benchmarks")

@@ -69,7 +69,7 @@ def compare_trace(trace, seed, unit_rows=UNIT_ROWS):
     return len(totals), len(totals) - len(uncured)
 
 
-@pytest.mark.parametrize("first", [0, 40, *(pytest.param(n, marks=pytest.mark.slow) for n in (80, 120))])
+@pytest.mark.parametrize("first", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in (40, 80, 120))])
 def test_random_programs(shop, first):
     results = [compare(shop, seed) for seed in range(first, first + 40)]
     assert any(races == 0 for races, _ in results)
