@@ -87,6 +87,7 @@ def test_random_relays(shop, first):
     assert any(depends_on_fence_order)
 
 
+@pytest.mark.slow
 def test_compiled_sweep_in_several_passes(shop, monkeypatch):
     monkeypatch.setattr(candidates, "COMPILE_LANES", 0)
     monkeypatch.setattr(candidates, "SPAN_LANES", 16)
@@ -99,6 +100,7 @@ def test_release_and_acquire_patterns_need_one_location_of_one_size(shop, seed):
     assert compare(shop, seed)[0]
 
 
+@pytest.mark.slow
 def test_tiny_units(shop, monkeypatch):
     monkeypatch.setattr(units, "ROWS_PER_EVENT", 0)
     assert sum(compare(shop, seed, unit_rows=6)[0] for seed in range(250, 275))
@@ -127,7 +129,7 @@ def compare_engines(shop, seed, kind=random_pipelines.Generator):
     return bool(races), bool(barriers), bool(sites)
 
 
-@pytest.mark.parametrize("first, as_if_large", [(0, False), (50, True)])
+@pytest.mark.parametrize("first, as_if_large", [(0, False), pytest.param(50, True, marks=pytest.mark.slow)])
 def test_random_pipelines(shop, monkeypatch, first, as_if_large):
     if as_if_large:
         monkeypatch.setattr(candidates, "COMPILE_LANES", 0)
