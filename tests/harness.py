@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
 
+import pytest
+
 from racetrace_analyzer.checks.analysis import analyze
 from racetrace_analyzer.findings import Report
 from racetrace_collector.collect import collect
@@ -33,6 +35,10 @@ mov.u32 %t, %tid.x; mov.u32 %b, %ctaid.x; mov.u32 %s, s; ld.param.u64 %g, [g];
 {body}
 }}
 """
+
+
+def slow_except(names, *quick):
+    return [pytest.param(name, marks=() if name in quick else pytest.mark.slow) for name in names]
 
 
 def stable_file(name, text):

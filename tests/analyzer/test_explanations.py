@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from engine_kernels import ARRIVE, DECLARATIONS, STORE, check, wait
-from harness import PROGRAMS, SAMPLES, stable_file
+from harness import PROGRAMS, SAMPLES, slow_except, stable_file
 from python_programs import jax_python
 from racetrace.catalogue import load_sample
 from racetrace_analyzer.explain import explain
@@ -74,10 +74,6 @@ def check_sample(shop, name):
     assert list(zip(misses, [f.fix and f.fix.message for f in findings], strict=True)) == SAMPLE_FIXES[name]
     assert all(bool(finding.fix) != bool(finding.no_fix) for finding in findings)
     return sample, findings
-
-
-def slow_except(names, *quick):
-    return [pytest.param(name, marks=() if name in quick else pytest.mark.slow) for name in names]
 
 
 @pytest.mark.parametrize(

@@ -98,6 +98,7 @@ def test_collect_then_analyze_and_query(shop):
     assert_refused(racetrace("tui", "t"), "needs a terminal")
 
 
+@pytest.mark.slow
 def test_an_id_survives_moving_the_file_and_editing_above_the_race(shop):
     body = "st.shared.u32 [s], %t;"
     ids = []
@@ -207,6 +208,7 @@ def test_ptx_saved_on_windows_is_read(shop):
     assert (result.returncode, "error[data-race]" in result.stderr) == (1, True)
 
 
+@pytest.mark.slow
 def test_collect_overwrites_only_an_older_trace_and_only_by_force(shop):
     (shop.folder / "k.ptx").write_text(ptx_kernel("st.shared.u32 [s], %t;"))
     (shop.folder / "mine").mkdir()

@@ -50,6 +50,7 @@ def test_a_build_and_its_programs_survive_the_clearing_of_the_cache(tmp_path, mo
     assert racetrace("build", "--", "cmake", "--build", "build", "--clean-first").returncode == 0
 
 
+@pytest.mark.slow
 def test_a_makefile_that_links_statically_is_converted_and_doctor_tells_the_difference():
     rule = f"app:\n\t{find_compiler().path} -gencode arch=compute_80,code=sm_80 {SAMPLES / 'histogram.cu'} -o app\n"
     Path("Makefile").write_text(rule)

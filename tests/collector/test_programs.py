@@ -2,10 +2,12 @@
 
 import pytest
 
-from harness import PROGRAMS, SAMPLES
-from racetrace.catalogue import load_sample
+from harness import PROGRAMS, SAMPLES, slow_except
+from racetrace.catalogue import QUICK, load_sample
 
-BUILDS = pytest.mark.parametrize("flags", [(), ("-G",)], ids=["optimised", "debug"])
+BUILDS = pytest.mark.parametrize(
+    "flags", [(), pytest.param(("-G",), marks=pytest.mark.slow)], ids=["optimised", "debug"]
+)
 
 
 @pytest.mark.parametrize("name, arch", [("warp_matrices", "sm_90a"), ("tensor_maps", "sm_90a")])
@@ -55,7 +57,7 @@ def test_race_inside_cub_is_reported_at_the_users_lines(shop):
 
 
 @pytest.mark.parametrize("fixed", [False, True], ids=["racy", "fixed"])
-@pytest.mark.parametrize("name", sorted(path.stem for path in SAMPLES.glob("*.cu")))
+@pytest.mark.parametrize("name", slow_except(sorted(path.stem for path in SAMPLES.glob("*.cu")), *QUICK))
 def test_sample_gives_the_verdict_that_it_states(tmp_path, name, fixed):
     sample = load_sample(name)
     report = sample.check(fixed, tmp_path / "trace")

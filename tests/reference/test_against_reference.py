@@ -129,7 +129,8 @@ def compare_engines(shop, seed, kind=random_pipelines.Generator):
     return bool(races), bool(barriers), bool(sites)
 
 
-@pytest.mark.parametrize("first, as_if_large", [(0, False), pytest.param(50, True, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("first, as_if_large", [(0, False), (50, True)])
+@pytest.mark.slow
 def test_random_pipelines(shop, monkeypatch, first, as_if_large):
     if as_if_large:
         monkeypatch.setattr(candidates, "COMPILE_LANES", 0)
