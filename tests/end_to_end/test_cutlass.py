@@ -41,6 +41,6 @@ def test_gemm_matches_the_host_and_is_clean(shop, capfd, arch, form):
 
 
 def test_the_mainloop_with_a_in_registers_refills_a_stage_with_no_proxy_fence(shop, capfd):
-    (finding,) = findings(shop, capfd, "90a", "TYPE=cutlass::tfloat32_t K_MAJOR M_MAJOR")
-    assert finding.severity == "warning"
-    assert "no proxy fence" in finding.why
+    """The mainloop copies A into registers on six lines, and each call site is a finding."""
+    found = findings(shop, capfd, "90a", "TYPE=cutlass::tfloat32_t K_MAJOR M_MAJOR")
+    assert [(finding.severity, "no proxy fence" in finding.why) for finding in found] == [("warning", True)] * 6

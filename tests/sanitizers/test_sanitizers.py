@@ -12,7 +12,7 @@ library = build_library("probe.so", {"probe.cpp": sys.argv[1]}, ["probe.cpp"])
 ctypes.CDLL(str(library)).probe(int(sys.argv[2]))
 """
 PROBES = {
-    "heap-buffer-overflow": "volatile int* words = new int[8]; return words[n];",
+    "heap-buffer-overflow": "int* volatile words = new int[8]; return words[n];",
     "shift exponent": "return 1 << 4 * n;",
 }
 
