@@ -235,8 +235,9 @@ FILE* popen(const char* command, const char* mode) {
   return next_popen(command, mode);
 }
 
-// Some programs make the system call themselves.
-long syscall(long number, ...) {
+// Some programs make the system call themselves. Like the C library's, this reads six arguments however many were
+// passed, and the last then comes from the caller's frame.
+__attribute__((no_sanitize_address)) long syscall(long number, ...) {
   long a[6];
   va_list rest;
   va_start(rest, number);
