@@ -39,8 +39,9 @@ test-full: test test-slow
 NATIVE_TESTS := $(addprefix tests/collector/test_,programs.py applications.py children.py cupti.py shared_bounds.py) \
 	$(addprefix tests/analyzer/test_,faults.py ordering.py engines.py)
 
+# The one test left out needs `racetrace build`, which preloads a library into nvcc, where AddressSanitizer crashes.
 sanitize: setup
-	tests/sanitizers/run $(PYTEST) $(NATIVE_TESTS)
+	tests/sanitizers/run $(PYTEST) $(NATIVE_TESTS) -k 'not test_a_program_with_no_kernels'
 
 coverage: setup
 	$(BIN)/coverage erase

@@ -12,7 +12,7 @@
 #define HOW(name) if (!strcmp(argv[1], name))
 
 int main(int, char** argv) {
-  char *none[] = {nullptr}, *others[] = {(char*)"LD_PRELOAD=libm.so.6", (char*)"PYTHONPATH=/", nullptr};
+  char *none[] = {nullptr}, *others[] = {(char*)"LD_PRELOAD=libdl.so.2", (char*)"PYTHONPATH=/", nullptr};
   char **command = argv + 2, *path = argv[2];
   pid_t child;
   int status = 1;
